@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PACKAGES := schemas outbox sinks streams ops testing
+
+.PHONY: demo test quick lint types
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/laneway demo
+
+test: lint types
+	$(BIN)/pytest
+
+quick: .venv/installed
+	$(BIN)/pytest -m quick
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# The root folders install as laneway.<folder>; mypy sees them under that name through links.
+types: .venv/installed
+	mkdir -p build/typing/laneway
+	cd build/typing/laneway && for p in $(PACKAGES); do ln -sfn ../../../$$p $$p; done
+	cd build/typing && $(BIN)/mypy --config-file ../../pyproject.toml $(PACKAGES:%=-p laneway.%)

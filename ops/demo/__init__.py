@@ -1,0 +1,1 @@
+"""A small shop that shows a lane parked and resumed."""

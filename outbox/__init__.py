@@ -1,0 +1,1 @@
+"""The write side: publishing, capture and the relays."""

@@ -1,0 +1,1 @@
+"""The contracts that every other part shares: events, configuration and wire formats."""

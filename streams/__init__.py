@@ -1,0 +1,1 @@
+"""The read side: lane rules, the lane agent, the ledger and the control agents."""

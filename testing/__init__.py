@@ -1,0 +1,1 @@
+"""Help for the tests of code that builds on Laneway."""
