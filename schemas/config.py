@@ -1,0 +1,216 @@
+"""Reads `laneway.toml`.
+
+Every table is checked on loading, except one that needs a variable that is not set. That is an error only
+for the process that uses the table, so a relay needs none of the sinks' secrets.
+"""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from .errors import ConfigError, MissingVariable, nearest, remember_secrets, suggest
+from .problems import explain, keys_of
+from .settings import (
+    LedgerSettings,
+    Name,
+    PostgresSettings,
+    RelaySettings,
+    RootSettings,
+    TargetSettings,
+    TypeSettings,
+)
+
+MAX_CONFIG_BYTES = 1_000_000
+_SECTIONS = ("postgres", "ledger", "kafka", "relay", "types", "targets")
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def load_config(path: str | os.PathLike[str] | None = None) -> "Config":
+    """Read `path`, or else the file that LANEWAY_CONFIG names, or else `laneway.toml`."""
+    file = Path(path or os.environ.get("LANEWAY_CONFIG") or "laneway.toml").expanduser()
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(MAX_CONFIG_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(
+            f"{file}: {error.strerror}; name the configuration with --config or LANEWAY_CONFIG"
+        ) from None
+    if len(raw) > MAX_CONFIG_BYTES:
+        raise ConfigError(
+            f"{file}: a configuration has at most {MAX_CONFIG_BYTES} bytes; is it the right file?"
+        )
+    try:
+        text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return Config(tomllib.loads(re.sub(r"\r\n?", "\n", text)), str(file))
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{file}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+
+
+class Config:
+    """One deployment. `document` has the shape of the file."""
+
+    def __init__(self, document: Mapping[str, Any], source: str = "the configuration") -> None:
+        self.source = source
+        self._document = document
+        plain = {key: value for key, value in document.items() if key not in _SECTIONS}
+        root = self._validate(RootSettings, plain, "", also=_SECTIONS)
+        self.name, self.partitions = root.name, root.partitions
+        self.replication_factor, self.max_event_bytes = root.replication_factor, root.max_event_bytes
+        self.events_topic, self.dlq_topic = f"{self.name}.events", f"{self.name}.dlq"
+        self.admin_topic, self.results_topic = f"{self.name}.admin", f"{self.name}.results"
+        self.types = {
+            name: self._validate(TypeSettings, self._table("types", name), f"types.{name}")
+            for name in self._names("types")
+        }
+        self.target_names = self._names("targets")
+        for section in ("postgres", "ledger", "kafka", "relay"):
+            with suppress(MissingVariable):
+                getattr(self, section)
+        for name in self.target_names:
+            with suppress(MissingVariable):
+                self.target(name)
+
+    @cached_property
+    def postgres(self) -> PostgresSettings:
+        return self._validate(PostgresSettings, self._table("postgres"), "postgres")
+
+    @cached_property
+    def ledger(self) -> LedgerSettings:
+        return self._validate(LedgerSettings, self._table("ledger"), "ledger")
+
+    @cached_property
+    def relay(self) -> RelaySettings:
+        table = {**self._table("relay"), "connector": dict(_flatten(self._table("relay", "connector")))}
+        return self._validate(RelaySettings, table, "relay")
+
+    @cached_property
+    def kafka(self) -> dict[str, str]:
+        """librdkafka properties."""
+        properties = {}
+        for key, value in _flatten(self._table("kafka")):
+            value = self._expand(value, f"kafka.{key}")
+            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+            properties[key] = text.lower() if isinstance(value, bool) else text
+        if not properties.get("bootstrap.servers"):
+            near = next((k for k in properties if properties[k] and nearest(k, ["bootstrap.servers"])), "")
+            problem = "unknown key; did you mean 'bootstrap.servers'?" if near else "is required"
+            raise self.error(f"kafka.{near or 'bootstrap.servers'}", problem)
+        return properties
+
+    @property
+    def ledger_dsn(self) -> str:
+        return self.ledger.dsn or self.postgres.dsn
+
+    def group(self, target: str) -> str:
+        return f"{self.name}.{target}"
+
+    def target_name(self, written: str) -> str:
+        """The declared spelling of a target's name."""
+        for name in self.target_names:
+            if name.lower() == written.strip().lower():
+                return name
+        raise ConfigError(f"{self.source} has no target '{written}'; {suggest(written, self.target_names)}")
+
+    def target(self, name: str) -> TargetSettings:
+        """A target's common settings, with `types` resolved to declared names."""
+        table = self._table("targets", name)
+        common = {key: value for key, value in table.items() if key in TargetSettings.model_fields}
+        if "sink" not in common:  # Perhaps it is misspelt, and so looks like one of the sink's options.
+            common |= {key: "" for key in table if nearest(key, ["sink"])}
+        settings = self._validate(TargetSettings, common, f"targets.{name}")
+        types: list[str] = []
+        for pattern in settings.types:
+            found = [each for each in self.types if fnmatchcase(each.lower(), pattern.strip().lower())]
+            if not found:
+                raise self.error(
+                    f"targets.{name}.types", f"no type '{pattern}'; {suggest(pattern, self.types)}"
+                )
+            types += found
+        return settings.model_copy(update={"types": tuple(dict.fromkeys(types))})
+
+    def sink_options(self, target: str, model: type[Model]) -> Model:
+        common = keys_of(TargetSettings)
+        options = {key: value for key, value in self._table("targets", target).items() if key not in common}
+        return self._validate(model, options, f"targets.{target}", also=common)
+
+    def error(self, key: str, problem: object) -> ConfigError:
+        return ConfigError(f"{self.source}: {key}: {problem}")
+
+    def _table(self, *path: str) -> Mapping[str, Any]:
+        table = self._document
+        for depth, key in enumerate(path, 1):
+            table = table.get(key, {})
+            if not isinstance(table, Mapping):
+                dotted = ".".join(path[:depth])
+                raise self.error(dotted, f"must be a table; write [{dotted}] above its keys")
+        return table
+
+    def _names(self, section: str) -> tuple[str, ...]:
+        seen: dict[str, str] = {}
+        for name in self._table(section):
+            try:
+                TypeAdapter(Name).validate_python(name)
+            except ValidationError as error:
+                raise self.error(f"{section}.{name}", error.errors()[0]["ctx"]["error"]) from None
+            if (twin := seen.setdefault(name.lower(), name)) != name:
+                raise self.error(f"{section}.{name}", f"differs from '{twin}' only in case; rename one")
+        return tuple(seen.values())
+
+    def _validate(
+        self, model: type[Model], table: Mapping[str, Any], path: str, also: tuple[str, ...] = ()
+    ) -> Model:
+        prefix = f"{path}." if path else ""
+        for key in table:  # Before variables, so that a misspelling shows in every process.
+            if key not in keys_of(model):
+                raise self.error(prefix + key, f"unknown key; {suggest(key, [*keys_of(model), *also])}")
+        try:
+            return model.model_validate({k: self._expand(v, prefix + k) for k, v in table.items()})
+        except ValidationError as error:
+            key, problem = explain(model, error)
+            raise self.error((prefix + key).rstrip(".") or "top level", problem) from None
+
+    def _expand(self, value: Any, path: str) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._expand(each, f"{path}.{key}") for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._expand(each, path) for each in value]
+        if not isinstance(value, str):
+            return value
+
+        def substitute(match: re.Match[str]) -> str:
+            if match[0] == "$${":
+                return "${"
+            if match[1] is None:
+                raise self.error(path, "write ${NAME} or ${NAME:-default}, or $${ for a literal ${")
+            found = os.environ.get(match[1])
+            if match[2] is not None:
+                return found or match[2]
+            if found is None:
+                raise MissingVariable(f"{self.source}: {path}: set the environment variable {match[1]}")
+            return found
+
+        text = _VARIABLE.sub(substitute, value)
+        if "\0" in text:
+            raise self.error(path, "holds U+0000; remove it")
+        remember_secrets(path.split(".", 2)[-1] if path.startswith(("types.", "targets.")) else path, text)
+        return text
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads a bare dotted key as nested tables. Join them again."""
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,73 @@
+"""One change to one record."""
+
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+KeyValue = str | int | bool | Decimal
+Headers = list[tuple[str, bytes | None]]
+
+#: Parses JSON without rounding: a number with a fraction or an exponent becomes a Decimal.
+exact_json = msgspec.json.Decoder(float_hook=Decimal)
+#: Writes a Decimal back as the number it was.
+exact_encoder = msgspec.json.Encoder(decimal_format="number")
+
+
+class Event(msgspec.Struct, gc=False):
+    """An event and the Kafka record that carried it. Treat it as read-only."""
+
+    type: str
+    key: dict[str, KeyValue]
+    """The record's key fields."""
+    version: int
+    deleted: bool
+    payload: bytes
+    """A JSON object: the record's whole state, or at least its key if it is deleted."""
+    tenant: str | None
+    record: str
+    """Equal for two events exactly when tenant, type and key are. See `wire.record_id`."""
+    lane: bytes
+    """The link key, as Kafka holds it."""
+    headers: Headers
+    partition: int
+    offset: int
+
+    @property
+    def data(self) -> dict[str, Any]:
+        """The payload, parsed anew on each call, with exact numbers."""
+        parsed: dict[str, Any] = exact_json.decode(self.payload)
+        return parsed
+
+    @property
+    def link_key(self) -> str:
+        return self.lane.decode(errors="backslashreplace")
+
+    @property
+    def id(self) -> str | None:
+        return self.header("ce_id")
+
+    @property
+    def time(self) -> datetime | None:
+        """When it was published, if the producer said so legibly."""
+        try:
+            moment = datetime.fromisoformat((self.header("ce_time") or "").upper())
+        except ValueError:
+            return None
+        return moment if moment.tzinfo else None
+
+    def header(self, name: str) -> str | None:
+        value = dict(self.headers).get(name)
+        return None if value is None else value.decode(errors="backslashreplace")
+
+
+class Unreadable(Event, gc=False):
+    """A record that no sink may see. It parks its lane like any rejected event.
+
+    Whatever could be read is filled in. Where that includes `record`, a later version can heal the lane.
+    """
+
+    code: str = "undecodable"
+    reason: str = ""
+    null_value: bool = False

@@ -1,0 +1,104 @@
+"""How every part of Laneway makes Kafka clients: the user's properties, under those that promises need."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
+from confluent_kafka.admin import AdminClient
+
+from .config import Config
+from .errors import LanewayError, describe, nearest
+
+REQUEST_TIMEOUT_SECONDS = 5
+#: Room for the key and the headers beside the largest payload.
+ENVELOPE_BYTES = 65536
+Client = TypeVar("Client")
+_COMMON_PROPERTIES = [
+    *("bootstrap.servers", "client.id", "security.protocol", "session.timeout.ms", "heartbeat.interval.ms"),
+    *("sasl.mechanism", "sasl.username", "sasl.password", "ssl.ca.location", "compression.type", "linger.ms"),
+]
+
+
+class _Relevant(logging.Filter):
+    """One [kafka] table serves producers and consumers, and each would warn of the other's properties."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return "CONFWARN" not in record.getMessage()
+
+
+_log = logging.getLogger("laneway.librdkafka")
+_log.addFilter(_Relevant())
+_log.addHandler(logging.NullHandler())
+
+
+@dataclass(frozen=True)
+class Topic:
+    id: str
+    """Changes when the topic is deleted and created again."""
+    partitions: int
+
+
+def producer(config: Config, required: dict[str, Any] | None = None) -> Producer:
+    defaults = {"compression.type": "lz4", "message.max.bytes": config.max_event_bytes + 2 * ENVELOPE_BYTES}
+    # murmur2 is Java's partitioner, and so Debezium's.
+    fixed = {"partitioner": "murmur2_random", "enable.idempotence": True, "acks": "all"}
+    return _client(Producer, config, defaults, fixed | (required or {}))
+
+
+def consumer(
+    config: Config, group: str, required: dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
+) -> Consumer:
+    tuned = {"fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8192, "queued.min.messages": 20_000}
+    fixed = {
+        "group.id": group,
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "isolation.level": "read_committed",
+    }
+    return _client(Consumer, config, tuned | (defaults or {}), fixed | (required or {}))
+
+
+def admin(config: Config) -> AdminClient:
+    return _client(AdminClient, config, {}, {})
+
+
+def unreachable(config: Config, error: KafkaException) -> LanewayError:
+    return LanewayError(
+        f"no answer from Kafka at {config.kafka['bootstrap.servers']}: {reason(error)}; "
+        "check that it runs, and the [kafka] settings"
+    )
+
+
+def reason(error: KafkaException) -> str:
+    cause = error.args[0]
+    return describe(cause.str() if isinstance(cause, KafkaError) else error)
+
+
+def describe_topic(config: Config, client: AdminClient, name: str) -> Topic | None:
+    """None if the topic does not exist. Raises a LanewayError if Kafka does not say."""
+    asked = client.describe_topics(TopicCollection([name]), request_timeout=REQUEST_TIMEOUT_SECONDS)
+    try:
+        found = asked[name].result()
+    except KafkaException as error:
+        if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
+            return None
+        raise unreachable(config, error) from None
+    finally:
+        client.poll(0)  # Its log lines queue up until they are served.
+    return Topic(str(found.topic_id), len(found.partitions))
+
+
+def _client(
+    kind: Callable[[dict[str, Any]], Client], config: Config, defaults: dict[str, Any], fixed: dict[str, Any]
+) -> Client:
+    common = {"client.id": f"laneway-{config.name}", "allow.auto.create.topics": False, "logger": _log}
+    try:
+        return kind(common | defaults | config.kafka | fixed)
+    except KafkaException as error:
+        problem = reason(error)
+        key = next((key for key in config.kafka if f'"{key}"' in problem), None)
+        if key and "No such" in problem and (spelling := nearest(key, _COMMON_PROPERTIES)):
+            problem = f"unknown key; did you mean '{spelling}'?"
+        raise config.error(f"kafka.{key}" if key else "kafka", problem) from None

@@ -1,0 +1,156 @@
+"""The tables of `laneway.toml`, as models. Each sink has a model of its own for its options."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from .template import Template
+from .units import Count, Duration, Size
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", value):
+        raise ValueError("a name is 1 to 63 letters, digits, '_', '.' or '-', and starts with no sign")
+    return value
+
+
+def _dsn(value: str) -> str:
+    from psycopg import ProgrammingError
+    from psycopg.conninfo import conninfo_to_dict
+
+    try:
+        options = conninfo_to_dict(value)
+    except ProgrammingError:  # Its message quotes the text, password and all.
+        options = {}
+    # An unescaped '@' or '/' moves a piece of the password to where errors would show it.
+    host, port = str(options.get("host", "")), str(options.get("port", ""))
+    if not options or "@" in host[1:] or not re.fullmatch(r"[0-9,]*", port):
+        raise ValueError(
+            "write a Postgres address such as postgresql://user@host:5432/database, "
+            "with special characters in the password percent-encoded"
+        )
+    return value
+
+
+def _http_url(value: str) -> str:
+    try:
+        parts = urlsplit(value)
+        valid = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError("write an address such as http://127.0.0.1:8083")
+    return value.rstrip("/")
+
+
+def _template(value: str) -> str:
+    Template(value)
+    return value
+
+
+def _identifier(value: str) -> str:
+    if not re.fullmatch(r"[a-z_][a-z0-9_]{0,39}", value):
+        raise ValueError("write 1 to 40 lower-case letters, digits or '_', not starting with a digit")
+    return value
+
+
+def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
+    if not values or "" in values or len(set(values)) < len(values):
+        raise ValueError("list at least one name, and each name once")
+    return values
+
+
+#: For words from a fixed set: `Annotated[Literal["a", "b"], AnyCase]`.
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Name = Annotated[str, AfterValidator(_name)]
+Text = Annotated[str, Field(min_length=1)]
+Dsn = Annotated[str, AfterValidator(str.strip), AfterValidator(_dsn), Field(repr=False)]
+HttpUrl = Annotated[str, AfterValidator(str.strip), AfterValidator(_http_url), Field(repr=False)]
+Schema = Annotated[str, AfterValidator(_identifier)]
+Names = Annotated[
+    tuple[str, ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    AfterValidator(_distinct),
+]
+
+
+class Settings(BaseModel):
+    """One table of the file. Unknown keys are refused, and defaults are written as a user would."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
+
+
+def default(written: str, description: str) -> Any:
+    """A field whose default is given as it would be written in the file, such as "30s"."""
+    return Field(written, description=description)
+
+
+class RootSettings(Settings):
+    name: Name = Field(description="Prefixes topics, consumer groups, the slot and the connector.")
+    partitions: Count = Field(12, le=10_000, description="Partitions of the events topic.")
+    replication_factor: Count | None = Field(None, description="For new topics. Default: up to 3.")
+    max_event_bytes: Size = default("1MB", "The largest payload.")
+
+    @model_validator(mode="after")
+    def _fits_kafka(self) -> Self:
+        if self.max_event_bytes > 64 * 2**20:
+            raise ValueError("max_event_bytes can be at most 64MiB; keep larger data outside events")
+        return self
+
+
+class PostgresSettings(Settings):
+    dsn: Dsn = Field(description="The source database.")
+    schema_name: Schema = Field("laneway", alias="schema", description="Where Laneway's objects live.")
+    idempotency_retention: Duration = default("7d", "How long an idempotency key is remembered.")
+
+
+class LedgerSettings(Settings):
+    dsn: Dsn | None = Field(None, description="The ledger's database. Default: the source.")
+    retention: Duration = default("30d", "How long resolved dead letters and receipts are kept.")
+
+
+class RelaySettings(Settings):
+    kind: Annotated[Literal["debezium", "builtin"], AnyCase] = Field("debezium", description="The relay.")
+    connect_url: HttpUrl = Field("http://127.0.0.1:8083", description="Kafka Connect, for Debezium.")
+    connector: dict[str, str | int | bool] = Field(
+        default_factory=dict, repr=False, description="Debezium properties that override Laneway's."
+    )
+
+
+class TypeSettings(Settings):
+    table: Text | None = Field(None, description="Capture this table.")
+    key: Names | None = Field(None, description="The key fields. Default: the table's primary key.")
+    columns: Names | None = Field(None, description="No other column leaves the database.")
+    link_key: Annotated[Text, AfterValidator(_template)] | None = Field(
+        None, description="A template for the lane. Default: one lane per record."
+    )
+    tenant: Text | None = Field(None, description="The column or payload field that holds the tenant.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.table is None and self.key is None:
+            raise ValueError('give a table to capture, or the key of what you publish, as key = ["id"]')
+        if self.table is None and self.columns is not None:
+            raise ValueError("columns needs a table; a published payload is sent whole")
+        return self
+
+
+class RetrySettings(Settings):
+    attempts: Count = Field(5, description="Tries before an event becomes a dead letter.")
+    first_delay: Duration = default("200ms", "The wait after the first failure. It doubles each time.")
+    max_delay: Duration = default("5m", "The longest wait.")
+
+
+class TargetSettings(Settings):
+    """What every target has. The other keys of its table are its sink's options."""
+
+    sink: Annotated[Text, AnyCase] = Field(description="The kind of backend.")
+    types: Names = Field(("*",), description="The types it receives. `*` and `?` are wildcards.")
+    retry: RetrySettings = Field(default_factory=RetrySettings, description="When to try again.")
+    heal: bool = Field(True, description="Try a later version of a failed record in its place.")
+    max_parked: Count = Field(1_000_000, description="Parked events at which the target pauses.")
+    batch_size: Count = Field(2000, le=100_000, description="The most events in one write.")
+    batch_bytes: Size = default("4MiB", "A batch is closed once its records reach this size.")
+    timeout: Duration = default("30s", "How long one write may take.")

@@ -1,0 +1,78 @@
+"""Templates such as `order:{id}`. `{{` and `}}` are literal braces."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+
+from .errors import suggest
+from .event import Event
+from .wire import key_text
+
+_TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]|[^{}]+")
+
+
+class Template:
+    """Literal text around fields: `literals[i]` stands before `fields[i]`, and one more literal ends it."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.literals = [""]
+        self.fields: list[str] = []
+        for token in _TOKEN.finditer(text):
+            if token[1] is not None:
+                if not token[1].strip():
+                    raise ValueError("'{}' names no field; write one between the braces, as in {id}")
+                self.fields.append(token[1].strip())
+                self.literals.append("")
+            elif token[0] in ("{", "}"):
+                raise ValueError(f"a '{token[0]}' has no partner; write it twice for a literal brace")
+            else:
+                self.literals[-1] += token[0][0] if token[0] in ("{{", "}}") else token[0]
+
+
+def destination(text: str, keys: Mapping[str, Sequence[str]], escape: str = "") -> Callable[[Event], str]:
+    """Compile a template that names where a record is stored, for types with the given key fields.
+
+    Different keys get different names. With one field its value stands as it is. With more, `%` and the
+    separators are percent-encoded inside values, so ("a:b", "c") and ("a", "b:c") stay apart. Characters
+    in `escape` are always encoded. The function raises KeyError for an event that lacks a key field.
+    """
+    template = Template(text)
+    _check_fields(template, keys)
+    special = set(escape)
+    for literal in template.literals[1:-1]:
+        separator = next((char for char in literal if not char.isalnum() and char != "%"), None)
+        if separator is None:
+            raise ValueError("put a separator such as ':' between fields, or different keys would collide")
+        special.add(separator)
+    table = {ord(c): "".join(f"%{b:02X}" for b in c.encode()) for c in special | {"%"}} if special else {}
+    first, rest = template.literals[0], list(zip(template.fields, template.literals[1:], strict=True))
+
+    def render(event: Event) -> str:
+        name = first
+        for field, literal in rest:
+            value = event.key.get(field)
+            if value is None:
+                if field not in ("tenant", "type"):
+                    raise KeyError(field)
+                value = (event.tenant or "") if field == "tenant" else event.type
+            part = str(value) if type(value) is int else key_text(value)
+            name += (part.translate(table) if table else part) + literal
+        return name
+
+    return render
+
+
+def _check_fields(template: Template, keys: Mapping[str, Sequence[str]]) -> None:
+    for type_name, key in keys.items():
+        allowed = [*key, "tenant", "type"]
+        for field in template.fields:
+            if field not in allowed:
+                raise ValueError(
+                    f"{{{field}}} is not a key field of '{type_name}', so a change of its value would "
+                    f"strand the old copy; {suggest(field, allowed)}"
+                )
+        if missing := [field for field in key if field not in template.fields]:
+            raise ValueError(
+                f"add {{{missing[0]}}}: without every key field of '{type_name}', records would "
+                "overwrite each other"
+            )

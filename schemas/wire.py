@@ -1,0 +1,181 @@
+"""The format of the events topic: CloudEvents 1.0 in binary mode, with the payload as the value."""
+
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+
+from .event import Event, Headers, KeyValue, Unreadable, exact_encoder, exact_json
+
+SPEC_VERSION = b"1.0"
+MAX_VERSION = 2**53 - 1  # Lua and JavaScript compare versions as doubles.
+MAX_SUBJECT_BYTES = 8192
+MAX_TENANT_BYTES = 255
+#: Set, to the payload's size in bytes, on a captured row that was too large to be sent.
+OVERSIZE_HEADER = "laneway_oversize"
+
+_DELETED: Mapping[bytes | None, bool] = {b"upsert": False, b"delete": True}
+_NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_KEY_TYPES = frozenset({str, int, bool, Decimal})
+
+
+class _AnyObject(msgspec.Struct, gc=False):
+    """Decoding into a struct with no fields checks the syntax and builds nothing."""
+
+
+_check_object = msgspec.json.Decoder(_AnyObject).decode
+_parse = exact_json.decode
+
+
+def record_id(type: str, tenant: str | None, subject: str) -> str:
+    """A record's identity, which sinks store. Neither a type nor canonical JSON holds a line break."""
+    return f"{type.lower()}\n{subject}\n{tenant or ''}"
+
+
+def key_text(value: KeyValue) -> str:
+    """One key field as it appears in a destination's name."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, Decimal):
+        text = format(value, "f") if value else "0"
+        return text.rstrip("0").rstrip(".") if "." in text else text
+    return str(value)
+
+
+def subject_of(key: Mapping[str, KeyValue]) -> str:
+    """A record key as canonical JSON: sorted, without spaces, and numbers without trailing zeros."""
+    fields = {k: msgspec.Raw(key_text(v)) if isinstance(v, Decimal) else v for k, v in sorted(key.items())}
+    return exact_encoder.encode(fields).decode()
+
+
+def make_event(
+    type: str,
+    key: Mapping[str, KeyValue],
+    version: int,
+    data: Mapping[str, Any] | bytes | None = None,
+    *,
+    deleted: bool = False,
+    link_key: str | None = None,
+    tenant: str | None = None,
+) -> Event:
+    """An event that did not come through a relay. Its `lane`, `payload` and `headers` can be produced."""
+    subject = subject_of(key)
+    payload = data if isinstance(data, bytes) else exact_encoder.encode({**key, **(data or {})})
+    record = record_id(type, tenant, subject)
+    headers: Headers = [
+        ("ce_specversion", SPEC_VERSION),
+        ("ce_id", str(uuid.uuid5(uuid.NAMESPACE_OID, f"{record}\n{version}")).encode()),
+        ("ce_source", b"laneway"),
+        ("ce_type", type.encode()),
+        ("ce_time", datetime.now(UTC).isoformat().encode()),
+        ("ce_subject", subject.encode()),
+        ("ce_operation", b"delete" if deleted else b"upsert"),
+        ("ce_sequence", b"%d" % version),
+        ("content-type", b"application/json"),
+    ]
+    if tenant:
+        headers.append(("ce_tenant", tenant.encode()))
+    lane = (record if link_key is None else link_key).encode()
+    return Event(type, dict(key), version, deleted, payload, tenant, record, lane, headers, 0, 0)
+
+
+class Decoder:
+    """Turns Kafka records into the events of one target. It never raises."""
+
+    def __init__(self, types: Iterable[str], max_event_bytes: int) -> None:
+        self._types = {name.lower().encode(): (name, name.lower()) for name in types}
+        self._max_bytes = max_event_bytes
+
+    def decode(
+        self, key: bytes | None, value: bytes | None, headers: Headers | None, partition: int, offset: int
+    ) -> Event | None:
+        """The event, an `Unreadable`, or None if its type is not one of this target's."""
+        lane, headers = key or b"", headers or []
+        found = dict(headers)
+        name, record, version, tenant, code = "", "", 0, None, "undecodable"
+        fields: dict[str, KeyValue] = {}
+        part = "the ce_type header"
+        try:
+            kind = found.get("ce_type")
+            if not kind:
+                raise ValueError("it is missing")
+            known = self._types.get(kind) or self._types.get(kind.lower())
+            if known is None:
+                return None
+            name, folded = known
+
+            part = "the ce_specversion header"
+            if found.get("ce_specversion") != SPEC_VERSION:
+                raise ValueError(f"it is {found.get('ce_specversion')!r:.40}, and this release reads 1.0")
+
+            part = "the ce_sequence header"
+            digits = found.get("ce_sequence") or b""
+            if not (digits.isdigit() and len(digits) < 40 and 0 < (number := int(digits)) <= MAX_VERSION):
+                raise ValueError("it must be a decimal number from 1 to 2^53 - 1")
+            version = number
+
+            if raw := found.get("ce_tenant"):
+                part = "the ce_tenant header"
+                if len(raw) > MAX_TENANT_BYTES or 0 in raw:
+                    raise ValueError(f"it must be text of at most {MAX_TENANT_BYTES} bytes, without U+0000")
+                tenant = raw.decode()
+
+            part = "the ce_subject header"
+            fields, subject = _read_subject(found.get("ce_subject"))
+            record = f"{folded}\n{subject}\n{tenant or ''}"  # record_id, without the call
+
+            part = "the ce_operation header"
+            deleted = _DELETED.get(found.get("ce_operation"))
+            if deleted is None:
+                raise ValueError("it must be 'upsert' or 'delete'")
+
+            part = "the payload"
+            if not value or len(value) > self._max_bytes:
+                size = len(value) if value else int(found.get(OVERSIZE_HEADER) or 0)
+                if not size:
+                    raise ValueError("it is empty; even a delete carries the record's key")
+                code = "oversized"
+                raise ValueError(
+                    f"it has {size} bytes, over max_event_bytes; shrink the record or raise the limit, "
+                    "and write the record again"
+                )
+            _check_object(value)
+            if not value.isascii():
+                value.decode()
+            if 92 in value and _NUL_ESCAPE.search(value):  # 92 is a backslash
+                raise ValueError("it holds U+0000, which Postgres and many other stores cannot")
+        except (ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:
+            return Unreadable(
+                *(name, fields, version, False, value or b"", tenant, record, lane, headers),
+                *(partition, offset, code, f"{part} cannot be used: {error}", value is None),
+            )
+        return Event(name, fields, version, deleted, value, tenant, record, lane, headers, partition, offset)
+
+
+def _read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:
+    """The key, and its canonical text: a foreign producer's spacing must not make a second record."""
+    if not raw or len(raw) > MAX_SUBJECT_BYTES:
+        raise ValueError(
+            f"it must be the record's key, as a JSON object of at most {MAX_SUBJECT_BYTES} bytes"
+        )
+    key = _parse(raw)
+    if type(key) is not dict or not key:
+        raise ValueError("it must be the record's key, as a JSON object")
+    plain = len(key) == 1 and 92 not in raw
+    for value in key.values():
+        kind = type(value)
+        if kind is Decimal:
+            plain = False
+            if abs(value.adjusted()) > MAX_SUBJECT_BYTES:
+                raise ValueError("a key field has too many digits")
+        elif kind not in _KEY_TYPES:
+            raise ValueError("a key field must be a string, a number or a boolean")
+    if plain:
+        return key, exact_encoder.encode(key).decode()
+    if _NUL_ESCAPE.search(raw):
+        raise ValueError("it holds U+0000")
+    return key, subject_of(key)

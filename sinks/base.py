@@ -1,0 +1,111 @@
+"""What a sink is: open, write a batch, close. One attempt; the runtime owns retries, order and the ledger."""
+
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel
+
+from ..schemas.event import Event
+
+
+class Status(enum.Enum):
+    APPLIED = "applied"
+    STALE = "stale"
+    """The backend already has this version of the record, or a later one."""
+    NOT_ATTEMPTED = "not attempted"
+    """Left out because an earlier event of its lane failed."""
+
+
+APPLIED, STALE, NOT_ATTEMPTED = Status.APPLIED, Status.STALE, Status.NOT_ATTEMPTED
+
+
+class Failure(Exception):
+    """Why a write failed, named by the response it needs. `code` is a short word to group and select by."""
+
+    default_code = "error"
+
+    def __init__(self, message: str = "", *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.code = code or self.default_code
+
+
+class Unavailable(Failure):
+    """No event could succeed now. The target pauses and probes; no attempt is spent."""
+
+    default_code = "unavailable"
+
+
+class Retry(Failure):
+    """This event may succeed later. Its lane is parked, and an attempt is spent."""
+
+    default_code = "retry"
+
+
+class Reject(Failure):
+    """This event cannot succeed until someone acts. It becomes a dead letter at once."""
+
+    default_code = "rejected"
+
+
+Outcome = Status | Failure
+
+
+class OptionError(ValueError):
+    """Raised by a sink's constructor for an option that cannot work."""
+
+    def __init__(self, option: str, problem: object) -> None:
+        super().__init__(str(problem))
+        self.option = option
+
+
+@dataclass(frozen=True)
+class SinkContext:
+    deployment: str
+    target: str
+    keys: Mapping[str, Sequence[str]]
+    """The key fields of each type that the target receives."""
+    timeout: float
+    """Seconds that one call may take. Set the client's own timeouts to it."""
+
+
+class Sink(ABC):
+    """One kind of backend. An instance is used by one thread at a time, and is not reopened once closed."""
+
+    Options: ClassVar[type[BaseModel]]
+    """The sink's keys in its `[targets.X]` table."""
+
+    ordered: bool = False
+    """Whether a batch may hold several events of one lane.
+
+    Set it only if `write` is all or nothing, or never applies an event after an earlier one of its lane
+    has failed. Either way a batch holds each record once.
+    """
+
+    @abstractmethod
+    def __init__(self, options: Any, context: SinkContext) -> None:
+        """Check the options, without I/O. Raises `OptionError`."""
+
+    @abstractmethod
+    def open(self) -> None:
+        """Connect and check the destination. Raises `Unavailable`, naming the cause and the fix."""
+
+    @abstractmethod
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        """Return one outcome for each event, in order, or raise one `Failure` for the whole batch.
+
+        After a raised `Retry` or `Reject` the runtime halves the batch until it finds the event at fault.
+        After `Unavailable` it closes this instance and opens another.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        """Optional: the version at each event's fence, or None where there is none.
+
+        It lets the runtime release a lane whose failed record has since been written through another lane.
+        """
+        return [None] * len(events)
