@@ -1,0 +1,81 @@
+"""`laneway dev`: local servers, in the background."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...schemas.errors import LanewayError
+
+if TYPE_CHECKING:
+    from ..stack import Stack
+
+app = typer.Typer(help="Run Postgres, Kafka, Debezium and Redis on this machine.", no_args_is_help=True)
+
+Directory = Annotated[
+    Path | None,
+    typer.Option(
+        "--dir",
+        help="Where the stack keeps its data and logs. Each directory is a stack of its own.",
+        show_default="laneway/dev in your user state directory",
+    ),
+]
+
+
+@app.command()
+def up(
+    directory: Directory = None,
+    extras: Annotated[
+        list[str] | None, typer.Option("--with", metavar="NAME", help="Also start this service. Repeatable.")
+    ] = None,
+) -> None:
+    """Start the servers that are not running, and wait until all take requests."""
+    from ..stack.registry import DEFAULT, with_needs
+
+    stack = _stack(directory)
+    services = with_needs([*DEFAULT, *(extras or []), *stack.status()])
+    typer.echo(f"Starting {', '.join(services)} in {stack.directory}", err=True)
+    stack.up(services)
+    typer.echo(f'Ready. To set their addresses in this shell:\n  eval "$({_command("env", directory)})"')
+
+
+@app.command()
+def env(
+    directory: Directory = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Print the servers' addresses as shell exports."""
+    stack = _stack(directory)
+    status = stack.status()
+    fix = f"Run `{_command('up', directory)}`."
+    if not any(status.values()):
+        raise LanewayError(f"No stack is running in {stack.directory}. {fix}")
+    if stopped := [name for name, running in status.items() if not running]:
+        typer.echo(f"Not running: {', '.join(stopped)}. {fix}", err=True)
+    exports = (f"export {name}={shlex.quote(value)}" for name, value in stack.env().items())
+    typer.echo(json.dumps(stack.env(), indent=2) if as_json else "\n".join(exports))
+
+
+@app.command()
+def down(
+    directory: Directory = None,
+    erase: Annotated[bool, typer.Option("--erase", help="Also delete the servers' data and logs.")] = False,
+) -> None:
+    """Stop the servers. Their data stays for the next `up`."""
+    stack = _stack(directory)
+    stopped = stack.down(erase=erase)
+    typer.echo(f"Stopped {', '.join(stopped)}." if stopped else f"Nothing is running in {stack.directory}.")
+
+
+def _stack(directory: Path | None) -> "Stack":
+    import platformdirs
+
+    from ..stack import Stack
+
+    return Stack(directory or platformdirs.user_state_path("laneway") / "dev")
+
+
+def _command(verb: str, directory: Path | None) -> str:
+    return shlex.join(["laneway", "dev", verb, *(["--dir", str(directory)] if directory else [])])

@@ -1,0 +1,35 @@
+"""The services that a stack can run, by name."""
+
+from collections.abc import Iterable
+
+from ...schemas.errors import LanewayError
+from .connect import Connect
+from .kafka import Kafka
+from .postgres import Postgres
+from .redis import Redis
+from .service import Service
+
+# In launch order: a service comes after those it needs.
+SERVICES: dict[str, Service] = {
+    "postgres": Postgres(),
+    "redis": Redis(),
+    "kafka": Kafka(),
+    "connect": Connect(),
+}
+DEFAULT = ("postgres", "redis", "kafka", "connect")
+
+
+def known(name: str) -> str:
+    """The registry's spelling of `name`."""
+    if name.lower() not in SERVICES:
+        raise LanewayError(f"There is no service named {name!r}. Choose from: {', '.join(sorted(SERVICES))}.")
+    return name.lower()
+
+
+def with_needs(names: Iterable[str]) -> list[str]:
+    """`names` and all that they need, in launch order."""
+    wanted = {known(name) for name in names}
+    for name in reversed(SERVICES):
+        if name in wanted:
+            wanted.update(SERVICES[name].needs)
+    return [name for name in SERVICES if name in wanted]

@@ -1,0 +1,103 @@
+"""One service in one stack: its ports, its data and its process."""
+
+import secrets
+import time
+from pathlib import Path
+
+from filelock import FileLock
+
+from ...schemas.errors import LanewayError
+from . import ports, record
+from .process import failure, spawn
+from .record import Record
+from .registry import SERVICES
+from .service import Site
+from .signals import deferred
+
+START_TIMEOUT_SECONDS = 180
+STOP_GRACE_SECONDS = 20
+READY_POLL_SECONDS = 0.1
+
+
+class Server:
+    """Callers hold `lock()` around anything that starts or stops it."""
+
+    def __init__(self, stack: Path, name: str) -> None:
+        self.name = name
+        self.service = SERVICES[name]
+        self.directory = stack / name
+
+    def lock(self) -> FileLock:
+        return FileLock(self.directory.with_suffix(".lock"))
+
+    def record(self) -> Record | None:
+        return record.load(self.directory)
+
+    def running(self) -> bool:
+        known = self.record()
+        return known is not None and known.running()
+
+    def env(self) -> dict[str, str]:
+        known = self.record()
+        return self.service.env(self._site(known)) if known and known.process else {}
+
+    def launch(self) -> None:
+        known = self.record() or self._create()
+        for role, port in known.ports.items():
+            if not ports.free(port):
+                # Clients still hold the address of a server that was only stopped, or has crashed.
+                if known.process:
+                    raise LanewayError(
+                        f"Port {port}, which {self.name} had, is in use. Free it, or take the stack "
+                        "down and up again to move to another port."
+                    )
+                known.ports[role] = ports.pick()
+        site = self._site(known)
+        command = self.service.prepare(site)
+        with deferred():  # a process that is not on record could never be stopped
+            known.process = spawn(command, site.log)
+            try:
+                record.save(self.directory, known)
+            except OSError:
+                known.process.end()
+                raise
+
+    def wait_until_ready(self) -> None:
+        known = self.record()
+        assert known is not None
+        site = self._site(known)
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while not (known.running() and self.service.ready(site)):
+            if not known.running():
+                raise failure(f"{self.name} ended while it was starting.", site.log)
+            if time.monotonic() > deadline:
+                raise failure(f"{self.name} was not ready after {START_TIMEOUT_SECONDS} s.", site.log)
+            time.sleep(READY_POLL_SECONDS)
+
+    def stop(self, *, kill: bool = False) -> None:
+        if (known := self.record()) and known.process:
+            known.process.end(self.service.stop_signal, 0 if kill else STOP_GRACE_SECONDS)
+
+    def retire(self, *, kill: bool = False) -> None:
+        """Stop it, and no longer count it as part of the stack. Its data stays."""
+        self.stop(kill=kill)
+        if known := self.record():
+            known.process = None
+            record.save(self.directory, known)
+
+    def _create(self) -> Record:
+        # `down --erase` deletes this directory, so it must hold nothing but ours.
+        if self.directory.exists() and any(self.directory.iterdir()):
+            raise LanewayError(f"{self.directory} is not empty and not part of a stack. Use another --dir.")
+        self.directory.mkdir(mode=0o700, exist_ok=True)
+        known = Record(
+            ports={role: ports.pick() for role in self.service.ports}, secret=secrets.token_hex(12)
+        )
+        with deferred():
+            record.save(self.directory, known)
+        return known
+
+    def _site(self, known: Record) -> Site:
+        peers = [Server(self.directory.parent, name).env() for name in self.service.needs]
+        peer_env = {variable: value for env in peers for variable, value in env.items()}
+        return Site(self.directory, known.ports, known.secret, peer_env)

@@ -1,0 +1,59 @@
+"""What a stack needs to know about one kind of server."""
+
+import signal
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from .process import Command
+
+HOST = "127.0.0.1"
+FILES = Path(__file__).parent / "files"
+
+
+@dataclass(frozen=True)
+class Site:
+    """One server's place in a stack."""
+
+    directory: Path
+    ports: Mapping[str, int]
+    secret: str
+    """A password that is random, URL-safe and as old as the data."""
+    peer_env: Mapping[str, str]
+    """The variables of the services named in `Service.needs`."""
+
+    @property
+    def log(self) -> Path:
+        return self.directory / "server.log"
+
+    def render(self, template: str, **values: str) -> Path:
+        """Write `files/<template>` into the directory, filling in $host, $<name>_port and `values`."""
+        ports = {f"{name}_port": port for name, port in self.ports.items()}
+        path = self.directory / template
+        path.write_text(Template((FILES / template).read_text()).substitute(ports, host=HOST, **values))
+        return path
+
+
+class Service(ABC):
+    ports: tuple[str, ...] = ("client",)
+    needs: tuple[str, ...] = ()
+    """Launched before this one, and stopped after it. They may not be ready yet when it is launched."""
+    stop_signal: signal.Signals = signal.SIGTERM
+
+    @abstractmethod
+    def install(self) -> object:
+        """Fetch the programs into the cache, unless they are there."""
+
+    @abstractmethod
+    def prepare(self, site: Site) -> Command:
+        """Write the configuration, create the data if there is none, and say how to run the server."""
+
+    @abstractmethod
+    def ready(self, site: Site) -> bool:
+        """Whether the server takes requests. Returns within a few seconds."""
+
+    @abstractmethod
+    def env(self, site: Site) -> dict[str, str]:
+        """The variables that lead a client to the server."""

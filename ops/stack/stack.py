@@ -1,0 +1,128 @@
+"""A set of local servers that live in one directory."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from ...schemas.errors import LanewayError
+from .registry import DEFAULT, SERVICES, known, with_needs
+from .server import Server
+from .signals import deferred, unwinding
+
+
+class Stack:
+    """All state is in the directory, so any number of processes can share a stack.
+
+    The servers outlive the process that started them, until `down`.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str]) -> None:
+        self.directory = Path(directory).expanduser().absolute()
+
+    @classmethod
+    @contextmanager
+    def temporary(cls) -> Iterator[Self]:
+        """An empty stack that is erased when the block ends, also by Ctrl-C, SIGTERM or SIGHUP."""
+        with unwinding():
+            stack = cls(tempfile.mkdtemp(prefix="laneway-"))
+            try:
+                yield stack
+            finally:
+                stack.down(erase=True)
+
+    def up(self, services: Iterable[str] = DEFAULT) -> None:
+        """Start those of `services` that are not running, and wait until all take requests.
+
+        A failure or an interruption stops the ones that this call started.
+        """
+        servers = [Server(self.directory, name) for name in with_needs(services)]
+        with unwinding(), ExitStack() as locks:
+            self._create()
+            for server in servers:
+                if not server.running():
+                    server.service.install()
+            launched = []
+            try:
+                # All are launched before any is waited for, so they boot side by side.
+                for server in servers:
+                    locks.enter_context(server.lock())
+                    if not server.running():
+                        launched.append((server, bool(server.env())))
+                        server.launch()
+                for server in servers:
+                    server.wait_until_ready()
+            except BaseException:
+                with deferred(), ExitStack() as undo:
+                    for server, was_member in launched:
+                        undo.callback(server.stop if was_member else server.retire, kill=True)
+                raise
+
+    def env(self) -> dict[str, str]:
+        """The addresses of the stack's servers, including any that `stop` has stopped."""
+        return {name: value for server in self._servers() for name, value in server.env().items()}
+
+    def down(self, *, erase: bool = False) -> list[str]:
+        """Stop every server, and name those that were running. Their data stays, unless `erase` is set."""
+        stopped: list[str] = []
+        # An exit stack runs in reverse order, and goes on after one server's error.
+        with deferred(), ExitStack() as steps:
+            for server in self._servers():
+                steps.callback(self._remove, server, erase, stopped)
+        if erase:
+            with suppress(OSError):  # whatever else is in there is not ours
+                self.directory.rmdir()
+        return stopped
+
+    def stop(self, name: str, kill: bool = False) -> None:
+        """Shut one server down, or with `kill` crash it."""
+        server = self._member(name)
+        with server.lock():
+            server.stop(kill=kill)
+
+    def start(self, name: str) -> None:
+        """Bring a stopped server back, on the same port and with the same data."""
+        self.up([self._member(name).name])
+
+    def pid(self, name: str) -> int:
+        record = self._member(name).record()
+        if not (record and record.process and record.running()):
+            raise LanewayError(f"{name} is not running in {self.directory}.")
+        return record.process.pid
+
+    def status(self) -> dict[str, bool]:
+        """Each service of the stack, and whether its process is running."""
+        return {server.name: server.running() for server in self._servers() if server.env()}
+
+    def _servers(self) -> list[Server]:
+        return [Server(self.directory, name) for name in SERVICES]
+
+    def _member(self, name: str) -> Server:
+        server = Server(self.directory, known(name))
+        if not server.env():
+            raise LanewayError(f"The stack in {self.directory} has no {server.name}. Bring it up first.")
+        return server
+
+    def _create(self) -> None:
+        try:
+            self.directory.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self.directory).close()
+        except OSError as error:
+            raise LanewayError(
+                f"Cannot keep a stack in {self.directory}: {error.strerror}. Use another --dir."
+            ) from error
+
+    @staticmethod
+    def _remove(server: Server, erase: bool, stopped: list[str]) -> None:
+        if server.record() is None:
+            return
+        with server.lock() as lock:
+            if server.running():
+                stopped.append(server.name)
+            server.retire(kill=erase)  # data that is about to go needs no clean shutdown
+            if erase:
+                shutil.rmtree(server.directory)
+                Path(lock.lock_file).unlink(missing_ok=True)

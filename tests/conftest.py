@@ -1,0 +1,87 @@
+"""Fixtures for real servers. docs/local-stack.md lists them."""
+
+import os
+import secrets
+import signal
+from contextlib import ExitStack
+
+import pytest
+
+from laneway.ops.stack import Stack
+from tests.support.servers import Servers
+
+STACK = pytest.StashKey[Stack]()
+
+
+def pytest_configure(config):
+    # To pytest a SystemExit is one failed test. An interrupt ends the run and still tears it down.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+
+    if hasattr(config, "workerinput"):
+        config.stash[STACK] = Stack(config.workerinput["stack"])
+    elif directory := os.environ.get("LANEWAY_TEST_STACK"):
+        config.stash[STACK] = Stack(directory)
+    else:
+        # Owned by xdist's controller, which outlives every worker, also one that crashes.
+        cleanup = ExitStack()
+        config.add_cleanup(cleanup.close)
+        config.stash[STACK] = cleanup.enter_context(Stack.temporary())
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node):
+    node.workerinput["stack"] = str(node.config.stash[STACK].directory)
+
+
+@pytest.fixture(scope="session")
+def servers(pytestconfig):
+    return Servers(pytestconfig.stash[STACK])
+
+
+@pytest.fixture
+def make_database(servers):
+    """Each call returns the URL of another empty database."""
+    with ExitStack() as cleanup:
+        yield lambda: cleanup.enter_context(servers.database())
+
+
+@pytest.fixture
+def database(make_database):
+    return make_database()
+
+
+@pytest.fixture(scope="session")
+def redis_url(servers):
+    """Shared with other tests: prefix keys with `name`, and never flush."""
+    return servers.redis
+
+
+@pytest.fixture(scope="session")
+def kafka(servers):
+    return servers.kafka
+
+
+@pytest.fixture(scope="session")
+def connect_url(servers):
+    return servers.connect
+
+
+@pytest.fixture
+def name():
+    """A deployment name that no other test has."""
+    return f"t{secrets.token_hex(4)}"
+
+
+@pytest.fixture
+def own_stack():
+    """`own_stack("redis")` returns a private Stack with those services up, for a test to stop and start."""
+    with ExitStack() as cleanup:
+
+        def make(*services):
+            stack = cleanup.enter_context(Stack.temporary())
+            stack.up(item for arg in services for item in ([arg] if isinstance(arg, str) else arg))
+            return stack
+
+        yield make
