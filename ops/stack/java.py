@@ -4,11 +4,12 @@ import functools
 import os
 import re
 import shutil
+import ssl
 import subprocess
 from pathlib import Path
 
 from . import cache
-from .process import Command
+from .process import Command, run
 from .service import FILES, Site
 
 OLDEST_JAVA = 17
@@ -29,6 +30,8 @@ def jars(name: str, title: str, *, without: tuple[str, ...] = ()) -> Path:
 
     def command(target: Path) -> Command:
         env = {**os.environ, "JAVA_HOME": str(home())}
+        if not _suitable_home(shutil.which("java")):
+            env["MAVEN_OPTS"] = f"{_trust_option(target)} {env.get('MAVEN_OPTS', '')}"
         # Maven writes beside the POM, and an installed package may be read-only.
         copy = shutil.copyfile(pom, f"{target}.pom")
         options = ["-DincludeScope=runtime", f"-DoutputDirectory={target}"]
@@ -48,6 +51,16 @@ def command(site: Site, classpath: Path, *arguments: str | Path, flags: tuple[st
 
 def _conda_tools() -> Path:
     return cache.conda("java", CONDA_JAVA, CONDA_MAVEN)
+
+
+def _trust_option(target: Path) -> str:
+    """Makes the downloaded Java trust the authorities that this machine does, such as a company proxy's."""
+    if not (bundle := ssl.get_default_verify_paths().cafile):
+        return ""
+    store = f"{target.name}.jks"  # relative, because MAVEN_OPTS is split at spaces
+    convert = Command([home() / "bin/java", FILES / "TrustStore.java", bundle, store], target.parent)
+    run(convert, Path(f"{target}.log"), f"read the certificates in {bundle}")
+    return f"-Djavax.net.ssl.trustStore={store}"
 
 
 @functools.cache

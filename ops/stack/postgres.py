@@ -28,6 +28,7 @@ SETTINGS = {
 
 class Postgres(Service):
     stop_signal = signal.SIGINT  # SIGTERM would wait for every client to leave
+    abort_signal = signal.SIGQUIT  # SIGKILL would leak shared memory
 
     def install(self) -> Path:
         return cache.conda("postgres", "postgresql=18.6")

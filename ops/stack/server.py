@@ -16,6 +16,7 @@ from .signals import deferred
 
 START_TIMEOUT_SECONDS = 180
 STOP_GRACE_SECONDS = 20
+ABORT_GRACE_SECONDS = 6
 READY_POLL_SECONDS = 0.1
 
 
@@ -78,9 +79,12 @@ class Server:
         if (known := self.record()) and known.process:
             known.process.end(self.service.stop_signal, 0 if kill else STOP_GRACE_SECONDS)
 
-    def retire(self, *, kill: bool = False) -> None:
-        """Stop it, and no longer count it as part of the stack. Its data stays."""
-        self.stop(kill=kill)
+    def abort(self) -> None:
+        if (known := self.record()) and known.process:
+            known.process.end(self.service.abort_signal, ABORT_GRACE_SECONDS)
+
+    def retire(self) -> None:
+        """No longer count the stopped server as part of the stack. Its data stays."""
         if known := self.record():
             known.process = None
             record.save(self.directory, known)

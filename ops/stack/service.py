@@ -41,6 +41,8 @@ class Service(ABC):
     needs: tuple[str, ...] = ()
     """Launched before this one, and stopped after it. They may not be ready yet when it is launched."""
     stop_signal: signal.Signals = signal.SIGTERM
+    abort_signal: signal.Signals = signal.SIGKILL
+    """The quickest end that leaves nothing outside the directory."""
 
     @abstractmethod
     def install(self) -> object:

@@ -32,14 +32,17 @@ class Stack:
             try:
                 yield stack
             finally:
-                stack.down(erase=True)
+                with deferred():
+                    stack.down(erase=True)
+                    shutil.rmtree(stack.directory, ignore_errors=True)
 
     def up(self, services: Iterable[str] = DEFAULT) -> None:
         """Start those of `services` that are not running, and wait until all take requests.
 
         A failure or an interruption stops the ones that this call started.
         """
-        servers = [Server(self.directory, name) for name in with_needs(services)]
+        names = with_needs([services] if isinstance(services, str) else services)
+        servers = [Server(self.directory, name) for name in names]
         with unwinding(), ExitStack() as locks:
             self._create()
             for server in servers:
@@ -58,7 +61,9 @@ class Stack:
             except BaseException:
                 with deferred(), ExitStack() as undo:
                     for server, was_member in launched:
-                        undo.callback(server.stop if was_member else server.retire, kill=True)
+                        if not was_member:
+                            undo.callback(server.retire)
+                        undo.callback(server.abort)
                 raise
 
     def env(self) -> dict[str, str]:
@@ -122,7 +127,10 @@ class Stack:
         with server.lock() as lock:
             if server.running():
                 stopped.append(server.name)
-            server.retire(kill=erase)  # data that is about to go needs no clean shutdown
             if erase:
+                server.abort()  # data that is about to go needs no clean shutdown
                 shutil.rmtree(server.directory)
                 Path(lock.lock_file).unlink(missing_ok=True)
+            else:
+                server.stop()
+                server.retire()

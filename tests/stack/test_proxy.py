@@ -69,7 +69,7 @@ def test_cut_ends_open_connections_only(proxy, connection):
 def test_refuse_lasts_until_restored(database):
     with Proxy(database) as proxy:
         proxy.refuse()
-        with pytest.raises(psycopg.OperationalError):
+        with pytest.raises(psycopg.OperationalError, match="refused"):
             psycopg.connect(proxy.url)
         proxy.restore()
         with psycopg.connect(proxy.url) as connection:

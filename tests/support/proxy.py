@@ -33,12 +33,12 @@ class Proxy:
         self._mode = "pass"
         self._links = {}
         self._lock = threading.Lock()
-        self._listener = socket.create_server((HOST, 0))
+        self._listener = _bound(0)
         self.port = self._listener.getsockname()[1]
         credentials, at, _ = parts.netloc.rpartition("@")
         self.url = parts._replace(netloc=f"{credentials}{at}{HOST}:{self.port}").geturl().removeprefix("//")
-        self._acceptor = threading.Thread(target=self._accept, daemon=True)
-        self._acceptor.start()
+        self._acceptor = None
+        self.restore()
 
     def __enter__(self):
         return self
@@ -48,20 +48,20 @@ class Proxy:
 
     def hang(self):
         """Accept connections and requests, pass nothing on and never answer."""
-        self._mode = "hang"
+        self._listen("hang")
 
     def drop_replies(self):
         """Requests reach the server, and its replies are lost."""
-        self._mode = "drop_replies"
+        self._listen("drop_replies")
 
     def refuse(self):
-        """Cut every connection, and reset each new one at once."""
-        self._mode = "refuse"
-        self.cut()
+        """Cut every connection and refuse new ones, like a server that is down."""
+        self.close()
+        self._listener = _bound(self.port)  # keeps the port
 
     def restore(self):
         """Pass everything again. A connection that lost bytes is cut, since its stream has a hole."""
-        self._mode = "pass"
+        self._listen("pass")
 
     def cut(self):
         """Reset the connections that are open now."""
@@ -74,9 +74,18 @@ class Proxy:
 
     def close(self):
         self._mode = "closed"
-        self._acceptor.join()
+        if self._acceptor:
+            self._acceptor.join()
+            self._acceptor = None
         self._listener.close()
         self.cut()
+
+    def _listen(self, mode):
+        self._mode = mode
+        if not self._acceptor:
+            self._listener.listen()
+            self._acceptor = threading.Thread(target=self._accept, daemon=True)
+            self._acceptor.start()
 
     def _accept(self):
         while self._mode != "closed":
@@ -92,9 +101,8 @@ class Proxy:
     def _serve(self, client, ended):
         with client, socket.socket() as server, suppress(OSError):
             _reset_on_close(client, True)
-            if self._mode != "refuse":
-                server.connect(self._upstream)
-                self._relay(client, server, ended)
+            server.connect(self._upstream)
+            self._relay(client, server, ended)
         with self._lock:
             del self._links[threading.current_thread()]
 
@@ -107,7 +115,7 @@ class Proxy:
         while not ended.is_set():
             sources = _readable(list(other))
             mode = self._mode
-            if holed and mode == "pass":
+            if mode == "closed" or (holed and mode == "pass"):
                 return
             for source in sources:
                 data = source.recv(65536)
@@ -123,6 +131,13 @@ class Proxy:
                     self.swallowed_bytes += len(data)
                 if not data:
                     del other[server]  # the server's goodbye is lost too
+
+
+def _bound(port):
+    listener = socket.socket()
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.bind((HOST, port))
+    return listener
 
 
 def _readable(sockets):
