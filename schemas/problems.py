@@ -25,7 +25,8 @@ def explain(model: type[BaseModel], error: ValidationError) -> tuple[str, str]:
         case "value_error":
             problem = str(context["error"])
         case "literal_error":
-            problem = f"not a valid choice; {suggest(str(first['input']), re.findall(_QUOTED, context['expected']))}"
+            choices = re.findall(r"'([^']*)'", context["expected"])
+            problem = f"not a valid choice; {suggest(str(first['input']), choices)}"
         case "model_type" | "dict_type":
             problem = "must be a table of keys and values"
         case "tuple_type" | "list_type":
@@ -33,9 +34,6 @@ def explain(model: type[BaseModel], error: ValidationError) -> tuple[str, str]:
         case _:
             problem = first["msg"].replace("Input should", "must").replace("String should", "must")
     return ".".join(path), problem
-
-
-_QUOTED = re.compile(r"'([^']*)'")
 
 
 def _nested(model: type[BaseModel], path: list[str]) -> type[BaseModel]:

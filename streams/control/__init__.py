@@ -1,0 +1,1 @@
+"""The control agent: commands in from the admin topic, receipts out."""

@@ -1,0 +1,216 @@
+-- What a partition's owner asks. Each is one call, so a worker that freezes holds no lock.
+-- `claims` is a list of {partition, epoch, mark}.
+--
+-- These tables are empty for weeks and then gain a million rows in a minute. A plan made for the empty
+-- table would scan all of it for each lane, hence enable_seqscan.
+
+CREATE FUNCTION @schema@.owner_claim(
+    deployment_name text, target_name text, heals boolean, partition_count integer, wanted integer[], worker_name text
+) RETURNS TABLE (
+    target integer, placed_on integer, claimed integer, new_epoch bigint, written bigint, topic text, reached bigint
+) LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    t targets;
+BEGIN
+    SELECT * INTO t FROM targets WHERE (deployment, name) = (deployment_name, target_name);
+    IF NOT FOUND THEN
+        INSERT INTO targets (deployment, name, heal, partitions)
+        VALUES (deployment_name, target_name, heals, partition_count)
+        ON CONFLICT (deployment, name) DO UPDATE SET name = excluded.name RETURNING * INTO t;
+    END IF;
+    IF t.heal <> heals THEN
+        PERFORM FROM owners WHERE target_id = t.id ORDER BY partition FOR NO KEY UPDATE;
+        UPDATE targets SET heal = heals WHERE id = t.id;
+        PERFORM lanes_refresh(array(SELECT id FROM lanes WHERE target_id = t.id));
+    END IF;
+    RETURN QUERY
+    INSERT INTO owners AS o (target_id, partition, worker)
+    SELECT t.id, p, worker_name FROM unnest(wanted) p ORDER BY p
+    ON CONFLICT (target_id, partition) DO UPDATE SET epoch = o.epoch + 1, worker = worker_name, seen_at = now()
+    RETURNING t.id, t.partitions, o.partition, o.epoch, o.writes, o.topic_id, o.next_offset;
+END $$;
+
+-- Lock the claimed partitions, and fail if another worker has claimed one since, or if the ledger has lost
+-- a write that the caller saw.
+CREATE FUNCTION @schema@.owner_enter(target integer, claims json) RETURNS integer[]
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    owned integer[] := array(
+        SELECT o.partition
+        FROM owners o JOIN json_to_recordset(claims) c (partition integer, epoch bigint, mark bigint) USING (partition)
+        WHERE o.target_id = target AND o.epoch = c.epoch AND o.writes >= c.mark
+        ORDER BY o.partition FOR NO KEY UPDATE OF o
+    );
+BEGIN
+    IF cardinality(owned) < json_array_length(claims) THEN
+        RAISE EXCEPTION 'a partition was claimed by another worker' USING ERRCODE = 'LW100';
+    END IF;
+    RETURN owned;
+END $$;
+
+CREATE FUNCTION @schema@.owner_standing(target integer, owned integer[]) RETURNS json
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT json_build_object(
+            'parked', coalesce(sum(o.held), 0),
+            'marks', coalesce(json_object_agg(o.partition, CASE WHEN o.held > 0 THEN o.writes ELSE 0 END)
+                              FILTER (WHERE o.partition = ANY (owned)), '{}'),
+            'due_in', (SELECT extract(epoch FROM l.due_at - clock_timestamp()) FROM lanes l
+                       WHERE l.target_id = target AND l.partition + 0 = ANY (owned) AND l.due_at IS NOT NULL
+                       ORDER BY l.due_at LIMIT 1))
+        FROM owners o WHERE o.target_id = target
+    );
+END $$;
+
+-- Put events at the end of their lanes. With `park` a lane that is not parked becomes so; without, its
+-- events are left to the caller. Returns the positions in `events` of those the ledger now answers for.
+CREATE FUNCTION @schema@.owner_hold(
+    target integer, claims json, events json, park boolean, OUT taken integer[], OUT standing json
+) LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    owned integer[] := owner_enter(target, claims);
+    touched bigint[];
+BEGIN
+    IF park THEN
+        INSERT INTO lanes (target_id, partition, digest, link_key, token)
+        SELECT target, e.partition, e.lane, e.link_key, e.token
+        FROM json_to_recordset(events) e (partition integer, lane uuid, link_key text, token bigint)
+        WHERE e.link_key IS NOT NULL
+        ON CONFLICT DO NOTHING;
+    END IF;
+
+    WITH incoming AS MATERIALIZED (
+        SELECT e.*,
+            (SELECT l.id FROM lanes l WHERE (l.target_id, l.partition, l.digest) = (target, e.partition, e.lane)) AS lane_id,
+            (SELECT true FROM dead_letters d
+             WHERE d.event = e.event AND d.target_id + 0 = target AND d.status IN ('discarded', 'healed') LIMIT 1) AS ended
+        FROM json_to_recordset(events) e (
+            n integer, partition integer, lane uuid, event uuid, record uuid, type text, tenant text, subject text,
+            version bigint, kafka_offset bigint, key text, value text, headers text,
+            attempts integer, delay float8, error_code text, error text)
+    ), added AS (
+        INSERT INTO held (lane_id, event, record, type, tenant, subject, version, kafka_offset, key, value, headers,
+                          attempts, due_at, error_code, error)
+        SELECT lane_id, event, record, type, tenant, subject, version, kafka_offset,
+               decode(key, 'base64'), decode(value, 'base64'), decode(headers, 'base64'), coalesce(attempts, 0),
+               CASE WHEN attempts IS NULL THEN '-infinity' ELSE now() + delay * interval '1 second' END, error_code, error
+        FROM incoming WHERE lane_id IS NOT NULL AND ended IS NULL ORDER BY n
+        ON CONFLICT (event, lane_id) DO NOTHING
+        RETURNING lane_id
+    ), grown AS (
+        UPDATE lanes l SET held = l.held + a.count
+        FROM (SELECT lane_id, count(*) FROM added GROUP BY 1) a WHERE l.id = a.lane_id
+        RETURNING l.partition, a.count
+    ), counted AS (
+        UPDATE owners o SET held = o.held + g.sum, writes = o.writes + 1
+        FROM (SELECT partition, sum(count) FROM grown GROUP BY 1) g WHERE (o.target_id, o.partition) = (target, g.partition)
+    )
+    SELECT coalesce(array_agg(n), '{}'), array_agg(DISTINCT lane_id) INTO taken, touched
+    FROM incoming WHERE lane_id IS NOT NULL OR ended;
+
+    PERFORM lanes_refresh(touched);
+    standing := owner_standing(target, owned);
+END $$;
+
+-- What can be tried now. For each due lane that is the front of the lane, or else one later version of the
+-- failed record: the newest that has not been tried, so that a correction never queues behind bad versions.
+CREATE FUNCTION @schema@.owner_due(target integer, claims json, max_events integer, max_bytes bigint)
+RETURNS TABLE (
+    lane bigint, held_id bigint, head_id bigint, tries integer,
+    key bytea, value bytea, headers bytea, partition integer, kafka_offset bigint
+) LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    owned integer[] := owner_enter(target, claims);
+    heals boolean := (SELECT heal FROM targets WHERE id = target);
+BEGIN
+    RETURN QUERY
+    WITH due AS MATERIALIZED (
+        SELECT l.id, l.partition, l.due_at FROM lanes l
+        WHERE l.target_id = target AND l.partition + 0 = ANY (owned) AND l.due_at <= now()
+        ORDER BY l.due_at LIMIT max_events
+    ), chosen AS (
+        SELECT due.id AS lane_id, due.partition, due.due_at, e.*
+        FROM due
+        CROSS JOIN LATERAL (
+            SELECT h.id, h.record, h.version, h.attempts, h.due_at FROM held h
+            WHERE h.lane_id = due.id ORDER BY h.id LIMIT 1
+        ) head
+        LEFT JOIN LATERAL (
+            SELECT h.id FROM held h
+            WHERE heals AND head.attempts > 0 AND h.lane_id = due.id AND h.record = head.record
+              AND h.version > head.version AND h.due_at <= least(now(), head.due_at)
+            ORDER BY h.due_at, h.id DESC LIMIT 1
+        ) healer ON true
+        CROSS JOIN LATERAL (
+            SELECT h.id, CASE WHEN healer.id IS NOT NULL THEN head.id END AS head_id,
+                   CASE WHEN h.healing AND healer.id IS NULL THEN 0 ELSE h.attempts END AS attempts,
+                   h.key, h.value, h.headers, h.kafka_offset
+            FROM held h
+            WHERE h.lane_id = due.id AND h.id >= coalesce(healer.id, head.id)
+              AND (healer.id IS NOT NULL OR head.due_at <= now())
+            ORDER BY h.id
+            LIMIT CASE WHEN head.attempts > 0 THEN 1 ELSE max_events / (SELECT count(*) FROM due) END
+        ) e
+    )
+    SELECT c.lane_id, c.id, c.head_id, c.attempts, c.key, c.value, c.headers, c.partition, c.kafka_offset
+    FROM (
+        SELECT *, sum(octet_length(chosen.value)) OVER (
+            ORDER BY chosen.due_at, chosen.lane_id, chosen.id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+        ) AS bytes_before
+        FROM chosen
+    ) c
+    WHERE coalesce(c.bytes_before, 0) < max_bytes
+    ORDER BY c.due_at, c.lane_id, c.id;
+END $$;
+
+-- Record what came of trying held events: `finished` ones, heads `overtaken` by a version that the sink
+-- now has, and `failures`.
+CREATE FUNCTION @schema@.owner_settle(target integer, claims json, finished json, overtaken json, failures json)
+RETURNS json LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    owned integer[] := owner_enter(target, claims);
+    lane_ids bigint[];
+    held_ids bigint[];
+    failed bigint[];
+BEGIN
+    SELECT array_agg(lane), array_agg(id) INTO lane_ids, held_ids FROM (
+        SELECT lane, id FROM json_to_recordset(finished) (lane bigint, id bigint)
+        UNION
+        SELECT o.lane, old.id
+        FROM json_to_recordset(overtaken) o (lane bigint, id bigint, version bigint)
+        CROSS JOIN LATERAL (SELECT record FROM held WHERE (lane_id, id) = (o.lane, o.id) LIMIT 1) head
+        CROSS JOIN LATERAL (
+            SELECT id FROM held WHERE lane_id = o.lane AND record = head.record AND version + 0 <= o.version OFFSET 0
+        ) old
+    ) ended;
+    PERFORM lanes_release(lane_ids, held_ids);
+
+    WITH marked AS (
+        UPDATE held h
+        SET attempts = f.attempts, due_at = now() + f.delay * interval '1 second', healing = f.healing,
+            error_code = f.error_code, error = f.error
+        FROM json_to_recordset(failures) f (
+            lane bigint, id bigint, attempts integer, delay float8, healing boolean, error_code text, error text)
+        WHERE (h.lane_id, h.id) = (f.lane, f.id)
+        RETURNING h.lane_id
+    )
+    SELECT array_agg(lane_id) INTO failed FROM marked;
+
+    PERFORM lanes_refresh(lane_ids || failed);
+    RETURN owner_standing(target, owned);
+END $$;
+
+-- Say how the owner is doing and how far it has got. `offsets` maps partitions to their next offsets.
+CREATE FUNCTION @schema@.owner_report(
+    target integer, claims json, new_state text, new_detail text, topic text, offsets json
+) RETURNS json LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    owned integer[] := owner_enter(target, claims);
+BEGIN
+    UPDATE owners
+    SET state = new_state, detail = new_detail, seen_at = now(),
+        topic_id = topic, next_offset = (offsets ->> partition::text)::bigint
+    WHERE target_id = target AND partition = ANY (owned);
+    RETURN owner_standing(target, owned);
+END $$;

@@ -1,0 +1,45 @@
+"""An event as the ledger stores it: its original bytes, and digests to find it by."""
+
+from hashlib import blake2b
+from typing import Any
+
+import msgspec
+
+from ...schemas.event import Event, Headers, Unreadable
+
+MAX_LINK_KEY_CHARS = 2000
+_headers = msgspec.msgpack.Decoder(Headers)
+
+
+def unpack_headers(packed: bytes) -> Headers:
+    return _headers.decode(packed)
+
+
+def link_key_text(lane: bytes) -> str:
+    """A link key as it is shown and selected. A foreign producer's can be any bytes."""
+    return lane.decode(errors="backslashreplace").replace("\0", "\\x00")[:MAX_LINK_KEY_CHARS]
+
+
+def _digest(*parts: bytes) -> str:
+    return blake2b(msgspec.msgpack.encode(parts), digest_size=16).hexdigest()
+
+
+def row(event: Event) -> dict[str, Any]:
+    """The columns of `held`, ready for JSON."""
+    record = event.record.encode()
+    # A relay that repeats an event repeats its id. Without one, only the same offset is the same event.
+    origin = dict(event.headers).get("ce_id") or b"%d" % event.offset
+    return {
+        "partition": event.partition,
+        "lane": _digest(event.lane),
+        "event": _digest(event.lane, record, b"%d" % event.version, origin, event.payload),
+        "record": _digest(record) if record else None,
+        "type": event.type or None,
+        "tenant": event.tenant,
+        "subject": event.record.split("\n")[1] if record else None,
+        "version": event.version or None,
+        "kafka_offset": event.offset,
+        "key": event.lane,
+        "value": None if isinstance(event, Unreadable) and event.null_value else event.payload,
+        "headers": msgspec.msgpack.encode(event.headers),
+    }

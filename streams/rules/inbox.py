@@ -1,0 +1,66 @@
+"""Events that were fetched and are not yet finished, as a short queue of batches."""
+
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ...schemas.event import Event
+
+MAX_BATCHES = 3
+
+
+@dataclass
+class Batch:
+    events: list[Event] = field(default_factory=list)
+    """Those still unfinished."""
+    ends: dict[int, int] = field(default_factory=dict)
+    """For each partition, the offset that may be committed once they all are."""
+    size: int = 0
+    sealed: bool = False
+
+
+class Inbox:
+    def __init__(self, batch_size: int, batch_bytes: int) -> None:
+        self._batch_size, self._batch_bytes = batch_size, batch_bytes
+        self._batches: deque[Batch] = deque()
+
+    def __bool__(self) -> bool:
+        return bool(self._batches)
+
+    @property
+    def full(self) -> bool:
+        return len(self._batches) >= MAX_BATCHES
+
+    def add(self, events: Sequence[Event], ends: Mapping[int, int]) -> None:
+        """`ends` also covers what lay between the events: other types, transaction markers and gaps."""
+        batch, size = self._filling(), sum([len(event.payload) for event in events])
+        if len(batch.events) + len(events) <= self._batch_size and batch.size + size <= self._batch_bytes:
+            batch.events += events
+            batch.size += size
+        else:
+            for event in events:
+                if len(batch.events) >= self._batch_size or batch.size >= self._batch_bytes:
+                    batch.sealed = True
+                    batch = self._filling()
+                batch.events.append(event)
+                batch.size += len(event.payload)
+                batch.ends[event.partition] = event.offset + 1
+        batch.ends.update(ends)
+
+    def first(self) -> Batch:
+        """It stays in the queue until `pop`, so work that is cut short is simply taken up again."""
+        self._batches[0].sealed = True
+        return self._batches[0]
+
+    def pop(self) -> None:
+        self._batches.popleft()
+
+    def drop(self, partitions: Collection[int]) -> None:
+        for batch in self._batches:
+            batch.events = [event for event in batch.events if event.partition not in partitions]
+            batch.ends = {p: end for p, end in batch.ends.items() if p not in partitions}
+
+    def _filling(self) -> Batch:
+        if not self._batches or self._batches[-1].sealed:
+            self._batches.append(Batch())
+        return self._batches[-1]

@@ -1,0 +1,35 @@
+"""What differs between targets, as far as the lane rules care."""
+
+from dataclasses import dataclass
+from random import Random
+
+from ...schemas.errors import describe
+from ...schemas.settings import RetrySettings
+from ...sinks.base import Failure, Reject
+from .steps import Attempt
+from .suspects import FILTER_BITS
+
+MAX_CODE_CHARS = 64
+
+
+@dataclass(frozen=True)
+class Policy:
+    target: str
+    retry: RetrySettings
+    heal: bool
+    """A later version may stand in for an earlier one: in a batch, and in a parked lane."""
+    ordered: bool
+    probe: bool
+    """Read the sink's fences to heal lanes."""
+    max_parked: int
+    batch_size: int
+    batch_bytes: int
+    filter_bits: int = FILTER_BITS
+
+    def attempt(self, failure: Failure, earlier: int, random: Random) -> Attempt:
+        """What follows a failure, after `earlier` others of the same event."""
+        delay = None
+        if not isinstance(failure, Reject) and earlier + 1 < self.retry.attempts:
+            longest = min(self.retry.first_delay * 2.0 ** min(earlier, 64), self.retry.max_delay)
+            delay = longest * random.uniform(0.5, 1)  # Lanes that failed together do not return together.
+        return Attempt(earlier + 1, delay, describe(failure.code)[:MAX_CODE_CHARS], describe(failure))
