@@ -109,3 +109,7 @@ class Sink(ABC):
         It lets the runtime release a lane whose failed record has since been written through another lane.
         """
         return [None] * len(events)
+
+    def advice(self) -> list[str]:
+        """Optional: what `laneway check` warns of, each with its fix. It follows `open`, and only reads."""
+        return []

@@ -1,0 +1,226 @@
+"""A row per record, in the user's own table. One transaction moves a batch's fences and writes its rows.
+
+A batch is first written whole, in a few statements. If any event is at fault, that is rolled back, and the
+server goes through the batch one event at a time (`sift.sql`).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+
+import msgspec
+import psycopg
+from pydantic import Field
+
+from ..schemas.errors import LanewayError
+from ..schemas.event import Event
+from ..schemas.migrations import Migrations
+from ..schemas.postgres import Connection, connect
+from ..schemas.settings import Dsn, Schema, Settings, Text
+from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Status, Unavailable
+from .postgres_errors import fault, is_outage, outage
+from .postgres_statements import Statements, keys_and_heads, payloads
+from .postgres_table import SQL_FOLDER, Cursor, Table, find_table, literal, quoted, read_table, sql_file
+
+MAX_DEADLOCK_TRIES = 3
+_MIGRATIONS = Migrations("postgres sink", SQL_FOLDER)
+_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+Result = TypeVar("Result")
+
+
+class PostgresOptions(Settings):
+    dsn: Dsn = Field(description="The database that holds the table.")
+    table: Text = Field(description="The table, as it is written in SQL.")
+    tenant_column: Text | None = Field(None, description="The column that receives the event's tenant.")
+    fence_schema: Schema = Field("laneway", description="Where the sink keeps its fences.")
+
+
+class _Collision(Exception):
+    """Some event's row belongs to another tenant or type."""
+
+
+class PostgresSink(Sink):
+    Options = PostgresOptions
+    ordered = True
+
+    _table: Table
+    _statements: Statements
+    _cursor: Cursor
+
+    def __init__(self, options: PostgresOptions, context: SinkContext) -> None:
+        keys = {frozenset(key) for key in context.keys.values()}
+        if len(keys) != 1:
+            raise OptionError("types", "the types of one table need the same key fields; use a target each")
+        self._key = keys.pop()
+        self._options, self._context = options, context
+        self._fences = quoted(options.fence_schema, "fences")
+        self._connection: Connection | None = None
+        self._name = options.table
+        self._shape = ""
+        self._carried: set[str] = set()
+
+    def open(self) -> None:
+        try:
+            self._connection = connect(
+                self._options.dsn, f"sink {self._context.target}", self._context.timeout
+            )
+            # A plan that was kept from when the tables were empty would scan them once they are not.
+            self._connection.prepare_threshold = None
+            self._cursor = Cursor(self._connection)
+            if self._value("SHOW transaction_read_only") == "on":
+                raise psycopg.errors.ReadOnlySqlTransaction("the database is read-only")
+            self._name = find_table(self._cursor, self._options.table)
+            read_table(self._cursor, self._name, sorted(self._key), self._options.tenant_column)
+            self._install(self._connection)
+        except psycopg.Error as error:
+            raise outage(error, self._name) from None
+        self._begin = sql_file("begin").format(table=self._name, table_text=literal(self._name))
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        with suppress(Reject, Retry, _Collision):
+            return self._transact(self._write_whole, events)
+        return self._transact(self._sift, events)
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        try:
+            return self._transact(self._versions, events)
+        except Reject:  # A key that does not fit its column has no fence.
+            half = len(events) // 2
+            return [*self.versions(events[:half]), *self.versions(events[half:])] if half else [None]
+
+    def advice(self) -> list[str]:
+        try:
+            query = sql_file("advice").format(fences=self._fences)
+            return [line for (line,) in self._cursor.execute(query, [self._name, self._fences])]
+        except psycopg.Error as error:
+            raise outage(error, self._name) from None
+
+    def _install(self, connection: Connection) -> None:
+        schema = self._options.fence_schema
+        try:
+            try:
+                _MIGRATIONS.verify(connection, schema)  # Unlike applying, it needs no right to create.
+            except LanewayError:
+                _MIGRATIONS.apply(connection, schema)
+        except LanewayError as error:
+            raise Unavailable(str(error), code="newer_format") from None
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise Unavailable(
+                f"cannot keep fences in schema '{schema}': {error.diag.message_primary}; run CREATE SCHEMA "
+                f"{schema} AUTHORIZATION {quoted(connection.info.user)}, or set fence_schema to another",
+                code="permission_denied",
+            ) from None
+
+    def _transact(self, work: Callable[[Sequence[Event]], Result], events: Sequence[Event]) -> Result:
+        tries = 1
+        while True:
+            try:
+                with self._transaction():
+                    return work(events)
+            except psycopg.Error as error:
+                if not is_outage(error):
+                    raise fault(self._table, error.sqlstate or "", error.diag.message_primary or "") from None
+                if error.sqlstate not in ("40001", "40P01") or tries == MAX_DEADLOCK_TRIES:
+                    raise outage(error, self._name) from None
+                tries += 1
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        cursor, carried = self._cursor, self._carried
+        try:
+            cursor.execute(self._begin)
+            while cursor.nextset():
+                pass
+            if (shape := cursor.fetchall()[0][0]) != self._shape:
+                self._table = read_table(cursor, self._name, sorted(self._key), self._options.tenant_column)
+                self._statements = Statements(self._table, self._fences)
+                self._shape = shape
+                self._carried = carried = set()
+            yield
+            cursor.execute("COMMIT")
+        except BaseException:
+            self._carried = carried
+            with suppress(psycopg.Error):
+                cursor.connection.rollback()
+            raise
+
+    def _write_whole(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        statements, execute = self._statements, self._cursor.execute
+        if self._unidentified(events):
+            raise Reject
+        batch = keys_and_heads(events)
+        stale = set(self._value(statements.claim, batch))
+        fresh = [event for index, event in enumerate(events) if index not in stale] if stale else events
+        deletes = [event for event in fresh if event.deleted]
+        upserts = [event for event in fresh if not event.deleted] if deletes else fresh
+        if deletes:
+            execute(statements.delete, keys_and_heads(deletes))
+        if upserts:
+            rows = batch if upserts is events else keys_and_heads(upserts)
+            execute(statements.upsert(*self._columns(upserts)), [*rows, payloads(upserts)])
+        if fresh and self._value(statements.collides, keys_and_heads(fresh) if stale else batch):
+            raise _Collision
+        return [STALE if index in stale else APPLIED for index in range(len(events))]
+
+    def _sift(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        outcomes: dict[int, Outcome] = {}
+        refused, stopped = self._unidentified(events), set[bytes]()
+        for index, event in enumerate(events):
+            if event.lane in stopped:
+                outcomes[index] = Status.NOT_ATTEMPTED
+            elif index in refused:
+                outcomes[index] = refused[index]
+                stopped.add(event.lane)
+        rest = {index: event for index, event in enumerate(events) if index not in outcomes}
+        batch, numbers = list(rest.values()), dict[bytes, int]()
+        lanes = [numbers.setdefault(event.lane, len(numbers)) for event in batch]
+        self._cursor.execute(
+            "SELECT count(set_config('laneway.' || name, value, true)) FROM"
+            " (VALUES ('keys', $1), ('heads', $2), ('payloads', $3), ('lanes', $4)) AS input (name, value)",
+            [*keys_and_heads(batch), payloads(batch), str(lanes)],
+        )
+        self._cursor.execute(self._statements.sift(*self._columns([e for e in batch if not e.deleted])))
+        for index, found in zip(
+            rest, self._value("SELECT current_setting('laneway.outcomes')::json"), strict=True
+        ):
+            outcomes[index] = Status(found) if isinstance(found, str) else fault(self._table, *found)
+        return [outcomes[index] for index in range(len(events))]
+
+    def _versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        return [row[0] for row in self._cursor.execute(self._statements.versions, keys_and_heads(events))]
+
+    def _unidentified(self, events: Sequence[Event]) -> dict[int, Reject]:
+        """The events that name no row. A null in a unique index would add a row with each write."""
+        key, per_tenant = self._key, self._table.per_tenant
+        return {
+            index: Reject(f"the record's key must have the fields {sorted(key)}", code="missing_key")
+            if event.key.keys() != key
+            else Reject(f"{self._name} is keyed by tenant, and this event has none", code="missing_tenant")
+            for index, event in enumerate(events)
+            if event.key.keys() != key or (per_tenant and not event.tenant)
+        }
+
+    def _columns(self, upserts: Sequence[Event]) -> tuple[set[str], set[str]]:
+        """The columns that any event has ever carried, and those that all of these carry."""
+        try:
+            shapes = [set(shape) for shape in {tuple(_fields_of(event.payload)) for event in upserts}]
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            raise Reject(f"the payload cannot be read: {error}", code="undecodable") from None
+        columns = self._table.columns.keys()
+        if columns - self._carried:  # Another worker may have met one of them since.
+            table = quoted(self._options.fence_schema, "carried_columns")
+            new = sorted((columns - self._carried) & set().union(*shapes))
+            known = self._value(
+                f"WITH added AS (INSERT INTO {table} SELECT $1::oid, unnest($2::text[])"
+                f" ON CONFLICT DO NOTHING) SELECT ARRAY(SELECT name FROM {table} WHERE relation = $1::oid)",
+                [self._table.oid, new],
+            )
+            self._carried = {*known, *new}
+        return self._carried, set(columns).intersection(*shapes)
+
+    def _value(self, query: str, parameters: Sequence[object] | None = None) -> Any:
+        return self._cursor.execute(query, parameters).fetchall()[0][0]

@@ -1,0 +1,178 @@
+"""The SQL that writes to one table. Postgres parses the payloads itself, so no value is rounded on the way.
+
+A batch travels as three JSON arrays of equal length, which the statements read side by side: the record
+keys, the heads (type, tenant, version, live) and the payloads. Values are never part of the SQL text.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from ..schemas.event import Event
+from .postgres_errors import COLLISION, INEXACT, OUTAGE_CLASSES
+from .postgres_table import Column, Table, literal, quoted, sql_file
+
+
+class _Head(msgspec.Struct, gc=False):
+    type: str
+    tenant: str | None
+    version: int
+    live: bool
+
+
+def keys_and_heads(events: Sequence[Event]) -> list[str]:
+    # The key inside `record` is canonical JSON already.
+    keys = ",".join([event.record.split("\n", 2)[1] for event in events])
+    heads = [_Head(e.type.lower(), e.tenant or None, e.version, not e.deleted) for e in events]
+    return [f"[{keys}]", msgspec.json.encode(heads).decode()]
+
+
+def payloads(events: Sequence[Event]) -> str:
+    return (b"[%b]" % b",".join([event.payload for event in events])).decode()
+
+
+class Inputs(NamedTuple):
+    """The expressions that give the three arrays."""
+
+    keys: str
+    heads: str
+    payloads: str
+
+
+_PARAMETERS = Inputs("$1::json", "$2::json", "$3::json")
+_VARIABLES = Inputs("sift.keys", "sift.heads", "sift.payloads")
+
+
+class Statements:
+    def __init__(self, table: Table, fences: str, inputs: Inputs = _PARAMETERS) -> None:
+        self._table, self._fences, self._inputs = table, fences, inputs
+        self._relation = f"{table.oid}::oid::regclass"
+        # The columns that come from the event and not from its payload, with their values.
+        self._fixed = {column: _value(column, f"e.k{i}") for i, column in enumerate(table.key)}
+        key = f'ROW({", ".join(_text(*each) for each in self._fixed.items())})::text COLLATE "C"'
+        tenant = "e.tenant"
+        if table.tenant:
+            self._fixed[table.tenant] = f"e.tenant::{table.tenant.bare}"
+            tenant = _text(table.tenant, self._fixed[table.tenant])
+        tenant = f"coalesce({tenant}, '') COLLATE \"C\""
+        self._identity = [*table.key, table.tenant] if table.tenant and table.per_tenant else table.key
+
+        events = self._events()
+        fence = f"FROM {fences} AS f WHERE f.relation = {self._relation} AND f.key = {key}"
+        own_tenant, own_type = f"f.tenant = {tenant}", "f.type = e.type"
+        other = (
+            f"{own_tenant} AND NOT {own_type}" if table.per_tenant else f"NOT ({own_tenant} AND {own_type})"
+        )
+        # A scalar subquery stays one index lookup per event, whatever the statistics say.
+        rival = f"(SELECT true {fence} AND f.live AND {other} LIMIT 1)"
+        same_row = " AND ".join(f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity)
+
+        self.claim = sql_file("claim").format(
+            fences=fences, relation=self._relation, events=events, fence_key=key, fence_tenant=tenant
+        )
+        self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {same_row} AND {rival} IS NULL"
+        # Asked after the rows are written. Two owners have separate fences, so only the row itself makes
+        # one wait for the other; by then the other's fence is committed and can be seen.
+        self.collides = f"SELECT EXISTS (SELECT FROM {events} WHERE {rival})"
+        self.versions = (
+            f"SELECT (SELECT f.version {fence} AND {own_tenant} AND {own_type}) FROM {events} ORDER BY e.n"
+        )
+
+    def upsert(self, carried: Collection[str], always: Collection[str]) -> str:
+        """Writes the `carried` columns. Every payload has a field for those in `always`."""
+        columns = [column for name, column in self._table.columns.items() if name in carried]
+        values, defaults = dict(self._fixed), False
+        for i, column in enumerate(columns):
+            values[column] = _value(column, f"e.c{i}")
+            if column.default and column.name not in always:
+                defaults = True
+                values[column] = (
+                    f"CASE WHEN e.payload -> {literal(column.name)} IS NULL "
+                    f"THEN ({column.default})::{column.bare} ELSE {values[column]} END"
+                )
+        changed = [quoted(c.name) for c in values if c.updatable and c not in self._identity]
+        update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
+        return (
+            f"INSERT INTO {self._table.name} ({_names(values)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {', '.join(values.values())} FROM {self._events(columns, defaults or not columns)} "
+            f"ON CONFLICT ({_names(self._identity)}) DO {update if changed else 'NOTHING'}"
+        )
+
+    def sift(self, carried: Collection[str], always: Collection[str]) -> str:
+        table, each = self._table, Statements(self._table, self._fences, _VARIABLES)
+        probes = [_probe(column, "item.key") for column in table.key]
+        if table.tenant:
+            tenant = f"json_build_object({literal(table.tenant.name)}, item.head -> 'tenant')"
+            probes.append(_probe(table.tenant, tenant))
+        probes += [
+            _probe(column, "item.payload") for name, column in table.columns.items() if name in carried
+        ]
+        body = sql_file("sift").format(
+            claim=each.claim,
+            upsert=each.upsert(carried, always),
+            delete=each.delete,
+            collides=each.collides,
+            probes="\n".join(probes),
+            collision=COLLISION,
+            outages=", ".join(map(literal, OUTAGE_CLASSES)),
+        )
+        return f"DO {literal(body)}"
+
+    def _events(self, columns: Sequence[Column] = (), whole_payload: bool = False) -> str:
+        """A FROM item, `e`. Its columns are named by position, so the user's names cannot clash with ours."""
+        inputs, key = self._inputs, self._table.key
+        sources = [
+            f"json_to_recordset({inputs.keys}) AS ({_fields(key)})",
+            f"json_to_recordset({inputs.heads}) AS (type text, tenant text, version bigint, live boolean)",
+        ]
+        names = [*(f"k{i}" for i in range(len(key))), "type", "tenant", "version", "live"]
+        if columns:
+            sources.append(f"json_to_recordset({inputs.payloads}) AS ({_fields(columns)})")
+            names += [f"c{i}" for i in range(len(columns))]
+        if whole_payload:
+            sources.append(f"json_array_elements({inputs.payloads})")
+            names.append("payload")
+        return f"ROWS FROM ({', '.join(sources)}) WITH ORDINALITY AS e ({', '.join(names)}, n)"
+
+
+def _names(columns: Collection[Column]) -> str:
+    return ", ".join(quoted(column.name) for column in columns)
+
+
+def _fields(columns: Sequence[Column]) -> str:
+    return ", ".join(f"{quoted(column.name)} {_read_as(column)}" for column in columns)
+
+
+def _read_as(column: Column) -> str:
+    """Read as its own type, a numeric(10,2) would be rounded and a timestamp would lose its offset."""
+    if column.bare.removesuffix("[]") == "numeric":
+        return column.bare
+    if column.bare.removesuffix("[]") == "timestamp without time zone":
+        return column.bare.replace("without", "with")
+    return column.base
+
+
+def _value(column: Column, field: str) -> str:
+    """What is stored for a field that was read with `_read_as`."""
+    if column.bare.removesuffix("[]") == "numeric" and column.base != column.bare:
+        # Plain SQL cannot raise an error, but it can attempt a cast that fails with a text we know.
+        refuse = f"('{INEXACT}' || {field}::text)::{column.bare}"
+        return f"CASE WHEN {field} <> {field}::{column.base} THEN {refuse} ELSE {field} END"
+    return field if _read_as(column) == column.base else f"{field}::{column.base}"
+
+
+def _text(column: Column, value: str) -> str:
+    """One text for all the values that the column's type holds equal."""
+    if column.bare == "numeric":
+        return f"trim_scale({value})::text"
+    return f"lower(({value})::text)" if column.bare.endswith("citext") else f"({value})::text"
+
+
+def _probe(column: Column, source: str) -> str:
+    name, field = literal(column.name), f"r.{quoted(column.name)}"
+    return (
+        f"field := {name}; IF {source} -> {name} IS NOT NULL THEN "
+        f"PERFORM ({_value(column, field)})::{column.declared} "
+        f"FROM json_to_record({source}) AS r ({_fields([column])}); END IF;"
+    )

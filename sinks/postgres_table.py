@@ -1,0 +1,104 @@
+"""The shape of the user's table, as the catalog has it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from .base import Unavailable
+
+SQL_FOLDER = Path(__file__).parent / "sql" / "postgres"
+Cursor = psycopg.RawCursor[Any]  # Its placeholders are $1, $2, so a % in a name needs no care.
+
+
+@cache
+def sql_file(name: str) -> str:
+    return (SQL_FOLDER / f"{name}.sql").read_text("utf-8").strip()
+
+
+def quoted(*name: str) -> str:
+    return sql.Identifier(*name).as_string()
+
+
+def literal(text: str) -> str:
+    return sql.Literal(text).as_string()
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    declared: str
+    base: str
+    """The type under any domains, such as numeric(10,2)."""
+    bare: str
+    """The same without its modifier, such as numeric."""
+    default: str | None
+    updatable: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """Qualified and quoted."""
+    oid: int
+    columns: dict[str, Column]
+    """Those that payload fields can fill."""
+    key: tuple[Column, ...]
+    tenant: Column | None
+    per_tenant: bool
+    """Whether the tenant is part of a row's identity, so that two tenants can use one key."""
+
+
+def find_table(cursor: Cursor, written: str) -> str:
+    oid = 0
+    with suppress(psycopg.errors.InvalidName, psycopg.errors.SyntaxError, psycopg.NotSupportedError):
+        oid = cursor.execute("SELECT to_regclass($1)::oid", [written]).fetchall()[0][0] or 0
+    for (name,) in cursor.execute(sql_file("find"), [written, oid]):
+        return str(name)
+    raise Unavailable(
+        f"there is no table {written} in database '{cursor.connection.info.dbname}'; create it, or correct "
+        "the target's table",
+        code="missing_table",
+    )
+
+
+def read_table(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> Table:
+    """Raises `Unavailable` unless records with this key can be written to it."""
+    oid, denied = cursor.execute(
+        "SELECT $1::regclass::oid, ARRAY(SELECT p FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS p"
+        " WHERE NOT has_table_privilege($1::regclass, p))",
+        [name],
+    ).fetchall()[0]
+    if denied:
+        raise Unavailable(
+            f"rights on {name} are missing; run GRANT {', '.join(denied)} ON {name} TO "
+            f"{quoted(cursor.connection.info.user)}",
+            code="permission_denied",
+        )
+    columns = {row[0]: Column(*row) for row in cursor.execute(sql_file("columns"), [name])}
+    if tenant in key:
+        tenant = None
+    for field in [*key, tenant] if tenant else key:
+        if field not in columns:
+            raise Unavailable(
+                f"{name} has no writable column {quoted(field)} for the record's "
+                f"{'tenant' if field == tenant else 'key'}; add it",
+                code="missing_column",
+            )
+    unique = [set(names) for (names,) in cursor.execute(sql_file("indexes"), [name])]
+    per_tenant = set(key) not in unique
+    if per_tenant and {*key, tenant} not in unique:
+        wanted = ", ".join(map(quoted, [tenant, *key] if tenant else key))
+        hint = "" if tenant else ", or set tenant_column if keys are unique only within a tenant"
+        raise Unavailable(
+            f"{name} has no unique index on exactly the record's key (a partial or deferrable one does not "
+            f"count); run CREATE UNIQUE INDEX ON {name} ({wanted}){hint}",
+            code="missing_index",
+        )
+    key_columns = tuple(columns.pop(field) for field in sorted(key))
+    return Table(name, oid, columns, key_columns, columns.pop(tenant) if tenant else None, per_tenant)

@@ -1,0 +1,60 @@
+"""Where the fence of a Redis key is kept, and how it is read. `redis.lua` describes its value."""
+
+import functools
+import re
+from binascii import crc_hqx
+
+from ..schemas.event import Event
+from .base import Unavailable
+
+PREFIX = "_laneway:"
+FORMAT = 1
+_SLOTS = 16384
+_FENCE = re.compile(rb"1 (\d+) [+-] ([^\0]*)(.*)", re.DOTALL)
+
+
+def fence_key(key: str) -> str:
+    """A name that no other key's fence has, in the Cluster slot of `key`."""
+    if key and "}" not in key:
+        return f"{PREFIX}{{{key}}}"
+    tag, closed, _ = key.partition("{")[2].partition("}")
+    if not (tag and closed):
+        # The whole key is hashed, but cannot stand between braces. A number with its slot stands in.
+        tag = str(_slot_tags()[crc_hqx(key.encode(), 0) % _SLOTS])
+    return f"{PREFIX}{{{tag}}}:{key}"
+
+
+@functools.cache
+def _slot_tags() -> dict[int, int]:
+    """The lowest number that hashes to each slot."""
+    tags: dict[int, int] = {}
+    number = 0
+    while len(tags) < _SLOTS:
+        tags.setdefault(crc_hqx(b"%d" % number, 0) % _SLOTS, number)
+        number += 1
+    return tags
+
+
+def fence_value(event: Event) -> str:
+    return f"1 {event.version} {'-' if event.deleted else '+'} {event.type.lower()}\n{event.tenant or ''}"
+
+
+def version_in(name: str, fence: bytes, event: Event) -> int | None:
+    """The version that a stored fence holds for the event's type and tenant."""
+    found = _FENCE.fullmatch(fence)
+    if not found:
+        raise unreadable(name, fence)
+    owner = fence_value(event).split(" ", 3)[3].encode()
+    entries = [[found[1], found[2]], *(entry.split(b" ", 1) for entry in found[3].split(b"\0")[1:])]
+    return next((int(version) for version, name in entries if name == owner), None)
+
+
+def unreadable(name: str, fence: bytes) -> Unavailable:
+    stated = re.match(rb"(\d{1,9}) ", fence)
+    if stated and int(stated[1]) > FORMAT:
+        return Unavailable(
+            f"the fence '{name}' has format version {int(stated[1])}, and this release knows up to "
+            f"{FORMAT}; upgrade Laneway",
+            code="newer_format",
+        )
+    return Unavailable(f"'{name}' does not hold a fence that Laneway wrote; delete it", code="corrupt_fence")

@@ -1,0 +1,78 @@
+-- Writes a batch one event at a time, to find those at fault without a round trip for each.
+-- A DO block has neither arguments nor a result, so both travel in settings of the transaction.
+#variable_conflict use_column
+<<sift>>
+DECLARE
+    item record;
+    keys json;
+    heads json;
+    payloads json;
+    stopped boolean[] := '{{}}';
+    outcomes json[] := '{{}}';
+    stale bigint[];
+    collides boolean;
+    removed bigint;
+    field text;
+    state text;
+    message text;
+BEGIN
+    SET CONSTRAINTS ALL IMMEDIATE;
+    FOR item IN
+        SELECT * FROM ROWS FROM (
+            json_array_elements(current_setting('laneway.keys')::json),
+            json_array_elements(current_setting('laneway.heads')::json),
+            json_array_elements(current_setting('laneway.payloads')::json),
+            json_array_elements_text(current_setting('laneway.lanes')::json)
+        ) AS batch (key, head, payload, lane)
+    LOOP
+        IF stopped[item.lane::int] THEN
+            outcomes := array_append(outcomes, '"not attempted"');
+            CONTINUE;
+        END IF;
+        keys := json_build_array(item.key);
+        heads := json_build_array(item.head);
+        payloads := json_build_array(item.payload);
+        BEGIN
+            {claim} INTO stale;
+            IF cardinality(stale) > 0 THEN
+                outcomes := array_append(outcomes, '"stale"');
+                CONTINUE;
+            END IF;
+            IF (item.head ->> 'live')::boolean THEN
+                {upsert};
+                {collides} INTO collides;
+                IF collides THEN
+                    RAISE SQLSTATE '{collision}';
+                END IF;
+            ELSE
+                {delete};
+                GET DIAGNOSTICS removed = ROW_COUNT;
+                {collides} INTO collides;
+                IF collides AND removed > 0 THEN
+                    RAISE serialization_failure;  -- Another owner took the row while the delete waited.
+                END IF;
+            END IF;
+            outcomes := array_append(outcomes, '"applied"');
+        EXCEPTION WHEN OTHERS THEN
+            IF left(SQLSTATE, 2) IN ({outages}) THEN
+                RAISE;
+            END IF;
+            state := SQLSTATE;
+            message := SQLERRM;
+            field := NULL;
+            -- An error in reading a value does not say which it was, so each is read alone.
+            IF state LIKE '22%' OR message LIKE '%domain%' THEN
+                BEGIN
+                    {probes}
+                    field := NULL;
+                EXCEPTION WHEN OTHERS THEN
+                    state := SQLSTATE;
+                    message := SQLERRM;
+                END;
+            END IF;
+            stopped[item.lane::int] := true;
+            outcomes := array_append(outcomes, json_build_array(state, left(message, 1000), field));
+        END;
+    END LOOP;
+    PERFORM set_config('laneway.outcomes', to_json(outcomes)::text, true);
+END
