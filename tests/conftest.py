@@ -8,9 +8,11 @@ from contextlib import ExitStack
 import pytest
 
 from laneway.ops.stack import Stack
+from tests.support.containers import ContainerStack, engine_answers
 from tests.support.servers import Servers
 
-STACK = pytest.StashKey[Stack]()
+KINDS = {"local": Stack, "docker": ContainerStack}
+STACK = pytest.StashKey[tuple[str, str]]()
 
 
 def pytest_configure(config):
@@ -20,24 +22,31 @@ def pytest_configure(config):
             signal.signal(number, signal.default_int_handler)
 
     if hasattr(config, "workerinput"):
-        config.stash[STACK] = Stack(config.workerinput["stack"])
+        kind, directory = config.workerinput["stack"]
     elif directory := os.environ.get("LANEWAY_TEST_STACK"):
-        config.stash[STACK] = Stack(directory)
+        kind = "local"
     else:
+        kind = os.environ.get("LANEWAY_TEST_SERVERS") or ("docker" if engine_answers() else "local")
+        if kind not in KINDS:
+            raise pytest.UsageError(f"LANEWAY_TEST_SERVERS is {kind!r}; choose from: {', '.join(KINDS)}")
         # Owned by xdist's controller, which outlives every worker, also one that crashes.
         cleanup = ExitStack()
         config.add_cleanup(cleanup.close)
-        config.stash[STACK] = cleanup.enter_context(Stack.temporary())
+        directory = str(cleanup.enter_context(Stack.temporary()).directory)
+        if kind == "docker":
+            cleanup.callback(ContainerStack(directory).down)
+    config.stash[STACK] = (kind, directory)
 
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
-    node.workerinput["stack"] = str(node.config.stash[STACK].directory)
+    node.workerinput["stack"] = node.config.stash[STACK]
 
 
 @pytest.fixture(scope="session")
 def servers(pytestconfig):
-    return Servers(pytestconfig.stash[STACK])
+    kind, directory = pytestconfig.stash[STACK]
+    return Servers(KINDS[kind](directory))
 
 
 @pytest.fixture

@@ -1,10 +1,13 @@
 """What a stack remembers about one server, in `<stack>/<service>/server.json`."""
 
+import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
 from ...schemas.errors import LanewayError
+from .ports import pick
 from .process import Process
 
 FORMAT = 1
@@ -23,6 +26,10 @@ class Record(msgspec.Struct, kw_only=True):
 
 class _Header(msgspec.Struct):
     format: int
+
+
+def fresh(roles: Iterable[str]) -> Record:
+    return Record(ports={role: pick() for role in roles}, secret=secrets.token_hex(12))
 
 
 def load(directory: Path) -> Record | None:

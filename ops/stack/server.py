@@ -1,6 +1,5 @@
 """One service in one stack: its ports, its data and its process."""
 
-import secrets
 import time
 from pathlib import Path
 
@@ -94,9 +93,7 @@ class Server:
         if self.directory.exists() and any(self.directory.iterdir()):
             raise LanewayError(f"{self.directory} is not empty and not part of a stack. Use another --dir.")
         self.directory.mkdir(mode=0o700, exist_ok=True)
-        known = Record(
-            ports={role: ports.pick() for role in self.service.ports}, secret=secrets.token_hex(12)
-        )
+        known = record.fresh(self.service.ports)
         with deferred():
             record.save(self.directory, known)
         return known

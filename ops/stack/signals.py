@@ -2,21 +2,30 @@
 
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
 ENDINGS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+REPEAT_SECONDS = 1  # signals this soon after the first count as the same request
 
 
 @contextmanager
 def unwinding() -> Iterator[None]:
-    """Raise SystemExit for a signal that would end the process without running its `finally` blocks."""
+    """Turn a signal that would end the process into one exception, so that `finally` blocks run."""
+    defaults = (signal.SIG_DFL, signal.default_int_handler)
+    usual = {number.value: signal.getsignal(number) for number in ENDINGS}
+    quiet_until = 0.0
 
     def leave(number: int, _: FrameType | None) -> None:
-        raise SystemExit(128 + number)
+        # A second exception could strike between the first and the cleanup's `deferred`.
+        nonlocal quiet_until
+        if time.monotonic() >= quiet_until:
+            quiet_until = time.monotonic() + REPEAT_SECONDS
+            raise SystemExit(128 + number) if usual[number] == signal.SIG_DFL else KeyboardInterrupt()
 
-    with _handling([number for number in ENDINGS if signal.getsignal(number) == signal.SIG_DFL], leave):
+    with _handling([number for number, handler in usual.items() if handler in defaults], leave):
         yield
 
 
