@@ -75,8 +75,9 @@ class Config:
         }
         self.target_names = self._names("targets")
         for section in ("postgres", "ledger", "kafka", "relay"):
-            with suppress(MissingVariable):
-                getattr(self, section)
+            if section in document:
+                with suppress(MissingVariable):
+                    getattr(self, section)
         for name in self.target_names:
             with suppress(MissingVariable):
                 self.target(name)

@@ -66,8 +66,8 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, Field(min_length=1)]
-Dsn = Annotated[str, AfterValidator(str.strip), AfterValidator(_dsn), Field(repr=False)]
-HttpUrl = Annotated[str, AfterValidator(str.strip), AfterValidator(_http_url), Field(repr=False)]
+Dsn = Annotated[str, AfterValidator(str.strip), AfterValidator(_dsn)]
+HttpUrl = Annotated[str, AfterValidator(str.strip), AfterValidator(_http_url)]
 Schema = Annotated[str, AfterValidator(_identifier)]
 Names = Annotated[
     tuple[str, ...],
@@ -80,6 +80,9 @@ class Settings(BaseModel):
     """One table of the file. Unknown keys are refused, and defaults are written as a user would."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
+
+    def __repr_args__(self) -> list[tuple[str | None, Any]]:
+        return []  # Any value may hold a secret.
 
 
 def default(written: str, description: str) -> Any:
@@ -115,7 +118,7 @@ class RelaySettings(Settings):
     kind: Annotated[Literal["debezium", "builtin"], AnyCase] = Field("debezium", description="The relay.")
     connect_url: HttpUrl = Field("http://127.0.0.1:8083", description="Kafka Connect, for Debezium.")
     connector: dict[str, str | int | bool] = Field(
-        default_factory=dict, repr=False, description="Debezium properties that override Laneway's."
+        default_factory=dict, description="Debezium properties that override Laneway's."
     )
 
 

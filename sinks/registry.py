@@ -1,10 +1,11 @@
 """Finds sinks by their entry point, and builds one for a target."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib.metadata import entry_points
 
 from ..schemas.config import Config
-from ..schemas.errors import suggest
+from ..schemas.errors import MissingVariable, suggest
 from .base import OptionError, Sink, SinkContext
 
 ENTRY_POINT_GROUP = "laneway.sinks"
@@ -17,6 +18,13 @@ def sink_class(config: Config, target: str) -> type[Sink]:
         raise config.error(f"targets.{target}.sink", f"no sink '{kind}'; {suggest(kind, installed)}")
     found: type[Sink] = installed[kind].load()
     return found
+
+
+def check_options(config: Config) -> None:
+    """Find misspelt sinks and options now, in every process, as far as its variables allow."""
+    for target in config.target_names:
+        with suppress(MissingVariable):
+            config.sink_options(target, sink_class(config, target).Options)
 
 
 def sink_factory(config: Config, target: str, keys: Mapping[str, Sequence[str]]) -> Callable[[], Sink]:

@@ -130,11 +130,13 @@ class OwnerLedger:
     ) -> tuple[Sequence[int], Standing]:
         rows = [stored.row(event) | {"n": index} for index, event in enumerate(events)]
         for index, attempt in failed.items():
-            lane = events[index].lane
-            rows[index] |= attempt._asdict() | {
-                "link_key": stored.link_key_text(lane),
-                "token": lane_token(lane),
-            }
+            rows[index] |= attempt._asdict()
+        if failed:
+            # Not only where `failed` points: records without a key are one lane in each partition.
+            for (_, lane), row in {
+                (e.partition, e.lane): r for e, r in zip(events, rows, strict=True)
+            }.items():
+                row |= {"link_key": stored.link_key_text(lane), "token": lane_token(lane)}
         query = "SELECT * FROM owner_hold(%s, %s, %s, %s)"
         [(taken, standing)] = self._query(query, self._target, _claims(claims), _json(rows), bool(failed))
         return taken, msgspec.convert(standing, Standing, str_keys=True)
@@ -164,3 +166,13 @@ class OwnerLedger:
             raise Interrupted(f"the ledger is unavailable: {cause}") from None
         except LanewayError as error:  # Not this release's format.
             raise Halt(str(error)) from None
+
+
+def record_halt(config: Config, target: str, reason: str) -> None:
+    """Leave the reason where `laneway status` finds it. The next report of a running owner replaces it."""
+    with connect(config, timeout=5) as connection:
+        connection.execute(
+            "UPDATE owners SET state = 'halted', detail = %s, seen_at = now()"
+            " WHERE target_id = (SELECT id FROM targets WHERE (deployment, name) = (%s, %s))",
+            [reason, config.name, target],
+        )

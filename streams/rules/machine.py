@@ -33,7 +33,7 @@ from ...sinks.base import Failure, Unavailable
 from .inbox import Inbox
 from .ownership import Ownership
 from .policy import Policy
-from .steps import Fenced, Interrupted, Position, ReadFences, Standing, State, Step, ask
+from .steps import Fenced, Interrupted, Position, ReadFences, Standing, State, Step, Write, ask
 from .suspects import lane_token
 from .waves import write_in_order
 
@@ -69,6 +69,7 @@ class Machine:
         self._waiting = False
         self._now = 0.0
         self._sink, self._ledger = _Pause(), _Pause()
+        self._sink_answered = False
         self._overfull = False
         self._largest: str | None = None
         self._due_at = math.inf
@@ -161,7 +162,8 @@ class Machine:
 
     def _work_at(self) -> tuple[float, float, float]:
         """When a fresh, a due and a probe turn could each begin."""
-        fresh = -math.inf if self._inbox and not self._overfull else math.inf
+        wanted = not self._sink_answered or (self._inbox and not self._overfull)
+        fresh = -math.inf if wanted else math.inf
         probe = self._probe_at if self._policy.probe and self._owned.any_parked else math.inf
         return fresh, self._due_at, probe
 
@@ -182,7 +184,9 @@ class Machine:
             return self._probe()
         if due and (self._fresh_went_last or not fresh):  # They take turns, so neither starves.
             return self._due()
-        return self._fresh() if fresh else None
+        if fresh:
+            return self._fresh() if self._inbox and not self._overfull else self._knock()
+        return None
 
     def _claim(self) -> Turn:
         yield from self._owned.claim()
@@ -231,6 +235,12 @@ class Machine:
         if not batch.events:
             self._owned.advance(batch.ends)
             self._inbox.pop()
+
+    def _knock(self) -> Turn:
+        """An empty write opens the sink, so an idle target also knows whether its backend is there."""
+        self._fresh_went_last = True
+        answer = yield Write([])
+        self._note_sink(answer if isinstance(answer, Unavailable) else None)
 
     def _due(self) -> Turn:
         self._fresh_went_last = False
@@ -281,6 +291,7 @@ class Machine:
         self._ledger.end()
 
     def _note_sink(self, outage: Unavailable | None) -> None:
+        self._sink_answered = outage is None
         if outage:
             self._sink.begin(describe(outage), self._now)
         else:

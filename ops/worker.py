@@ -1,0 +1,101 @@
+"""`laneway run`: one process that runs some of the roles, each part on a thread of its own."""
+
+import gc
+import signal
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+
+import structlog
+
+from ..outbox import install as outbox
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError, describe
+from ..sinks.registry import sink_factory
+from ..streams import ledger
+from ..streams.agent import run_target
+from ..streams.dlq import run_dlq_publisher
+from ..streams.topic import EventsTopic
+
+#: Inside Kubernetes' default grace period. What is cut short is repeated, never lost.
+SHUTDOWN_SECONDS = 25.0
+Part = Callable[[threading.Event], None]
+log = structlog.get_logger()
+
+
+def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -> bool:
+    """Run until SIGTERM or SIGINT, or until nothing is left to run. Returns whether all went well."""
+    stop = threading.Event()
+
+    def on_signal(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        stop.set()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    parts, helpers = _parts(config, roles, targets)
+    # A batch is thousands of short-lived objects without cycles. Collecting every 700 is a tenth of our time.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    failed: list[str] = []
+
+    def guard(name: str, part: Part) -> None:
+        try:
+            part(stop)
+        except LanewayError as error:  # Only this part stops: the others can still keep their promises.
+            failed.append(name)
+            log.error("halted", part=name, reason=describe(error))
+        except BaseException:  # A bug. Exit, so that a supervisor starts a sound process.
+            failed.append(name)
+            log.exception("crashed", part=name)
+            stop.set()
+
+    threads = {
+        name: threading.Thread(target=guard, args=(name, part), name=name, daemon=True)
+        for name, part in (parts | helpers).items()
+    }
+    for thread in threads.values():
+        thread.start()
+    log.info("running", parts=list(parts))
+    while not stop.is_set() and any(threads[name].is_alive() for name in parts):
+        time.sleep(0.1)  # Not stop.wait(): a signal's handler could interrupt it while it holds the lock.
+    stop.set()
+    deadline = time.monotonic() + SHUTDOWN_SECONDS
+    for name, thread in threads.items():
+        thread.join(deadline - time.monotonic())
+        if thread.is_alive():
+            log.warning("did not stop in time", part=name)
+    log.info("stopped")
+    return not failed
+
+
+def _parts(
+    config: Config, roles: Collection[str], targets: Sequence[str]
+) -> tuple[dict[str, Part], dict[str, Part]]:
+    """What was asked for, and what only serves it. Anything that is wrong shows here, before work begins."""
+    outbox.verify(config)
+    if "lanes" in roles or "control" in roles:
+        ledger.connect(config).close()
+    events_topic = EventsTopic(config)
+    if events_topic.describe() is None:
+        raise LanewayError(f"the topic {config.events_topic} does not exist; run `laneway init`")
+    parts: dict[str, Part] = {}
+    helpers: dict[str, Part] = {}
+    if "relay" in roles:
+        from ..outbox.relay import run_relay
+
+        parts["relay"] = partial(run_relay, config)
+    if "lanes" in roles and targets:
+        keys = outbox.type_keys(config)
+        for target in targets:
+            make_sink = sink_factory(config, target, keys)
+            parts[f"target {target}"] = partial(run_target, config, target, make_sink, events_topic)
+        helpers["dlq"] = partial(run_dlq_publisher, config)
+    if "control" in roles:
+        from ..streams.control.host import run_control
+
+        parts["control"] = partial(run_control, config)
+    if not parts:
+        raise config.error("targets", "there is nothing to run; add a [targets.NAME] table")
+    return parts, helpers

@@ -1,0 +1,180 @@
+"""The lane agent: one target's share of the partitions in one process.
+
+Its thread owns the consumer and the lane rules, and never waits long. The step that the rules ask for runs
+on another thread while this one fetches and decodes the next batch.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
+from random import Random
+from typing import Any
+
+import psycopg
+import structlog
+from confluent_kafka import KafkaException
+
+from ..schemas.config import Config
+from ..schemas.errors import ConfigError, Halt, LanewayError, describe
+from ..schemas.kafka import Topic
+from ..sinks.base import Sink
+from .background import Background, StillRunning
+from .continuity import check_history, check_partition_count
+from .feed import Feed, TopicReplaced
+from .ledger.owner import History, OwnerLedger, record_halt
+from .rules.machine import Machine
+from .rules.policy import Policy
+from .rules.steps import Ask, Interrupted, Prove, Step
+from .topic import EventsTopic
+from .writer import Writer
+
+#: How long work in flight may hold up a rebalance, and a shutdown, before it is left to be repeated.
+REVOKE_GRACE_SECONDS, STOP_GRACE_SECONDS = 2.0, 10.0
+TOPIC_CHECK_INTERVAL = 5.0
+RESTART_DELAY = 1.0
+_BUSY_WAIT, _IDLE_WAIT = 0.05, 0.25
+log = structlog.get_logger()
+
+
+def run_target(
+    config: Config,
+    target: str,
+    make_sink: Callable[[], Sink],
+    events_topic: EventsTopic,
+    stop: threading.Event,
+) -> None:
+    """Work until `stop` is set. Rides out outages, and raises `Halt` where a promise cannot be kept."""
+    while not stop.is_set():
+        try:
+            if (topic := events_topic.describe()) is None:
+                raise LanewayError(f"the topic {config.events_topic} does not exist; run `laneway init`")
+            check_partition_count(config, target, topic.partitions)
+            _Agent(config, target, make_sink, events_topic, topic).run(stop)
+        except TopicReplaced:
+            log.warning("the events topic was deleted", target=target)
+        except (Halt, ConfigError) as halt:
+            with suppress(psycopg.Error, LanewayError):
+                record_halt(config, target, describe(halt))
+            raise
+        except (KafkaException, LanewayError) as error:
+            log.warning("target paused", target=target, reason=describe(error))
+            stop.wait(RESTART_DELAY)
+
+
+class _Agent:
+    def __init__(
+        self,
+        config: Config,
+        target: str,
+        make_sink: Callable[[], Sink],
+        events_topic: EventsTopic,
+        topic: Topic,
+    ) -> None:
+        self._config, self._target, self._topic = config, target, topic
+        settings, sink = config.target(target), make_sink()
+        policy = Policy(
+            target=target,
+            retry=settings.retry,
+            heal=settings.heal,
+            ordered=sink.ordered,
+            probe=settings.heal and type(sink).versions is not Sink.versions,
+            max_parked=settings.max_parked,
+            batch_size=settings.batch_size,
+            batch_bytes=settings.batch_bytes,
+        )
+        self._machine = Machine(policy, Random())
+        self._running: Writer | Background | None = None
+        self._pause: str | None = None
+        self._halt: Halt | None = None
+        wind_down = partial(self._finish_turn, REVOKE_GRACE_SECONDS)
+        self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
+        self._writer = Writer(target, make_sink, settings.timeout)
+        self._ledger = OwnerLedger(config, target, topic.id, self._check_history)
+        self._clerk = Background(f"ledger {target}")
+
+    def run(self, stop: threading.Event) -> None:
+        with ExitStack() as closing:
+            closing.callback(self._writer.close)
+            closing.callback(self._clerk.finish, self._ledger.close)
+            closing.callback(self._feed.close)  # Leaving the group commits.
+            closing.callback(self._drain)
+            check_at = time.monotonic() + TOPIC_CHECK_INTERVAL
+            while not stop.is_set():
+                self._work(stop)
+                if self._halt:
+                    raise self._halt
+                if time.monotonic() >= check_at:
+                    self._check_topic()
+                    check_at = time.monotonic() + TOPIC_CHECK_INTERVAL
+
+    def _work(self, stop: threading.Event) -> None:
+        if self._running is None:
+            self._perform(self._machine.start(time.monotonic()))
+        commit_at = self._feed.commit()
+        if self._running is not None:
+            self._collect(0 if self._feed.poll(0) else _BUSY_WAIT)
+        else:
+            wait = min(min(self._machine.wake_at, commit_at) - time.monotonic(), _IDLE_WAIT)
+            if not self._feed.poll(wait):
+                stop.wait(wait)
+        if self._machine.pause != self._pause:
+            self._pause = self._machine.pause
+            if self._pause:
+                log.warning("target paused", target=self._target, reason=self._pause)
+            else:
+                log.info("target resumed", target=self._target)
+
+    def _perform(self, step: Step | None) -> None:
+        while isinstance(step, Prove):
+            step = self._machine.answer(self._feed.prove(step.positions), time.monotonic())
+        if isinstance(step, Ask):
+            self._running = self._clerk
+            self._clerk.submit(partial(step.call, self._ledger))
+        elif step is not None:
+            self._running = self._writer
+            self._writer.submit(step)
+
+    def _collect(self, timeout: float) -> None:
+        """A halt is kept for the main loop, as this also runs inside the consumer's callbacks."""
+        if self._running is None:
+            return
+        try:
+            try:
+                answer: Any = self._running.result(timeout)
+            except Interrupted as interrupted:
+                answer = interrupted
+            self._running = None
+            self._perform(self._machine.answer(answer, time.monotonic()))
+        except StillRunning:
+            pass
+        except Halt as halt:
+            self._running, self._halt = None, halt
+
+    def _finish_turn(self, grace: float) -> None:
+        deadline = time.monotonic() + grace
+        while self._running is not None and time.monotonic() < deadline:
+            self._collect(_BUSY_WAIT)
+
+    def _drain(self) -> None:
+        self._machine.stop()
+        self._finish_turn(STOP_GRACE_SECONDS)
+        if self._running is None and self._halt is None:
+            self._perform(self._machine.start(time.monotonic()))
+            self._finish_turn(REVOKE_GRACE_SECONDS)
+
+    def _check_topic(self) -> None:
+        try:
+            self._feed.check_topic(TOPIC_CHECK_INTERVAL / 2)
+        except Halt:
+            raise
+        except LanewayError as error:  # The consumer reconnects by itself.
+            log.warning("Kafka reports a problem", target=self._target, error=describe(error))
+
+    def _check_history(self, history: History) -> None:
+        try:
+            start = self._feed.unanchored.get(history.partition)
+            check_history(self._config, self._target, self._topic, history, start)
+        except psycopg.Error as error:
+            raise Interrupted(describe(error)) from None

@@ -1,0 +1,60 @@
+"""Whether a target can go on reading where it left off. Where it cannot, it halts and names the repair."""
+
+import structlog
+from psycopg import sql
+
+from ..schemas import postgres
+from ..schemas.config import Config
+from ..schemas.errors import Halt
+from ..schemas.kafka import Topic
+from .ledger.owner import History
+
+log = structlog.get_logger()
+
+
+def missed_events(target: str, cause: str) -> Halt:
+    return Halt(
+        f"{cause}. Run `laneway rewind --target {target}` to accept the gap, then backfill the target: "
+        "docs/operating.md says how"
+    )
+
+
+def check_partition_count(config: Config, target: str, count: int) -> None:
+    if count != config.partitions:
+        raise Halt(
+            f"{config.events_topic} has {count} partitions and the configuration says {config.partitions}, so "
+            f"lanes have moved between partitions. Set partitions = {count}, then run "
+            f"`laneway rewind --target {target}`"
+        )
+
+
+def check_history(config: Config, target: str, topic: Topic, history: History, start: int | None) -> None:
+    """`start` is where the partition begins, if Kafka has no offset for it and it is read from there."""
+    where = f"partition {history.partition} of {config.events_topic}"
+    if history.partition_count != topic.partitions:
+        raise Halt(
+            f"{config.events_topic} went from {history.partition_count} to {topic.partitions} partitions, so "
+            f"lanes have moved between partitions. Run `laneway rewind --target {target}`"
+        )
+    if history.topic_id is None or history.next_offset is None:
+        if start:
+            log.warning("a new target cannot read what retention has deleted", target=target, where=where)
+        return
+    reached = history.next_offset
+    if history.topic_id != topic.id:
+        if (relayed := _relayed(config, history.topic_id, history.partition)) > reached:
+            raise missed_events(
+                target,
+                f"{where} was deleted and created again with offsets {reached} to {relayed - 1} unread",
+            )
+        reached = 0
+    if start is not None and start > reached:
+        raise missed_events(target, f"retention deleted offsets {reached} to {start - 1} of {where} unread")
+
+
+def _relayed(config: Config, topic_id: str, partition: int) -> int:
+    table = sql.Identifier(config.postgres.schema_name, "relayed")
+    query = sql.SQL("SELECT next_offset FROM {} WHERE topic_id = %s AND partition = %s").format(table)
+    with postgres.connect(config.postgres.dsn, "source") as connection:
+        row = connection.execute(query, [topic_id, partition]).fetchone()
+    return row[0] if row else 0

@@ -1,0 +1,106 @@
+"""Copies dead letters from the ledger to the DLQ topic, at least once. Any number of processes may."""
+
+import threading
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import psycopg
+import structlog
+from confluent_kafka import KafkaError, KafkaException, Producer
+from psycopg.rows import namedtuple_row
+
+from ..schemas import kafka
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError, describe
+from ..schemas.event import Headers
+from ..schemas.postgres import Connection
+from . import ledger
+from .ledger.stored import unpack_headers
+
+POLL_INTERVAL, DELIVERY_TIMEOUT = 0.5, 10
+PAGE_ROWS, PAGE_BYTES = 1000, 8_000_000
+log = structlog.get_logger()
+
+# A lease instead of a held lock, so that a frozen process delays its page and no more.
+_LEASE = f"""
+    WITH due AS (
+        SELECT d.id, octet_length(d.value) AS size, t.name FROM dead_letters d JOIN targets t ON t.id = d.target_id
+        WHERE d.publish_at <= now() AND t.deployment = %s ORDER BY d.id LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
+    ), page AS (
+        SELECT id, name, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM due
+    )
+    UPDATE dead_letters d SET publish_at = now() + interval '{DELIVERY_TIMEOUT + 5} seconds'
+    FROM page WHERE d.id = page.id AND coalesce(page.bytes_before, 0) < {PAGE_BYTES}
+    RETURNING d.id, page.name AS target, d.link_key, d.partition, d.kafka_offset, d.key, d.value, d.headers,
+              d.attempts, d.error_code, d.error
+"""
+
+
+def run_dlq_publisher(config: Config, stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            producer = kafka.producer(
+                config,
+                # The broker judges the size, after compression: a foreign record may be far over our limit.
+                {"message.timeout.ms": DELIVERY_TIMEOUT * 1000, "message.max.bytes": 100_000_000},
+            )
+            with closing(ledger.connect(config)) as connection:
+                while _publish_page(config, connection, producer) or not stop.wait(POLL_INTERVAL):
+                    if stop.is_set():
+                        return
+                _publish_page(config, connection, producer)
+        except (psycopg.Error, KafkaException, LanewayError) as error:
+            log.warning("dead letters wait in the ledger", topic=config.dlq_topic, reason=describe(error))
+            stop.wait(2)
+
+
+def _publish_page(config: Config, connection: Connection, producer: Producer) -> bool:
+    with connection.cursor(row_factory=namedtuple_row, binary=True) as cursor:
+        letters: list[Any] = sorted(cursor.execute(_LEASE, [config.name]).fetchall())
+    results: dict[int, KafkaError | None] = {}
+
+    def delivered(id: int, error: KafkaError | None, _: object) -> None:
+        results[id] = error
+
+    def send(letter: Any, whole: bool) -> None:
+        original = unpack_headers(letter.headers) if whole else [("laneway_truncated", b"true")]
+        producer.produce(
+            config.dlq_topic,
+            key=(letter.key or None) if whole else letter.link_key,
+            value=letter.value if whole else b"",
+            headers=[*original, *_headers(config, letter)],
+            on_delivery=partial(delivered, letter.id),
+        )
+
+    for letter in letters:
+        send(letter, whole=True)
+    producer.flush()
+    for letter in letters:
+        if (error := results.get(letter.id)) and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            send(letter, whole=False)  # The ledger still has all of it.
+    producer.flush()
+
+    if sent := [id for id, error in results.items() if error is None]:
+        connection.execute("UPDATE dead_letters SET publish_at = NULL WHERE id = ANY (%s)", [sent])
+        first = next(letter for letter in letters if letter.id == sent[0])
+        log.warning(
+            "dead letters", count=len(sent), first=first.id, target=first.target, code=first.error_code
+        )
+    if error := next(filter(None, results.values()), None):
+        raise KafkaException(error)
+    return bool(letters)
+
+
+def _headers(config: Config, letter: Any) -> Headers:
+    added = {
+        "laneway_dlq_id": letter.id,
+        "laneway_target": letter.target,
+        "laneway_error_code": letter.error_code,
+        "laneway_error": letter.error,
+        "laneway_attempts": letter.attempts,
+        "laneway_origin_topic": config.events_topic,
+        "laneway_origin_partition": letter.partition,
+        "laneway_origin_offset": letter.kafka_offset,
+    }
+    return [(name, str(value).encode()) for name, value in added.items()]

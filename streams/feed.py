@@ -1,0 +1,226 @@
+"""A target's Kafka consumer: it feeds the lane rules, and commits what they allow. One thread uses it."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import structlog
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+
+from ..schemas import kafka
+from ..schemas.config import Config
+from ..schemas.errors import describe
+from ..schemas.event import Event
+from ..schemas.wire import Decoder
+from .continuity import check_partition_count, missed_events
+from .rules.machine import Machine
+from .rules.steps import Fenced, Interrupted, Position
+from .topic import EventsTopic, read_metadata, write_metadata
+
+FETCH_RECORDS = 1000
+COMMIT_INTERVAL = 0.1
+#: Pausing throws away what was prefetched, so for a shorter hold-up we simply do not poll.
+PAUSE_AFTER_SECONDS = 1.0
+_TUNING = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,  # A heartbeat's reply is how a member learns of a rebalance.
+    "fetch.wait.max.ms": 250,
+    # These count compressed bytes, and so bound memory only if they are small.
+    "fetch.max.bytes": 2_000_000,
+    "max.partition.fetch.bytes": 256_000,
+    "reconnect.backoff.max.ms": 2000,
+}
+_REQUIRED = {
+    "partition.assignment.strategy": "cooperative-sticky",
+    "auto.offset.reset": "error",
+    "enable.partition.eof": True,  # It carries the offset past transaction markers, so lag reaches zero.
+}
+log = structlog.get_logger()
+
+
+class TopicReplaced(Exception):
+    """The topic was deleted, so every offset in hand is void."""
+
+
+class Feed:
+    def __init__(
+        self,
+        config: Config,
+        target: str,
+        events_topic: EventsTopic,
+        topic: kafka.Topic,
+        machine: Machine,
+        wind_down: Callable[[], None],
+    ) -> None:
+        """`wind_down` is called before partitions are handed over, to finish the work in flight."""
+        self._config, self._target, self._machine, self._wind_down = config, target, machine, wind_down
+        self._events_topic, self._topic = events_topic, topic
+        self._decode = Decoder(config.target(target).types, config.max_event_bytes).decode
+        self._log = log.bind(target=target)
+        #: For partitions that had no committed offset: where they begin.
+        self.unanchored: dict[int, int] = {}
+        self._assigned: set[int] = set()
+        self._just_assigned: dict[int, int] = {}
+        self._committed: dict[int, Position] = {}
+        self._commit_at = 0.0
+        self._fed_at = time.monotonic()
+        self._paused = False
+        required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
+        self._consumer = kafka.consumer(config, config.group(target), required, _TUNING)
+        self._consumer.subscribe(
+            [config.events_topic], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
+        )
+
+    def poll(self, timeout: float) -> bool:
+        """Feed the rules what has arrived, if they have room. False means the caller should do the waiting."""
+        now = time.monotonic()
+        if self._machine.hungry:
+            self._fed_at = now
+        elif now - self._fed_at < PAUSE_AFTER_SECONDS:
+            return False
+        self._set_paused(not self._machine.hungry)
+        # consume() would wait for a full batch, so poll() waits for the first record.
+        if timeout > 0:
+            if (first := self._consumer.poll(timeout)) is None:
+                return True
+            self._feed([first])
+        self._just_assigned = {}
+        messages = self._consumer.consume(FETCH_RECORDS, 0)
+        if self._just_assigned and messages:
+            messages = self._without_just_assigned(messages)
+        self._feed(messages)
+        return bool(messages) or timeout > 0
+
+    def commit(self) -> float:
+        """Commit in the background, if it is time. Returns when to call again."""
+        now = time.monotonic()
+        if now >= self._commit_at:
+            moved = {p: at for p, at in self._machine.positions.items() if self._committed.get(p) != at}
+            if not moved:
+                return math.inf
+            self._consumer.commit(offsets=self._offsets(moved), asynchronous=True)
+            self._committed |= moved
+            self._commit_at = now + COMMIT_INTERVAL
+        return self._commit_at
+
+    def prove(self, positions: Mapping[int, Position]) -> Interrupted | None:
+        try:
+            results = self._consumer.commit(offsets=self._offsets(positions), asynchronous=False)
+            error = next((result.error for result in results if result.error), None)
+        except KafkaException as failure:
+            error = failure.args[0]
+        if error is None:
+            self._committed |= positions
+            return None
+        if error.code() == KafkaError.REBALANCE_IN_PROGRESS:
+            return Fenced()
+        return Interrupted(f"Kafka refused an offset commit: {describe(error.str())}")
+
+    def check_topic(self, max_age: float) -> None:
+        topic = self._events_topic.describe(max_age)
+        if topic is None or topic.id != self._topic.id:
+            raise TopicReplaced
+        check_partition_count(self._config, self._target, topic.partitions)
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def _feed(self, messages: list[Any]) -> None:
+        events: list[Event] = []
+        ends: dict[int, int] = {}
+        decode, assigned = self._decode, self._assigned
+        for message in messages:
+            partition, offset = message.partition(), message.offset()
+            if (error := message.error()) is not None:
+                if error.code() != KafkaError._PARTITION_EOF:
+                    self._on_error(error, partition)
+                elif partition in assigned:
+                    ends[partition] = offset
+            elif partition in assigned:
+                ends[partition] = offset + 1
+                try:
+                    headers = message.headers()
+                except (SystemError, UnicodeDecodeError):  # A header's name is not UTF-8.
+                    headers = None
+                if (event := decode(message.key(), message.value(), headers, partition, offset)) is not None:
+                    events.append(event)
+        if ends:
+            self._machine.feed(events, ends)
+
+    def _without_just_assigned(self, messages: list[Any]) -> list[Any]:
+        """One call can span a revocation and an assignment, and its records do not say which they are from."""
+        for partition in {message.partition() for message in messages} & self._just_assigned.keys():
+            if partition in self._assigned:
+                start = self._just_assigned[partition]
+                self._consumer.seek(TopicPartition(self._config.events_topic, partition, start))
+        return [message for message in messages if message.partition() not in self._just_assigned]
+
+    def _set_paused(self, paused: bool) -> None:
+        if paused != self._paused:
+            self._paused = paused
+            (self._consumer.pause if paused else self._consumer.resume)(self._consumer.assignment())
+
+    def _offsets(self, positions: Mapping[int, Position]) -> list[TopicPartition]:
+        return [
+            TopicPartition(self._config.events_topic, partition, offset, write_metadata(self._topic.id, mark))
+            for partition, (offset, mark) in positions.items()
+        ]
+
+    def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if not partitions:
+            return
+        self.check_topic(max_age=0)
+        starts: dict[int, Position] = {}
+        for found in consumer.committed(partitions, timeout=kafka.REQUEST_TIMEOUT_SECONDS):
+            if found.error:
+                raise KafkaException(found.error)
+            metadata = read_metadata(found.metadata)
+            if found.offset >= 0 and (metadata is None or metadata.topic == self._topic.id):
+                starts[found.partition] = Position(found.offset, metadata.ledger if metadata else 0)
+                self.unanchored.pop(found.partition, None)
+        first = self._events_topic.starts(
+            each.partition for each in partitions if each.partition not in starts
+        )
+        self.unanchored |= first
+        starts |= {partition: Position(offset, 0) for partition, offset in first.items()}
+        placed = [TopicPartition(self._config.events_topic, p, at.offset) for p, at in starts.items()]
+        consumer.incremental_assign(placed)
+        # A pause outlives a revocation, so say it either way.
+        (consumer.pause if self._paused else consumer.resume)(placed)
+        self._assigned.update(starts)
+        self._just_assigned |= {partition: at.offset for partition, at in starts.items()}
+        self._machine.assign(starts)
+        self._log.info("partitions assigned", partitions=sorted(starts))
+
+    def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if self._assigned:
+            self._wind_down()
+        numbers = {each.partition for each in partitions}
+        if positions := {p: at for p, at in self._machine.positions.items() if p in numbers}:
+            self.prove(positions)  # If it fails, the next owner repeats a little work.
+        self._on_lost(consumer, partitions)
+
+    def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        if numbers := self._assigned & {each.partition for each in partitions}:
+            self._assigned -= numbers
+            self._machine.revoke(numbers)
+            self._log.info("partitions released", partitions=sorted(numbers))
+
+    def _on_commit(self, error: KafkaError | None, partitions: list[TopicPartition]) -> None:
+        for each in partitions:
+            if error or each.error:
+                self._committed.pop(each.partition, None)
+
+    def _on_error(self, error: KafkaError, partition: int | None = None) -> None:
+        if error.fatal():
+            raise KafkaException(error)
+        if error.code() == KafkaError._AUTO_OFFSET_RESET and partition is not None:
+            self.check_topic(max_age=0)
+            raise missed_events(
+                self._target,
+                f"partition {partition} of {self._config.events_topic} no longer has the next record to read: "
+                "retention deleted it, or the log was truncated",
+            )
+        if error.code() != KafkaError._TRANSPORT:  # Each lost connection; "all brokers down" says it once.
+            self._log.warning("Kafka reports a problem", error=describe(error.str()))

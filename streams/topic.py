@@ -1,0 +1,69 @@
+"""The events topic as the lane agents of one process see it, and the metadata they commit with offsets."""
+
+import math
+import threading
+import time
+from collections.abc import Iterable
+
+import msgspec
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
+
+from ..schemas import kafka
+from ..schemas.config import Config
+from ..schemas.errors import Halt
+
+METADATA_FORMAT = 1
+
+
+class OffsetMetadata(msgspec.Struct):
+    laneway: int
+    topic: str = ""
+    """The topic's id. An offset means nothing in another topic of the same name."""
+    ledger: int = 0
+    """See `Position.mark`."""
+
+
+def write_metadata(topic_id: str, mark: int) -> str:
+    return msgspec.json.encode(OffsetMetadata(METADATA_FORMAT, topic_id, mark)).decode()
+
+
+def read_metadata(text: str | None) -> OffsetMetadata | None:
+    """None for an offset that another tool set."""
+    try:
+        version = msgspec.json.decode(text or "", type=dict[str, object]).get("laneway")
+        if isinstance(version, int) and version > METADATA_FORMAT:
+            raise Halt(
+                f"its offsets were committed in format {version}, and this release knows up to "
+                f"{METADATA_FORMAT}; upgrade Laneway"
+            )
+        return msgspec.json.decode(text or "", type=OffsetMetadata)
+    except msgspec.DecodeError:
+        return None
+
+
+class EventsTopic:
+    def __init__(self, config: Config) -> None:
+        self._config, self._admin = config, kafka.admin(config)
+        self._lock = threading.Lock()
+        self._seen: kafka.Topic | None = None
+        self._seen_at = -math.inf
+
+    def describe(self, max_age: float = 0) -> kafka.Topic | None:
+        """As it was at most `max_age` seconds ago. Raises a LanewayError if Kafka does not answer."""
+        with self._lock:
+            if time.monotonic() - self._seen_at >= max_age:
+                self._seen = kafka.describe_topic(self._config, self._admin, self._config.events_topic)
+                self._seen_at = time.monotonic()
+            return self._seen
+
+    def starts(self, partitions: Iterable[int]) -> dict[int, int]:
+        """The first offset that retention has left in each partition."""
+        wanted = {TopicPartition(self._config.events_topic, p): OffsetSpec.earliest() for p in partitions}
+        if not wanted:
+            return {}
+        asked = self._admin.list_offsets(wanted, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
+        try:
+            return {each.partition: answer.result().offset for each, answer in asked.items()}
+        except KafkaException as error:
+            raise kafka.unreachable(self._config, error) from None

@@ -1,0 +1,96 @@
+"""Runs a target's sink beside the thread that polls Kafka, and turns whatever it does into an answer."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from ..sinks.base import Failure, Retry, Sink, Unavailable
+from .background import Background, StillRunning
+from .rules.steps import ReadFences, Write
+
+#: Seconds past its own timeout that a sink gets to report that timeout itself.
+GRACE_SECONDS = 2.0
+#: Calls that never returned. Each holds a thread and a batch, so past this many no more are made.
+MAX_HUNG_CALLS = 3
+
+
+class _Session:
+    """One sink instance at a time, on one thread."""
+
+    def __init__(self, make_sink: Callable[[], Sink]) -> None:
+        self._make_sink = make_sink
+        self._sink: Sink | None = None
+        self.abandoned = False
+
+    def run(self, step: Write | ReadFences) -> Any:
+        opening = self._sink is None
+        try:
+            if self._sink is None:
+                self._sink = self._make_sink()
+                self._sink.open()
+                opening = False
+            if not step.events or self.abandoned:
+                return []
+            answer = list((self._sink.write if isinstance(step, Write) else self._sink.versions)(step.events))
+        except BaseException as error:  # Even SystemExit from a user's code stops only its lane.
+            failure = error if isinstance(error, Failure) else _unexpected(error)
+            if opening and not isinstance(failure, Unavailable):
+                failure = Unavailable(str(failure))
+            if isinstance(failure, Unavailable):
+                self.close()
+            return failure
+        if Unavailable in set(map(type, answer)):
+            self.close()
+        return answer
+
+    def close(self) -> None:
+        sink, self._sink = self._sink, None
+        if sink is not None:
+            with suppress(Exception):  # Its connection is often broken already.
+                sink.close()
+
+
+def _unexpected(error: BaseException) -> Retry:
+    return Retry(f"{type(error).__name__}: {error}", code=type(error).__name__)
+
+
+class Writer:
+    def __init__(self, target: str, make_sink: Callable[[], Sink], timeout: float) -> None:
+        self._target, self._make_sink, self._timeout = target, make_sink, timeout
+        self._hung: list[threading.Thread] = []
+        self._deadline = 0.0
+        self._begin()
+
+    def submit(self, step: Write | ReadFences) -> None:
+        self._hung = [thread for thread in self._hung if thread.is_alive()]
+        self._deadline = time.monotonic() + self._timeout + GRACE_SECONDS
+        session, hung = self._session, len(self._hung)
+        if hung < MAX_HUNG_CALLS:
+            self._background.submit(lambda: session.run(step))
+        else:
+            self._background.submit(lambda: Unavailable(f"{hung} writes never returned; restart this worker"))
+
+    def result(self, timeout: float) -> Any:
+        """Raises `StillRunning`. A write that is given up may land later, where its fence makes it harmless."""
+        try:
+            return self._background.result(timeout)
+        except StillRunning:
+            if time.monotonic() < self._deadline:
+                raise
+        self._hung.append(self._background.thread)
+        self._end()
+        self._begin()
+        return Unavailable(f"a write got no answer within the target's timeout of {self._timeout:g} s")
+
+    def close(self) -> None:
+        self._end()
+        self._background.thread.join(GRACE_SECONDS)
+
+    def _begin(self) -> None:
+        self._session, self._background = _Session(self._make_sink), Background(f"sink {self._target}")
+
+    def _end(self) -> None:
+        self._session.abandoned = True
+        self._background.finish(self._session.close)
