@@ -3,7 +3,7 @@
 import os
 import secrets
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -94,3 +94,22 @@ def own_stack():
             return stack
 
         yield make
+
+
+@pytest.fixture
+def shop(name, tmp_path, make_database, kafka, redis_url):
+    """A `Deployment` with the built-in relay, not yet initialised."""
+    from tests.support.deployment import Deployment
+
+    with closing(
+        Deployment(name, tmp_path, make_database(), make_database(), kafka, redis_url)
+    ) as deployment:
+        yield deployment
+
+
+@pytest.fixture(params=["builtin", "debezium"])
+def relayed_shop(request, shop):
+    """The same, once under each relay."""
+    if request.param == "debezium":
+        shop.document["relay"] = {"kind": "debezium", "connect_url": request.getfixturevalue("connect_url")}
+    return shop

@@ -1,0 +1,257 @@
+"""A whole deployment for one test, driven through the command line as a user would drive it.
+
+It starts as a shop: `orders` is captured as the type `order`, `note` is published, the target `cache` is
+Redis, and the target `reporting` is a table in a second database that refuses negative totals.
+"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+
+import httpx
+import psycopg
+import redis
+import tomli_w
+from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+
+from laneway.ops.setup import initialise
+from laneway.schemas import kafka
+from laneway.schemas.config import Config
+from tests.support.waiting import until
+
+LANEWAY = [sys.executable, "-m", "laneway.ops"]
+ORDERS = "CREATE TABLE orders (id bigint PRIMARY KEY, customer_id bigint, status text, total numeric)"
+ORDER_VIEW = """
+    CREATE TABLE order_view (
+        id bigint PRIMARY KEY, customer_id bigint, status text,
+        total numeric CONSTRAINT total_not_negative CHECK (total >= 0));
+    -- Every write that the target lets through, in order.
+    CREATE TABLE history (n bigserial PRIMARY KEY, op text, id bigint, status text, total numeric);
+    CREATE FUNCTION remember() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO history (op, id, status, total) VALUES (TG_OP, coalesce(NEW.id, OLD.id), NEW.status, NEW.total);
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER remember AFTER INSERT OR UPDATE OR DELETE ON order_view
+        FOR EACH ROW EXECUTE FUNCTION remember();
+"""
+
+
+def query(dsn, statement, *arguments):
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        cursor = connection.execute(statement, arguments or None)
+        return cursor.fetchall() if cursor.description else []
+
+
+class Worker:
+    """A `laneway run` process."""
+
+    def __init__(self, arguments, environment, log_file):
+        self._log_file = log_file
+        with log_file.open("w") as log:
+            self.process = subprocess.Popen(
+                [*LANEWAY, "run", *arguments],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    @property
+    def log(self):
+        return self._log_file.read_text()
+
+    def logs(self, text):
+        """Wait until it has logged `text`."""
+        until(lambda: text in self.log, message=lambda: f"{text!r} is not in the log:\n{self.log}")
+
+    def send(self, number):
+        self.process.send_signal(number)
+
+    def stop(self):
+        self.send(signal.SIGTERM)
+        return self.process.wait(60)
+
+    def kill(self):
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
+
+
+class Deployment:
+    """Change `document`, which has the shape of laneway.toml, and then call `init`."""
+
+    def __init__(self, name, directory, source, reporting, bootstrap_servers, redis_url):
+        self.name, self.directory, self.source, self.reporting = name, directory, source, reporting
+        self.redis = redis.Redis.from_url(redis_url)
+        self.environment = {**os.environ, "LANEWAY_CONFIG": str(directory / "laneway.toml")}
+        self.workers = []
+        self.document = {
+            "name": name,
+            "partitions": 4,
+            "postgres": {"dsn": source},
+            "kafka": {"bootstrap.servers": bootstrap_servers, "session.timeout.ms": 6000},
+            "relay": {"kind": "builtin"},
+            "types": {
+                "order": {"table": "public.orders", "link_key": "customer:{customer_id}"},
+                "note": {"key": ["id"]},
+            },
+            "targets": {
+                "cache": {"sink": "redis", "url": redis_url, "key": name + ":{type}:{id}"},
+                "reporting": {
+                    "sink": "postgres",
+                    "dsn": reporting,
+                    "types": ["order"],
+                    "table": "order_view",
+                },
+            },
+        }
+        query(source, ORDERS)
+        query(reporting, ORDER_VIEW)
+
+    @property
+    def config(self):
+        return Config(self.document)
+
+    def save(self):
+        (self.directory / "laneway.toml").write_text(tomli_w.dumps(self.document))
+
+    def init(self):
+        initialise(self.config)
+        return self
+
+    def cli(self, *arguments, expect=0):
+        """Run a command, and check its exit code unless `expect` is None."""
+        self.save()
+        command = [*LANEWAY, *map(str, arguments)]
+        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=120)
+        assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
+    def json(self, *arguments):
+        return json.loads(self.cli(*arguments, "--json").stdout)
+
+    def start(self, *roles, targets=()):
+        """A worker with these roles, or with all."""
+        self.save()
+        arguments = [f"--role={role}" for role in roles] + [f"--target={target}" for target in targets]
+        self.workers.append(Worker(arguments, self.environment, self.directory / f"{len(self.workers)}.log"))
+        return self.workers[-1]
+
+    def sql(self, statement, *arguments):
+        return query(self.source, statement, *arguments)
+
+    def ledger(self, statement, *arguments):
+        return query(self.config.ledger_dsn, statement, *arguments)
+
+    def report(self, statement, *arguments):
+        return query(self.reporting, statement, *arguments)
+
+    def cached(self, id, type="order"):
+        value = self.redis.get(f"{self.name}:{type}:{id}")
+        return None if value is None else json.loads(value)
+
+    def dead(self):
+        """The ids of the open dead letters."""
+        return [
+            id
+            for (id,) in self.ledger("SELECT id FROM laneway.dead_letters WHERE status = 'dead' ORDER BY 1")
+        ]
+
+    def held(self):
+        return self.ledger("SELECT count(*) FROM laneway.held")[0][0]
+
+    def resolve(self, outcome):
+        """Make every dead letter 'requeued' or 'discarded', without a control agent."""
+        return self.ledger(
+            "SELECT laneway.dead_letters_resolve(%s::bigint[], %s, 'test')", self.dead(), outcome
+        )
+
+    def reporting_is_equal(self):
+        return self.sql("TABLE orders ORDER BY id") == self.report("TABLE order_view ORDER BY id")
+
+    def produce(self, records, topic=None):
+        """Send events, or (key, value, headers), straight to Kafka as a foreign producer would."""
+        producer, errors = kafka.producer(self.config), []
+        for record in records:
+            key, value, headers = (
+                record if isinstance(record, tuple) else (record.lane, record.payload, record.headers)
+            )
+            while len(producer) > 50_000:
+                producer.poll(0.05)
+            producer.produce(
+                topic or self.config.events_topic,
+                key=key,
+                value=value,
+                headers=headers,
+                on_delivery=lambda error, _: error and errors.append(error),
+            )
+        assert producer.flush(120) == 0
+        assert not errors
+
+    def read(self, topic, count):
+        """Wait until a topic has `count` records, and return them."""
+        consumer, records = kafka.consumer(self.config, f"{self.name}-reader"), []
+        try:
+            partitions = consumer.list_topics(topic, timeout=30).topics[topic].partitions
+            consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in partitions])
+
+            def enough():
+                records.extend(record for record in consumer.consume(1000, 0.1) if not record.error())
+                return len(records) >= count
+
+            until(enough, message=lambda: f"{topic} has {len(records)} of {count} records")
+            return records
+        finally:
+            consumer.close()
+
+    def committed(self, target):
+        admin = kafka.admin(self.config)
+        group = ConsumerGroupTopicPartitions(self.config.group(target))
+        [answer] = admin.list_consumer_group_offsets([group]).values()
+        return {each.partition: each.offset for each in answer.result().topic_partitions}
+
+    def lag(self, target):
+        consumer, committed = kafka.consumer(self.config, f"{self.name}-reader"), self.committed(target)
+        try:
+            return sum(
+                consumer.get_watermark_offsets(TopicPartition(self.config.events_topic, partition), 30)[1]
+                - committed.get(partition, 0)
+                for partition in range(self.config.partitions)
+            )
+        finally:
+            consumer.close()
+
+    def caught_up(self, *targets):
+        """Wait until everything published so far is in the targets or in the ledger."""
+        until(
+            lambda: self.sql("SELECT count(*) FROM laneway.outbox") == [(0,)],
+            message="the outbox is not empty",
+        )
+        for target in targets or self.document["targets"]:
+            until(lambda target=target: self.lag(target) == 0, 120, f"{target} still lags")
+
+    def close(self):
+        with ExitStack() as cleanup:
+            cleanup.callback(self.redis.close)
+            cleanup.callback(self._delete_topics)
+            for worker in self.workers:
+                worker.kill()
+                print(f"--- worker {worker.process.pid}\n{worker.log[-6000:]}")
+            if url := self.document["relay"].get("connect_url"):
+                with suppress(httpx.HTTPError):
+                    for connector in httpx.get(f"{url}/connectors").json():
+                        if connector.startswith(self.name):
+                            httpx.delete(f"{url}/connectors/{connector}", timeout=30)
+
+    def _delete_topics(self):
+        with suppress(KafkaException):
+            admin = kafka.admin(self.config)
+            if topics := [topic for topic in admin.list_topics(timeout=5).topics if self.name in topic]:
+                for answer in admin.delete_topics(topics).values():
+                    answer.result()
