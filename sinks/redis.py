@@ -45,7 +45,7 @@ class RedisSink(Sink):
 
     def open(self) -> None:
         self._redis.require_primary()
-        self._redis.call("EVAL", _SCRIPT, 0, "")
+        self._redis.call("EVAL", "return 0", 1, PREFIX)  # Tries the rights to scripts and to fences.
 
     def close(self) -> None:
         self._redis.close()

@@ -1,0 +1,28 @@
+"""The tests that every projection must pass, on its real backend.
+
+    class TestMySink(SinkContract):
+        outages = ("down", "password")
+
+        @pytest.fixture
+        def backend(self):
+            return MyBackend()
+
+Where a backend cannot be put to one of the tests, set that test to None in the subclass and say why.
+"""
+
+import pytest
+
+pytest.register_assert_rewrite(
+    *(f"{__name__}_{part}" for part in ("backend", "failures", "fences", "records"))
+)
+
+from .contract_backend import FIELDS, OUTAGES, WRONG_PASSWORD, Backend  # noqa: E402
+from .contract_failures import FailureTests  # noqa: E402
+from .contract_fences import FenceTests  # noqa: E402
+from .contract_records import RecordTests  # noqa: E402
+
+__all__ = ["FIELDS", "OUTAGES", "WRONG_PASSWORD", "Backend", "SinkContract"]
+
+
+class SinkContract(FenceTests, FailureTests, RecordTests):
+    """Subclass it, under a name that pytest collects, and supply a `backend` fixture."""
