@@ -4,26 +4,27 @@ A batch is first written whole, in a few statements. If any event is at fault, t
 server goes through the batch one event at a time (`sift.sql`).
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 import psycopg
 from pydantic import Field
 
-from ..schemas.errors import LanewayError
 from ..schemas.event import Event
-from ..schemas.migrations import Migrations
 from ..schemas.postgres import Connection, connect
 from ..schemas.settings import Dsn, Schema, Settings, Text
-from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Status, Unavailable
-from .postgres_errors import fault, is_outage, outage
+from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Status
+from .ordering import write_around
+from .postgres_errors import AMBIGUOUS, fault, is_outage, outage
+from .postgres_fences import carry, install
 from .postgres_statements import Statements, keys_and_heads, payloads
-from .postgres_table import SQL_FOLDER, Cursor, Table, find_table, literal, quoted, read_table, sql_file
+from .postgres_table import Cursor, Table, find_table, literal, quoted, read_table, sql_file
 
 MAX_DEADLOCK_TRIES = 3
-_MIGRATIONS = Migrations("postgres sink", SQL_FOLDER)
 _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 Result = TypeVar("Result")
 
@@ -35,8 +36,8 @@ class PostgresOptions(Settings):
     fence_schema: Schema = Field("laneway", description="Where the sink keeps its fences.")
 
 
-class _Collision(Exception):
-    """Some event's row belongs to another tenant or type."""
+class _Unattributed(Exception):
+    """Some event of the batch may be at fault, and it is not known which."""
 
 
 class PostgresSink(Sink):
@@ -71,24 +72,26 @@ class PostgresSink(Sink):
                 raise psycopg.errors.ReadOnlySqlTransaction("the database is read-only")
             self._name = find_table(self._cursor, self._options.table)
             read_table(self._cursor, self._name, sorted(self._key), self._options.tenant_column)
-            self._install(self._connection)
+            install(self._connection, self._options.fence_schema)
         except psycopg.Error as error:
             raise outage(error, self._name) from None
-        self._begin = sql_file("begin").format(table=self._name, table_text=literal(self._name))
+        self._begin = sql_file("begin").format(
+            table=self._name, table_text=literal(self._name), lock_ms=math.ceil(self._context.timeout * 500)
+        )
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        with suppress(Reject, Retry, _Collision):
-            return self._transact(self._write_whole, events)
-        return self._transact(self._sift, events)
+        with suppress(_Unattributed, Reject, Retry):
+            return self._transact(self._write_whole, events, suspect=AMBIGUOUS)
+        return write_around(events, self._unidentified(events), partial(self._transact, self._sift))
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         try:
-            return self._transact(self._versions, events)
-        except Reject:  # A key that does not fit its column has no fence.
+            return self._transact(self._versions, events, suspect=AMBIGUOUS)
+        except (_Unattributed, Reject):  # A key that does not fit its column has no fence.
             half = len(events) // 2
             return [*self.versions(events[:half]), *self.versions(events[half:])] if half else [None]
 
@@ -99,29 +102,17 @@ class PostgresSink(Sink):
         except psycopg.Error as error:
             raise outage(error, self._name) from None
 
-    def _install(self, connection: Connection) -> None:
-        schema = self._options.fence_schema
-        try:
-            try:
-                _MIGRATIONS.verify(connection, schema)  # Unlike applying, it needs no right to create.
-            except LanewayError:
-                _MIGRATIONS.apply(connection, schema)
-        except LanewayError as error:
-            raise Unavailable(str(error), code="newer_format") from None
-        except psycopg.errors.InsufficientPrivilege as error:
-            raise Unavailable(
-                f"cannot keep fences in schema '{schema}': {error.diag.message_primary}; run CREATE SCHEMA "
-                f"{schema} AUTHORIZATION {quoted(connection.info.user)}, or set fence_schema to another",
-                code="permission_denied",
-            ) from None
-
-    def _transact(self, work: Callable[[Sequence[Event]], Result], events: Sequence[Event]) -> Result:
+    def _transact(
+        self, work: Callable[[Sequence[Event]], Result], events: Sequence[Event], suspect: Sequence[str] = ()
+    ) -> Result:
         tries = 1
         while True:
             try:
                 with self._transaction():
                     return work(events)
             except psycopg.Error as error:
+                if error.sqlstate in suspect:
+                    raise _Unattributed from None
                 if not is_outage(error):
                     raise fault(self._table, error.sqlstate or "", error.diag.message_primary or "") from None
                 if error.sqlstate not in ("40001", "40P01") or tries == MAX_DEADLOCK_TRIES:
@@ -151,7 +142,7 @@ class PostgresSink(Sink):
     def _write_whole(self, events: Sequence[Event]) -> Sequence[Outcome]:
         statements, execute = self._statements, self._cursor.execute
         if self._unidentified(events):
-            raise Reject
+            raise _Unattributed
         batch = keys_and_heads(events)
         stale = set(self._value(statements.claim, batch))
         fresh = [event for index, event in enumerate(events) if index not in stale] if stale else events
@@ -163,32 +154,22 @@ class PostgresSink(Sink):
             rows = batch if upserts is events else keys_and_heads(upserts)
             execute(statements.upsert(*self._columns(upserts)), [*rows, payloads(upserts)])
         if fresh and self._value(statements.collides, keys_and_heads(fresh) if stale else batch):
-            raise _Collision
+            raise _Unattributed
         return [STALE if index in stale else APPLIED for index in range(len(events))]
 
     def _sift(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        outcomes: dict[int, Outcome] = {}
-        refused, stopped = self._unidentified(events), set[bytes]()
-        for index, event in enumerate(events):
-            if event.lane in stopped:
-                outcomes[index] = Status.NOT_ATTEMPTED
-            elif index in refused:
-                outcomes[index] = refused[index]
-                stopped.add(event.lane)
-        rest = {index: event for index, event in enumerate(events) if index not in outcomes}
-        batch, numbers = list(rest.values()), dict[bytes, int]()
-        lanes = [numbers.setdefault(event.lane, len(numbers)) for event in batch]
+        numbers: dict[bytes, int] = {}
+        lanes = [numbers.setdefault(event.lane, len(numbers)) for event in events]
         self._cursor.execute(
             "SELECT count(set_config('laneway.' || name, value, true)) FROM"
             " (VALUES ('keys', $1), ('heads', $2), ('payloads', $3), ('lanes', $4)) AS input (name, value)",
-            [*keys_and_heads(batch), payloads(batch), str(lanes)],
+            [*keys_and_heads(events), payloads(events), str(lanes)],
         )
-        self._cursor.execute(self._statements.sift(*self._columns([e for e in batch if not e.deleted])))
-        for index, found in zip(
-            rest, self._value("SELECT current_setting('laneway.outcomes')::json"), strict=True
-        ):
-            outcomes[index] = Status(found) if isinstance(found, str) else fault(self._table, *found)
-        return [outcomes[index] for index in range(len(events))]
+        self._cursor.execute(self._statements.sift(*self._columns([e for e in events if not e.deleted])))
+        return [
+            Status(found) if isinstance(found, str) else fault(self._table, *found)
+            for found in self._value("SELECT current_setting('laneway.outcomes')::json")
+        ]
 
     def _versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         return [row[0] for row in self._cursor.execute(self._statements.versions, keys_and_heads(events))]
@@ -211,15 +192,9 @@ class PostgresSink(Sink):
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise Reject(f"the payload cannot be read: {error}", code="undecodable") from None
         columns = self._table.columns.keys()
-        if columns - self._carried:  # Another worker may have met one of them since.
-            table = quoted(self._options.fence_schema, "carried_columns")
-            new = sorted((columns - self._carried) & set().union(*shapes))
-            known = self._value(
-                f"WITH added AS (INSERT INTO {table} SELECT $1::oid, unnest($2::text[])"
-                f" ON CONFLICT DO NOTHING) SELECT ARRAY(SELECT name FROM {table} WHERE relation = $1::oid)",
-                [self._table.oid, new],
-            )
-            self._carried = {*known, *new}
+        if others := columns - self._carried:  # Another worker may have met one of them since.
+            new = others & set().union(*shapes)
+            self._carried = carry(self._cursor, self._options.fence_schema, self._table, new)
         return self._carried, set(columns).intersection(*shapes)
 
     def _value(self, query: str, parameters: Sequence[object] | None = None) -> Any:

@@ -14,6 +14,8 @@ INEXACT = "laneway_inexact "
 #: SQLSTATE classes that no event causes: connection, feature, transaction state, authorization, database,
 #: schema, rollback, rights and names, resources, locks, operator, system, snapshot, configuration, internal.
 OUTAGE_CLASSES = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "72", "F0", "XX")
+#: Within those, the states that types such as tsvector, ltree and geometry also give for a bad value.
+AMBIGUOUS = ("0A000", "42601", "XX000")
 
 _WAITED = "end the transaction that holds the lock, or raise the target's timeout"
 _CAUSES = {
@@ -52,7 +54,9 @@ def fault(table: Table, state: str, message: str, field: str | None = None) -> F
             code="collision",
         )
     code = condition(state)
-    if state.startswith("22"):  # These messages quote the value.
+    if state in AMBIGUOUS:
+        code = "invalid_text_representation"
+    if state.startswith("22") or state in AMBIGUOUS:  # These messages quote the value.
         inexact = INEXACT in message
         code = "inexact_number" if inexact else code
         message = "it would be rounded" if inexact else code.replace("_", " ")

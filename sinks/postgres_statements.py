@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..schemas.event import Event
-from .postgres_errors import COLLISION, INEXACT, OUTAGE_CLASSES
+from .postgres_errors import AMBIGUOUS, COLLISION, INEXACT, OUTAGE_CLASSES
 from .postgres_table import Column, Table, literal, quoted, sql_file
 
 
@@ -115,6 +115,7 @@ class Statements:
             collides=each.collides,
             probes="\n".join(probes),
             collision=COLLISION,
+            ambiguous=", ".join(map(literal, AMBIGUOUS)),
             outages=", ".join(map(literal, OUTAGE_CLASSES)),
         )
         return f"DO {literal(body)}"

@@ -67,19 +67,20 @@ def find_table(cursor: Cursor, written: str) -> str:
     )
 
 
-def read_table(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> Table:
-    """Raises `Unavailable` unless records with this key can be written to it."""
-    oid, denied = cursor.execute(
-        "SELECT $1::regclass::oid, ARRAY(SELECT p FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS p"
-        " WHERE NOT has_table_privilege($1::regclass, p))",
-        [name],
-    ).fetchall()[0]
-    if denied:
+def require_rights(cursor: Cursor, table: str, rights: list[str]) -> None:
+    query = "SELECT p FROM unnest($2::text[]) AS p WHERE NOT has_table_privilege($1::regclass, p)"
+    if denied := [right for (right,) in cursor.execute(query, [table, rights])]:
         raise Unavailable(
-            f"rights on {name} are missing; run GRANT {', '.join(denied)} ON {name} TO "
+            f"rights on {table} are missing; run GRANT {', '.join(denied)} ON {table} TO "
             f"{quoted(cursor.connection.info.user)}",
             code="permission_denied",
         )
+
+
+def read_table(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> Table:
+    """Raises `Unavailable` unless records with this key can be written to it."""
+    require_rights(cursor, name, ["SELECT", "INSERT", "UPDATE", "DELETE"])
+    oid = cursor.execute("SELECT $1::regclass::oid", [name]).fetchall()[0][0]
     columns = {row[0]: Column(*row) for row in cursor.execute(sql_file("columns"), [name])}
     if tenant in key:
         tenant = None
@@ -90,15 +91,27 @@ def read_table(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None
                 f"{'tenant' if field == tenant else 'key'}; add it",
                 code="missing_column",
             )
-    unique = [set(names) for (names,) in cursor.execute(sql_file("indexes"), [name])]
-    per_tenant = set(key) not in unique
-    if per_tenant and {*key, tenant} not in unique:
-        wanted = ", ".join(map(quoted, [tenant, *key] if tenant else key))
-        hint = "" if tenant else ", or set tenant_column if keys are unique only within a tenant"
-        raise Unavailable(
-            f"{name} has no unique index on exactly the record's key (a partial or deferrable one does not "
-            f"count); run CREATE UNIQUE INDEX ON {name} ({wanted}){hint}",
-            code="missing_index",
-        )
+    per_tenant = _keyed_by_tenant(cursor, name, key, tenant)
     key_columns = tuple(columns.pop(field) for field in sorted(key))
     return Table(name, oid, columns, key_columns, columns.pop(tenant) if tenant else None, per_tenant)
+
+
+def _keyed_by_tenant(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> bool:
+    indexes = cursor.execute(sql_file("indexes"), [name]).fetchall()
+    for wanted in [{*key}, {*key, tenant}] if tenant else [{*key}]:
+        found = [deferrable for columns, deferrable in indexes if set(columns) == wanted]
+        if any(found):
+            raise Unavailable(
+                f"the constraint {next(filter(None, found))} of {name} is deferrable, so Postgres cannot "
+                "upsert on it; drop it, and add it again without DEFERRABLE",
+                code="missing_index",
+            )
+        if found:
+            return tenant in wanted
+    columns = ", ".join(map(quoted, [tenant, *key] if tenant else key))
+    hint = "" if tenant else ", or set tenant_column if keys are unique only within a tenant"
+    raise Unavailable(
+        f"{name} has no unique index on exactly the record's key (a partial one does not count); "
+        f"run CREATE UNIQUE INDEX ON {name} ({columns}){hint}",
+        code="missing_index",
+    )

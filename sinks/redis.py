@@ -11,11 +11,12 @@ from ..schemas.event import Event
 from ..schemas.settings import Settings, Text
 from ..schemas.template import destination
 from ..schemas.units import Duration
-from .base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
+from .base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
+from .ordering import write_around
 from .redis_connection import Connection, check_url
 from .redis_fences import PREFIX, fence_key, fence_value, unreadable, version_in
 
-# Sent whole with each batch. Its 3 kB cost less than they seem to, and no restart or flush can lose it.
+# Sent whole with each batch, at 4 kB a call, so that no restart, failover or SCRIPT FLUSH can lose it.
 _SCRIPT = Path(__file__).with_suffix(".lua").read_bytes()
 _WRITTEN = {ord("a"): APPLIED, ord("s"): STALE}
 _COLLISION = ord("c")
@@ -51,21 +52,13 @@ class RedisSink(Sink):
         self._redis.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        outcomes = self._attempt(events)
-        if isinstance(outcomes, list):
-            return outcomes
-        # Nothing was written. Go again without the refused events and what follows them in their lanes.
-        settled: dict[int, Outcome] = {}
-        stopped: set[bytes] = set()
-        for index, event in enumerate(events):
-            if event.lane in stopped:
-                settled[index] = NOT_ATTEMPTED
-            elif index in outcomes:
-                settled[index] = outcomes[index]
-                stopped.add(event.lane)
-        rest = [index for index in range(len(events)) if index not in settled]
-        settled.update(zip(rest, self.write([events[index] for index in rest]), strict=True))
-        return [settled[index] for index in range(len(events))]
+        keys, refused = self._keys(events)
+        if not refused:
+            letters = self._run(events, keys)
+            if not letters.translate(None, b"as"):
+                return [_WRITTEN[letter] for letter in letters]
+            refused = {i: _refusal(it, keys[i]) for i, it in enumerate(letters) if it not in _WRITTEN}
+        return write_around(events, refused, self.write)  # Nothing has been written yet.
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         keys, refused = self._keys(events)
@@ -81,7 +74,7 @@ class RedisSink(Sink):
         if not info:
             return ["this user may not run INFO, so eviction and persistence were not checked"]
         policy = info.get("maxmemory_policy", "")
-        if policy.startswith("allkeys") and info.get("maxmemory") != "0":
+        if policy.startswith("allkeys"):
             found.append(
                 f"maxmemory-policy is {policy}, which can evict fences, so a replay could bring back old or "
                 "deleted records; use noeviction, or a volatile policy and the target's ttl"
@@ -92,21 +85,15 @@ class RedisSink(Sink):
             )
         return found
 
-    def _attempt(self, events: Sequence[Event]) -> list[Outcome] | dict[int, Reject]:
-        """Write every event and return the outcomes, or write none and return those at fault."""
-        keys, refused = self._keys(events)
-        if refused:
-            return refused
+    def _run(self, events: Sequence[Event], keys: list[str]) -> bytes:
         fences = [fence_key(key) for key in keys]
         payloads = [b"" if event.deleted else event.payload for event in events]
         reply = self._redis.call(
             "EVAL", _SCRIPT, 2 * len(keys), *keys, *fences, *payloads, *map(fence_value, events), self._ttl
         )
-        if isinstance(reply, list):
+        if not isinstance(reply, bytes):
             raise unreadable(fences[reply[0]], reply[1])
-        if not reply.translate(None, b"as"):
-            return [_WRITTEN[letter] for letter in reply]
-        return {i: _refusal(letter, keys[i]) for i, letter in enumerate(reply) if letter not in _WRITTEN}
+        return reply
 
     def _keys(self, events: Sequence[Event]) -> tuple[list[str], dict[int, Reject]]:
         keys: list[str] = []

@@ -12,16 +12,15 @@ Where a backend cannot be put to one of the tests, set that test to None in the 
 
 import pytest
 
-pytest.register_assert_rewrite(
-    *(f"{__name__}_{part}" for part in ("backend", "failures", "fences", "records"))
-)
+from .contract_backend import FIELDS, OUTAGES, WRONG_PASSWORD, Backend, Target, delete, put
 
-from .contract_backend import FIELDS, OUTAGES, WRONG_PASSWORD, Backend  # noqa: E402
+pytest.register_assert_rewrite(*(f"{__name__}_{part}" for part in ("failures", "fences", "records")))
+
 from .contract_failures import FailureTests  # noqa: E402
 from .contract_fences import FenceTests  # noqa: E402
 from .contract_records import RecordTests  # noqa: E402
 
-__all__ = ["FIELDS", "OUTAGES", "WRONG_PASSWORD", "Backend", "SinkContract"]
+__all__ = ["FIELDS", "OUTAGES", "WRONG_PASSWORD", "Backend", "SinkContract", "Target", "delete", "put"]
 
 
 class SinkContract(FenceTests, FailureTests, RecordTests):

@@ -1,9 +1,11 @@
 from contextlib import ExitStack
 
+import psycopg
 import pytest
 
 from laneway.ops.stack import Stack
 from laneway.sinks.base import SinkContext
+from laneway.sinks.postgres import PostgresSink
 
 
 @pytest.fixture(scope="module")
@@ -25,3 +27,25 @@ def open_sink():
             return sink
 
         yield make
+
+
+@pytest.fixture
+def db(database):
+    with psycopg.connect(database, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture
+def table(db, database, open_sink):
+    """`table(columns)` creates the table `t` and returns an open sink for it."""
+
+    def make(columns, **options):
+        db.execute(f"CREATE TABLE t ({columns})")
+        return open_sink(PostgresSink, dsn=database, table="t", **options)
+
+    return make
+
+
+@pytest.fixture
+def rows(db):
+    return lambda columns="*": db.execute(f"SELECT {columns} FROM t ORDER BY 1").fetchall()

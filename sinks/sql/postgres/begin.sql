@@ -7,6 +7,7 @@ SET LOCAL intervalstyle = 'postgres';
 SET LOCAL bytea_output = 'hex';
 SET LOCAL extra_float_digits = 1;
 SET LOCAL jit = off;
+SET LOCAL lock_timeout = {lock_ms};  -- Half the target's timeout, so that the error says what was waited for.
 LOCK TABLE {table} IN ROW EXCLUSIVE MODE;
 SELECT concat(
     t.oid,

@@ -15,6 +15,7 @@ DECLARE
     field text;
     state text;
     message text;
+    datatype text;
 BEGIN
     SET CONSTRAINTS ALL IMMEDIATE;
     FOR item IN
@@ -54,21 +55,24 @@ BEGIN
             END IF;
             outcomes := array_append(outcomes, '"applied"');
         EXCEPTION WHEN OTHERS THEN
-            IF left(SQLSTATE, 2) IN ({outages}) THEN
-                RAISE;
-            END IF;
-            state := SQLSTATE;
-            message := SQLERRM;
+            GET STACKED DIAGNOSTICS
+                state = RETURNED_SQLSTATE, message = MESSAGE_TEXT, datatype = PG_DATATYPE_NAME;
             field := NULL;
             -- An error in reading a value does not say which it was, so each is read alone.
-            IF state LIKE '22%' OR message LIKE '%domain%' THEN
+            IF state LIKE '22%' OR state IN ({ambiguous}) OR datatype <> '' THEN
                 BEGIN
                     {probes}
                     field := NULL;
                 EXCEPTION WHEN OTHERS THEN
+                    IF left(SQLSTATE, 2) IN ({outages}) AND SQLSTATE NOT IN ({ambiguous}) THEN
+                        RAISE;
+                    END IF;
                     state := SQLSTATE;
                     message := SQLERRM;
                 END;
+            END IF;
+            IF field IS NULL AND left(state, 2) IN ({outages}) THEN
+                RAISE;
             END IF;
             stopped[item.lane::int] := true;
             outcomes := array_append(outcomes, json_build_array(state, left(message, 1000), field));
