@@ -2,6 +2,9 @@
 
 import logging
 import secrets
+import subprocess
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -9,8 +12,12 @@ from confluent_kafka.admin import AdminClient
 
 from . import java
 from .ports import listening
-from .process import Command, run
+from .process import POLL_SECONDS, Command, failure, run, running
 from .service import HOST, Service, Site
+
+SHORT_LIVED = ("-XX:TieredStopAtLevel=1",)
+CONTROLLER_TIMEOUT_SECONDS = 120
+FENCE_TIMEOUT_SECONDS = 5
 
 # A broker that is still starting makes librdkafka write errors to standard error.
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
@@ -33,8 +40,10 @@ class Kafka(Service):
         if not (site.directory / "data" / "meta.properties").exists():
             cluster_id = secrets.token_hex(11)  # 22 characters of base64, and no leading dash
             arguments = "kafka.tools.StorageTool", "format", "-c", config, "-t", cluster_id
-            tool = java.command(site, classpath(), *arguments, flags=("-XX:TieredStopAtLevel=1",))
+            tool = java.command(site, classpath(), *arguments, flags=SHORT_LIVED)
             run(tool, site.log, "format Kafka's storage")
+        elif not (site.directory / "data" / ".kafka_cleanshutdown").exists():
+            _fence_crashed_broker(site, config)
         return java.command(site, classpath(), "kafka.Kafka", config)
 
     def ready(self, site: Site) -> bool:
@@ -49,6 +58,38 @@ class Kafka(Service):
 
     def env(self, site: Site) -> dict[str, str]:
         return {"KAFKA_BOOTSTRAP_SERVERS": _address(site)}
+
+
+def _fence_crashed_broker(site: Site, config: str) -> None:
+    """Run the controller alone until it has noticed that the broker died.
+
+    Otherwise the new broker acts on its predecessor's leadership before it takes requests. When that
+    lapses, it marks a half-finished commit complete without writing its marker, and read_committed
+    consumers of the partition hang for ever. The price is one more JVM start after a crash.
+    """
+    listener = f"CONTROLLER://{HOST}:{site.ports['controller']}"
+    settings = ["process.roles=controller", f"listeners={listener}", f"advertised.listeners={listener}"]
+    settings += ["broker.session.timeout.ms=400", "broker.heartbeat.interval.ms=100"]
+    overrides = [word for setting in settings for word in ("--override", setting)]
+    command = java.command(site, classpath(), "kafka.Kafka", config, *overrides, flags=SHORT_LIVED)
+    log = site.directory / "recovery.log"
+    log.write_bytes(b"")
+    with running(command, log) as controller:
+
+        def logs(text: bytes, seconds: float) -> bool:
+            deadline = time.monotonic() + seconds
+            while text not in log.read_bytes():
+                if controller.poll() is not None or time.monotonic() > deadline:
+                    return False
+                time.sleep(POLL_SECONDS)
+            return True
+
+        if not logs(b"Performing controller activation", CONTROLLER_TIMEOUT_SECONDS):
+            raise failure("Kafka's controller did not start after a crash.", log)
+        logs(b"Fencing broker", FENCE_TIMEOUT_SECONDS)  # never, if the broker died while fenced
+        controller.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            controller.wait(CONTROLLER_TIMEOUT_SECONDS)
 
 
 def _address(site: Site) -> str:

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -82,13 +82,20 @@ def spawn(command: Command, log: Path) -> Process:
     return Process(child.pid, _birth(child.pid) or "ended at once")
 
 
-def run(command: Command, log: Path, what: str, tick: Callable[[], None] = lambda: None) -> None:
-    """Run to the end, calling `tick` meanwhile. An interruption kills it."""
+@contextmanager
+def running(command: Command, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+    """Run for the length of the block at most."""
     with ExitStack() as cleanup:
         with deferred():
             child = _popen(command, log)
             cleanup.callback(child.wait)
             cleanup.callback(Process(child.pid, _birth(child.pid) or "ended at once").end)
+        yield child
+
+
+def run(command: Command, log: Path, what: str, tick: Callable[[], None] = lambda: None) -> None:
+    """Run to the end, calling `tick` meanwhile. An interruption kills it."""
+    with running(command, log) as child:
         while child.poll() is None:
             tick()
             time.sleep(POLL_SECONDS)

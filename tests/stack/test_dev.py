@@ -60,7 +60,7 @@ def test_the_manual_and_a_broker_crash(stack):
     producer.commit_transaction(60)
     assert producer.list_topics("absent", timeout=60).topics["absent"].error is not None
 
-    stack.stop("kafka", kill=True)
+    stack.stop("kafka", kill=True)  # about half the time, before the commit marker is written
     assert "Not running: kafka" in dev("env").stderr
     stack.start("kafka")
     assert "absent" not in admin.list_topics(timeout=60).topics
