@@ -22,8 +22,8 @@ def missed_events(target: str, cause: str) -> Halt:
 def check_partition_count(config: Config, target: str, count: int) -> None:
     if count != config.partitions:
         raise Halt(
-            f"{config.events_topic} has {count} partitions and the configuration says {config.partitions}, so "
-            f"lanes have moved between partitions. Set partitions = {count}, then run "
+            f"{config.events_topic} has {count} partitions and the configuration says {config.partitions}, "
+            f"so lanes have moved between partitions. Set partitions = {count}, then run "
             f"`laneway rewind --target {target}`"
         )
 

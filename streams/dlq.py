@@ -25,8 +25,10 @@ log = structlog.get_logger()
 # A lease instead of a held lock, so that a frozen process delays its page and no more.
 _LEASE = f"""
     WITH due AS (
-        SELECT d.id, octet_length(d.value) AS size, t.name FROM dead_letters d JOIN targets t ON t.id = d.target_id
-        WHERE d.publish_at <= now() AND t.deployment = %s ORDER BY d.id LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
+        SELECT d.id, octet_length(d.value) AS size, t.name
+        FROM dead_letters d JOIN targets t ON t.id = d.target_id
+        WHERE d.publish_at <= now() AND t.deployment = %s
+        ORDER BY d.id LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
     ), page AS (
         SELECT id, name, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM due
     )

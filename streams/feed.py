@@ -73,7 +73,7 @@ class Feed:
         )
 
     def poll(self, timeout: float) -> bool:
-        """Feed the rules what has arrived, if they have room. False means the caller should do the waiting."""
+        """Feed the rules what has arrived, if they have room. False leaves any waiting to the caller."""
         now = time.monotonic()
         if self._machine.hungry:
             self._fed_at = now
@@ -149,7 +149,7 @@ class Feed:
             self._machine.feed(events, ends)
 
     def _without_just_assigned(self, messages: list[Any]) -> list[Any]:
-        """One call can span a revocation and an assignment, and its records do not say which they are from."""
+        """One call can span a revocation and an assignment, and its records may be from either side."""
         for partition in {message.partition() for message in messages} & self._just_assigned.keys():
             if partition in self._assigned:
                 start = self._just_assigned[partition]
@@ -219,7 +219,7 @@ class Feed:
             self.check_topic(max_age=0)
             raise missed_events(
                 self._target,
-                f"partition {partition} of {self._config.events_topic} no longer has the next record to read: "
+                f"partition {partition} of {self._config.events_topic} has lost the next record to read: "
                 "retention deleted it, or the log was truncated",
             )
         if error.code() != KafkaError._TRANSPORT:  # Each lost connection; "all brokers down" says it once.

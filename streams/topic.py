@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import msgspec
 from confluent_kafka import KafkaException, TopicPartition
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.config import Config
@@ -59,7 +59,8 @@ class EventsTopic:
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:
         """The first offset that retention has left in each partition."""
-        wanted = {TopicPartition(self._config.events_topic, p): OffsetSpec.earliest() for p in partitions}
+        earliest = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(self._config.events_topic, p): earliest for p in partitions}
         if not wanted:
             return {}
         asked = self._admin.list_offsets(wanted, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)

@@ -73,7 +73,7 @@ class Writer:
             self._background.submit(lambda: Unavailable(f"{hung} writes never returned; restart this worker"))
 
     def result(self, timeout: float) -> Any:
-        """Raises `StillRunning`. A write that is given up may land later, where its fence makes it harmless."""
+        """Raises `StillRunning`. A write that is given up may land later, and meet its fence."""
         try:
             return self._background.result(timeout)
         except StillRunning:

@@ -197,8 +197,9 @@ class Machine:
         if self._overfull and self._largest is None and not self._stopping:
             largest = yield from ask(lambda ledger: ledger.largest())
             self._largest = describe(
-                f"max_parked ({self._policy.max_parked} events) is reached; requeue or discard its dead letters, "
-                f"or raise the limit. Largest lanes: {', '.join(f'{key:.100} ({n})' for key, n in largest)}"
+                f"max_parked ({self._policy.max_parked} events) is reached; requeue or discard its dead "
+                "letters, or raise the limit. Largest lanes: "
+                + ", ".join(f"{link_key:.100} ({count})" for link_key, count in largest)
             )
         claims, (state, detail) = self._owned.claims(), self._state()
         offsets = {partition: position.offset for partition, position in self.positions.items()}

@@ -239,7 +239,8 @@ class Deployment:
     def close(self):
         with ExitStack() as cleanup:
             cleanup.callback(self.redis.close)
-            cleanup.callback(self._delete_topics)
+            cleanup.enter_context(suppress(KafkaException))
+            cleanup.callback(self.delete_topics, self.name)
             for worker in self.workers:
                 worker.kill()
                 print(f"--- worker {worker.process.pid}\n{worker.log[-6000:]}")
@@ -249,9 +250,13 @@ class Deployment:
                         if connector.startswith(self.name):
                             httpx.delete(f"{url}/connectors/{connector}", timeout=30)
 
-    def _delete_topics(self):
-        with suppress(KafkaException):
-            admin = kafka.admin(self.config)
-            if topics := [topic for topic in admin.list_topics(timeout=5).topics if self.name in topic]:
-                for answer in admin.delete_topics(topics).values():
-                    answer.result()
+    def delete_topics(self, prefix):
+        admin = kafka.admin(self.config)
+
+        def left():
+            return [topic for topic in admin.list_topics(timeout=10).topics if prefix in topic]
+
+        if topics := left():
+            for answer in admin.delete_topics(topics).values():
+                answer.result()
+            until(lambda: not left())

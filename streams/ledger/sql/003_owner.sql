@@ -175,7 +175,7 @@ DECLARE
     failed bigint[];
 BEGIN
     SELECT array_agg(lane), array_agg(id) INTO lane_ids, held_ids FROM (
-        SELECT lane, id FROM json_to_recordset(finished) (lane bigint, id bigint)
+        SELECT lane, id FROM json_to_recordset(finished) f (lane bigint, id bigint)
         UNION
         SELECT o.lane, old.id
         FROM json_to_recordset(overtaken) o (lane bigint, id bigint, version bigint)

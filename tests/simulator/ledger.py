@@ -1,0 +1,186 @@
+"""The ledger in memory. `test_simulator.py` also runs the same worlds on the real one."""
+
+import copy
+import math
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from laneway.streams.rules.steps import Fenced, Grant, Held, Standing
+from laneway.streams.rules.suspects import VERSION_MASK, lane_token
+
+AT_ONCE = -math.inf
+
+
+@dataclass(slots=True)
+class Row:
+    id: int
+    event: object
+    attempts: int = 0
+    due_at: float | None = AT_ONCE
+    healing: bool = False
+    dead: bool = False
+
+
+class ModelLedger:
+    """Versions are unique in a simulated world, so a version stands for its event."""
+
+    def __init__(self, heal):
+        self.heal, self.now = heal, 0.0
+        self.epochs, self.writes = {}, {}
+        self.lanes = {}  # id -> rows
+        self.lane_ids = {}  # link key -> id
+        self.ended = {}  # version -> (event, "discarded" or "healed")
+        self.ids = 0
+
+    # What the world sees
+
+    def advance(self, seconds):
+        self.now += seconds
+
+    def held_versions(self):
+        return {row.event.version for rows in self.lanes.values() for row in rows}
+
+    def dead_versions(self):
+        return [rows[0].event.version for rows in self.lanes.values() if rows[0].dead]
+
+    def resolve(self, version, outcome):
+        lane, rows = next(each for each in self.lanes.items() if each[1][0].event.version == version)
+        if outcome == "discarded":
+            self.ended[version] = (rows.pop(0).event, outcome)
+        else:
+            for row in rows:
+                row.attempts, row.due_at, row.healing, row.dead = 0, AT_ONCE, False, False
+        self._refresh(lane)
+
+    def backup(self):
+        lanes = {lane: [copy.copy(row) for row in rows] for lane, rows in self.lanes.items()}
+        return dict(self.epochs), dict(self.writes), lanes, dict(self.lane_ids), dict(self.ended)
+
+    def restore(self, backup):
+        self.epochs, self.writes, self.lanes, self.lane_ids, self.ended = backup
+
+    # What the rules see
+
+    def claim(self, partitions):
+        for partition in partitions:
+            self.epochs[partition] = self.epochs.get(partition, 0) + 1
+        return {each: Grant(self.epochs[each], self.writes.setdefault(each, 0)) for each in partitions}
+
+    def tokens(self, partitions, after):
+        if after is None:
+            return [lane_token(rows[0].event.lane) for _, rows in self._lanes(partitions)], "discards"
+        discarded = [e for e, how in self.ended.values() if how == "discarded" and e.partition in partitions]
+        return [lane_token(event.lane) ^ (event.version & VERSION_MASK) for event in discarded], None
+
+    def follow(self, claims, events):
+        return self._hold(claims, events, {})
+
+    def park(self, claims, events, failed):
+        return self._hold(claims, events, failed)[1]
+
+    def due(self, claims, max_events, max_bytes):
+        due = [each for each in self._lanes(self._enter(claims)) if self._due_at(each[1]) <= self.now]
+        due, found = due[:max_events], []
+        for lane, rows in due:
+            head = rows[0]
+            limit = self.now if head.due_at is None else min(self.now, head.due_at)
+            if healers := [row for row in self._healers(rows) if row.due_at <= limit]:
+                row = min(healers, key=lambda row: (row.due_at, -row.id))
+                found.append(Held(lane, row.id, head.id, row.attempts, replace(row.event)))
+            else:
+                for row in rows[: 1 if head.attempts else max_events // len(due)]:
+                    found.append(
+                        Held(lane, row.id, None, 0 if row.healing else row.attempts, replace(row.event))
+                    )
+        return found
+
+    def failed_heads(self, partitions, after_lane, limit):
+        heads = [(lane, rows[0]) for lane, rows in self._lanes(partitions) if lane > after_lane]
+        return [Held(lane, row.id, None, row.attempts, row.event) for lane, row in heads[:limit]]
+
+    def settle(self, claims, finished, overtaken, failed):
+        owned, gone = self._enter(claims), {held.id for held in finished}
+        for lane, id, version in overtaken:
+            rows = self.lanes.get(lane, ())
+            for head in [row for row in rows if row.id == id]:
+                same = [row for row in rows if row.event.record == head.event.record]
+                gone.update(row.id for row in same if row.event.version <= version)
+        attempts = {held.id: (attempt, held.heals is not None) for held, attempt in failed}
+        for lane, rows in self._lanes(owned):
+            for row in rows:
+                if row.id in attempts:
+                    self._fail(row, *attempts[row.id])
+                if row.id in gone and row.dead:
+                    self.ended[row.event.version] = (row.event, "healed")
+            rows[:] = [row for row in rows if row.id not in gone]
+            self._refresh(lane)
+        return self._standing(owned)
+
+    def report(self, claims, state, detail, offsets):
+        return self._standing(self._enter(claims))
+
+    def largest(self):
+        return [(rows[0].event.link_key, len(rows)) for rows in self.lanes.values()][:3]
+
+    def _enter(self, claims):
+        if any(self.epochs.get(p) != epoch or self.writes[p] < mark for p, epoch, mark in claims):
+            raise Fenced
+        return [claim.partition for claim in claims]
+
+    def _lanes(self, partitions):
+        return [(lane, rows) for lane, rows in self.lanes.items() if rows[0].event.partition in partitions]
+
+    def _hold(self, claims, events, failed):
+        owned, taken, grown = self._enter(claims), [], set()
+        for index, event in enumerate(events):
+            if event.version not in self.ended:
+                if event.lane not in self.lane_ids:
+                    if not failed:
+                        continue
+                    self.ids = self.lane_ids[event.lane] = self.ids + 1
+                rows = self.lanes.setdefault(self.lane_ids[event.lane], [])
+                if all(row.event.version != event.version for row in rows):
+                    self.ids += 1
+                    rows.append(Row(self.ids, event))
+                    grown.add(event.partition)
+                    if index in failed:
+                        self._fail(rows[-1], failed[index], healing=False)
+                    self._refresh(self.lane_ids[event.lane])
+            taken.append(index)
+        for partition in grown:
+            self.writes[partition] += 1
+        return taken, self._standing(owned)
+
+    def _fail(self, row, attempt, healing):
+        row.attempts, row.healing = attempt.attempts, healing
+        row.due_at = None if attempt.delay is None else self.now + attempt.delay
+
+    def _refresh(self, lane):
+        if not self.lanes[lane]:
+            del self.lanes[lane]
+            self.lane_ids = {key: id for key, id in self.lane_ids.items() if id != lane}
+        elif (head := self.lanes[lane][0]).healing:
+            head.attempts, head.due_at, head.healing = 0, AT_ONCE, False
+        else:
+            head.dead = head.due_at is None
+
+    def _healers(self, rows):
+        head = rows[0].event
+        if not (self.heal and rows[0].attempts):
+            return []
+        later = [row for row in rows if row.event.record == head.record and row.event.version > head.version]
+        return [row for row in later if row.due_at is not None]
+
+    def _due_at(self, rows):
+        own = math.inf if rows[0].due_at is None else rows[0].due_at
+        return min([own, *(row.due_at for row in self._healers(rows))])
+
+    def _standing(self, owned):
+        marks, soonest, parked = dict.fromkeys(owned, 0), math.inf, 0
+        for rows in self.lanes.values():
+            parked += len(rows)
+            if (partition := rows[0].event.partition) in marks:
+                marks[partition] = self.writes[partition]
+                soonest = min(soonest, self._due_at(rows))
+        return Standing(parked, marks, None if soonest == math.inf else max(soonest - self.now, 0))

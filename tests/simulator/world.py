@@ -1,0 +1,286 @@
+"""One seed: a small log, a few workers, a storm of faults, and then calm in which everything must drain."""
+
+from collections import Counter
+from functools import cache
+from random import Random
+
+from msgspec.structs import replace
+
+from laneway.schemas.errors import Halt
+from laneway.schemas.settings import RetrySettings
+from laneway.schemas.wire import Decoder, make_event
+from laneway.streams.rules.policy import Policy
+from laneway.streams.rules.steps import Ask, Interrupted, ReadFences, Write
+from tests.simulator.ledger import ModelLedger
+from tests.simulator.truth import Broken, Truth
+from tests.simulator.worker import Worker
+
+MAX_CALM_STEPS = 20_000
+RETRIES = [RetrySettings(attempts=n, first_delay="200ms", max_delay="2s") for n in (1, 2, 3)]
+
+
+@cache
+def _event(record, version, lane, readable):
+    event = make_event("row", {"id": record}, version, link_key=f"lane {lane}", deleted=version % 5 == 0)
+    payload = event.payload if readable else b"not JSON"
+    return Decoder(["row"], 1000).decode(event.lane, payload, event.headers, 0, 0)
+
+
+class World:
+    def __init__(self, seed, make_ledger=ModelLedger, verbose=False):
+        self.random = Random(seed)
+        self.verbose, self.seen = verbose, Counter()
+        choose = self.random.choice
+        self.kind = choose(["atomic", "stops", "unordered", "unordered-atomic"])
+        heal = self.chance(0.7)
+        self.policy = Policy(
+            target="simulated",
+            retry=choose(RETRIES),
+            heal=heal,
+            ordered=not self.kind.startswith("unordered"),
+            probe=heal and self.chance(0.7),
+            max_parked=choose([3, 1000, 1000, 1000]),
+            batch_size=choose([1, 3, 8, 50]),
+            batch_bytes=choose([30, 10_000]),
+            filter_bits=choose([8, 1024]),
+        )
+        self.truth = Truth(heal, self.policy.retry.attempts)
+        self.ledger = make_ledger(heal)
+        self.log = [[] for _ in range(choose([1, 2, 3]))]
+        self.lane_count = choose([1, 2, 4])
+        self.homes = [self.pick(self.lane_count) for _ in range(choose([2, 4, 8]))]  # each record's lane
+        self.fault_rate, self.bad_rate = choose([0.01, 0.05, 0.15]), choose([0.05, 0.2, 0.4])
+        self.now, self.committed, self.late = 0.0, {}, []
+        self.sink_down = self.ledger_down = self.restored = False
+        self.backup = None
+        self.claimants = {}
+        self.workers = [Worker(self, f"worker {n}") for n in range(choose([1, 2, 3]))]
+        self.owners = [choose(self.workers) for _ in self.log]
+        # Each world has only some kinds of fault, so that a rare one gets to happen often.
+        faults = [self.crash, self.rebalance, self.freeze, self.repeat, self.outage, self.operate]
+        self.faults = [fault for fault in faults if self.chance(0.6)] + [self.land, self.operate]
+        if hasattr(self.ledger, "backup") and self.chance(0.1):
+            self.faults.append(self.restore)
+
+    def run(self):
+        """Raises `Broken`. Returns what happened, by kind."""
+        for worker in self.workers:
+            worker.poll()
+        for _ in range(60 + self.pick(120)):
+            self._guarded(self._stormy_step)
+        self.fault_rate, self.sink_down, self.ledger_down = 0, False, False
+        self._calm()
+        dead = self.ledger.dead_versions()
+        full = len(self.ledger.held_versions()) >= self.policy.max_parked
+        if not full and not self.restored and (stuck := self.truth.stuck(dead, self.policy.probe)):
+            raise Broken(f"versions {stuck} are stuck, though nothing is wrong with them")
+        self.truth.poison.clear()
+        while self.late:
+            self.land()
+        for _ in range(200):
+            for version in self.ledger.dead_versions():
+                self.resolve(version, "discarded" if version in self.truth.unreadable else "requeued")
+            self._calm()
+            if not self.ledger.held_versions():
+                break
+        else:
+            raise Broken("the ledger never drained")
+        if left := [
+            version for version, event in self.truth.events.items() if not self.truth.finished(event)
+        ]:
+            raise Broken(f"versions {left} were lost")
+        for partition, records in enumerate(self.log):
+            if self.committed.get(partition, (0, 0))[0] != len(records):
+                raise Broken(f"partition {partition} still lags")
+        return self.seen
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def pick(self, count):
+        return int(self.random.random() * count)
+
+    def fault(self, name):
+        return self.chance(self.fault_rate) and self.note(name)
+
+    def note(self, name, *details):
+        self.seen[name] += 1
+        self.trace(name, *details)
+        return True
+
+    def trace(self, *words):
+        if self.verbose:
+            print(f"{self.now:7.2f}", *words)
+
+    # The servers
+
+    def commit(self, worker, positions):
+        if not worker.member:
+            return False
+        for partition, position in positions.items():
+            if position != self.committed.get(partition):
+                if not self.restored:
+                    self.truth.check_commit(
+                        self.log[partition][: position.offset], self.ledger.held_versions()
+                    )
+                self.committed[partition] = position
+                self.trace(worker.name, "commits", partition, position)
+        return True
+
+    def write(self, events, zombie):
+        # A write that was on its way when an operator discarded its event cannot be called back.
+        return self.truth.write(events, self.kind, may_revive=zombie or self.restored)
+
+    def take_effect(self, step, ledger=None):
+        if isinstance(step, ReadFences):
+            return [self.truth.fences[event.record] or None for event in step.events]
+        if not isinstance(step, Ask):
+            return self.write(step.events, zombie=True)
+        try:
+            return step.call(ledger or self.ledger)
+        except Interrupted as fenced:
+            self.note("fenced")
+            return fenced
+
+    def tick(self, seconds):
+        self.now += seconds
+        self.ledger.advance(seconds)
+
+    # What can happen
+
+    def publish(self):
+        truth, version, record = self.truth, len(self.truth.events) + 1, self.pick(len(self.homes))
+        if self.chance(0.1):
+            self.homes[record] = self.pick(self.lane_count)
+        if self.chance(self.bad_rate):
+            if (kind := self.pick(5)) < 2:
+                truth.flaky[version] = 1 + self.pick(4)
+            else:
+                (truth.unreadable if kind == 2 else truth.poison).add(version)
+        lane = self.homes[record]
+        event = _event(record, version, lane, version not in truth.unreadable)
+        truth.publish(event)
+        self._append(event, lane % len(self.log))
+        self.trace("published", f"v{version} of record {record} in lane {lane}")
+
+    def repeat(self):
+        partition = self.pick(len(self.log))
+        start = self.pick(len(self.log[partition]))
+        for event in filter(None, self.log[partition][start : start + 1 + self.pick(5)]):
+            self._append(event, partition)
+            self.note("repeated event", event.version)
+
+    def crash(self):
+        index = self.pick(len(self.workers))
+        old, new = self.workers[index], Worker(self, f"worker {index} at {self.now:.2f}")
+        if isinstance(old.step, Ask | Write) and old.answer is None:
+            self.late.append(old.step)
+        self.workers[index] = new
+        self.owners = [self.random.choice(self.workers) if owner is old else owner for owner in self.owners]
+        self.note("crash", old.name)
+
+    def rebalance(self):
+        self.owners[self.pick(len(self.log))] = self.random.choice(self.workers)
+        self.note("rebalance")
+
+    def freeze(self):
+        worker = self.random.choice(self.workers)
+        worker.frozen = not worker.frozen
+        if worker.frozen:
+            worker.member = False
+            self.owners = [
+                self.random.choice(self.workers) if each is worker else each for each in self.owners
+            ]
+            self.note("freeze", worker.name)
+
+    def outage(self):
+        self.sink_down, self.ledger_down = self.chance(0.3), self.chance(0.3)
+        self.note("outage", self.sink_down, self.ledger_down)
+
+    def land(self):
+        if self.late:
+            step = self.late.pop(self.pick(len(self.late)))
+            self.trace("late", step, "->", self.take_effect(step))
+
+    def operate(self):
+        if dead := self.ledger.dead_versions():
+            version = self.random.choice(dead)
+            if self.chance(0.5):
+                self.truth.poison.discard(version)
+            self.resolve(version, self.random.choice(["requeued", "discarded"]))
+
+    def resolve(self, version, outcome):
+        self.truth.check_dead([version])
+        self.ledger.resolve(version, outcome)
+        if outcome == "discarded":
+            self.truth.discarded.add(version)
+        self.note(outcome, version)
+
+    def restore(self):
+        if self.backup is None:
+            self.backup = self.ledger.backup()
+        else:
+            self.ledger.restore(self.backup)
+            self.backup, self.restored = None, True
+            self.late = [step for step in self.late if not isinstance(step, Ask)]  # their connections died
+            self.note("ledger restored")
+
+    def _append(self, event, partition):
+        records = self.log[partition]
+        records.append(replace(event, partition=partition, offset=len(records)))
+        if self.chance(0.15):
+            records.append(None)  # a transaction marker, or a type that the target does not receive
+
+    def _guarded(self, action):
+        try:
+            return action()
+        except Halt:
+            if not self.restored:
+                raise
+        self.note("halt")  # The operator rewinds the target and starts it again.
+        self.workers = [Worker(self, f"worker {n} after the halt") for n in range(len(self.workers))]
+        self.owners, self.committed = [self.random.choice(self.workers) for _ in self.log], {}
+        return True
+
+    def _stormy_step(self):
+        dice = self.random.random()
+        if dice < 0.17:
+            self.publish()
+        elif dice < 0.27:
+            self.tick(self.random.random())
+        elif dice < 0.39:
+            self.faults[self.pick(len(self.faults))]()
+        elif not (worker := self.workers[self.pick(len(self.workers))]).frozen:
+            if self.chance(0.9 if worker.member else 0.2):
+                worker.poll()
+            worker.fetch()
+            for _ in range(1 + self.pick(12)):
+                if not worker.advance():
+                    break
+            if self.chance(0.4):
+                worker.commit()
+
+    def _calm(self):
+        """Run until two spells, each longer than any delay, pass without a change."""
+        quiet, before = 0, None
+        for _ in range(500):
+            self.tick(6)
+            halted = self._guarded(self._calm_spell)
+            after = (dict(self.committed), self.ledger.held_versions(), self.truth.retried.total())
+            quiet, before = (quiet + 1 if after == before and not halted else 0), after
+            if quiet == 2:
+                return self.truth.check_dead(self.ledger.dead_versions())
+        raise Broken("it never came to rest")
+
+    def _calm_spell(self):
+        for worker in self.workers:
+            worker.poll()
+        for worker in self.workers:
+            for _ in range(MAX_CALM_STEPS):
+                if worker.step is None:
+                    worker.fetch()
+                if not worker.advance():
+                    break
+            else:
+                raise Broken(f"{worker.name} spins")
+            worker.commit()
