@@ -1,0 +1,20 @@
+"""All of `laneway init`."""
+
+from ..outbox import debezium
+from ..outbox import install as outbox
+from ..schemas.config import Config
+from ..streams import ledger
+from .topics import create_topics
+
+
+def initialise(config: Config) -> None:
+    """Create or update the topics, the SQL objects, the triggers and the connector. Safe to repeat."""
+    outbox.examine(config)
+    # Topics before triggers: they must have room for what a raised max_event_bytes lets in.
+    events = create_topics(config)
+    outbox.install(config)
+    ledger.install(config)
+    if config.relay.kind == "debezium":
+        debezium.set_up(config, events.id)
+    else:
+        debezium.take_away(config)

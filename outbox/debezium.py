@@ -1,0 +1,141 @@
+"""Sets Debezium up, repairs it, and takes it away.
+
+The outbox holds every event that is not known to be in Kafka. So one repair serves for a lost slot, a new
+database, a new topic and a change of relay: forget the position, drop the slot, and start afresh. Debezium
+then copies the outbox in version order from the snapshot of its new slot, and streams on from there.
+"""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import structlog
+from psycopg import errors
+
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError
+from ..schemas.postgres import Connection, connect
+from . import slot
+from .connect import Connector, ConnectUnreachable
+from .properties import connector_name, properties
+from .queries import schema_of
+
+#: An advisory lock, so that `init` and a sweeper do not both work on the connector.
+CONNECTOR_LOCK = 0x6C616E67
+
+log = structlog.get_logger()
+
+
+def connector_of(config: Config, while_waiting: Callable[[], None] = lambda: None) -> Connector:
+    return Connector(config.relay.connect_url, connector_name(config), while_waiting)
+
+
+def set_up(config: Config, topic_id: str) -> None:
+    """Make Debezium the relay, into the events topic with this id."""
+    with (
+        connect(config.postgres.dsn, "init", timeout=120) as connection,
+        closing(connector_of(config)) as connector,
+    ):
+        if problem := slot.obstacle(connection, config):
+            raise LanewayError(problem)
+        connection.execute("SELECT pg_advisory_lock(%s)", [CONNECTOR_LOCK])
+        status = connector.status()
+        table = f"{schema_of(config)}.relay"
+        connection.execute(
+            f"UPDATE {table} SET kind = 'debezium', connect_url = %s, skipped_version = NULL,"
+            " topic_id = CASE WHEN skipped_version IS NULL THEN topic_id END",
+            [connector.url],
+        )
+        try:
+            if (
+                status.state == "FAILED"
+                or slot.find(connection, config) is None
+                or fresh_start_reason(connection, config, status.state, topic_id)
+            ):
+                start_afresh(connection, config, connector, topic_id)
+            else:
+                if connector.properties() != (wanted := properties(connection, config)):
+                    connector.configure(wanted)
+                connector.resume()
+        except errors.InsufficientPrivilege as error:
+            raise LanewayError(
+                f"cannot set up Debezium: {error.diag.message_primary}; the role needs REPLICATION, and "
+                'CREATE on the database; or set relay.kind = "builtin"'
+            ) from None
+        # A task reports RUNNING before it has reached the database, and may yet fail.
+        status = connector.wait(
+            lambda now: (
+                now.state == "FAILED" or (now.state == "RUNNING" and bool(slot.find(connection, config)))
+            ),
+            "start",
+        )
+        if status.state == "FAILED":
+            raise LanewayError(
+                f"the connector {connector.name} failed: {status.error}; fix that, and run this again"
+            )
+
+
+def fresh_start_reason(connection: Connection, config: Config, state: str, topic_id: str) -> str | None:
+    (copied_into,) = connection.execute(f"SELECT topic_id FROM {schema_of(config)}.relay").fetchall()[0]
+    found = slot.find(connection, config)
+    if state == "MISSING":
+        return "the connector is missing"
+    if copied_into != topic_id:
+        return "the events topic is new" if copied_into else "the last start did not finish"
+    if not slot.published(connection, config):
+        return "the publication is missing or was changed"
+    if found.lost if found else state == "FAILED":
+        return "the replication slot was lost"
+    return None
+
+
+def start_afresh(connection: Connection, config: Config, connector: Connector, topic_id: str) -> None:
+    table = f"{schema_of(config)}.relay"
+    connection.execute(f"UPDATE {table} SET topic_id = NULL")  # If we die here, the next one starts over.
+    wanted = properties(connection, config)
+    connector.forget()
+    slot.drop(connection, config)
+    if not slot.published(connection, config):
+        slot.publish(connection, config)
+    if connector.properties() != wanted:
+        connector.configure(wanted)
+    connector.resume()
+    connection.execute(f"UPDATE {table} SET topic_id = %s", [topic_id])
+
+
+def take_away(config: Config) -> None:
+    """Make the built-in relay the relay. It works while Connect is down, which may be why one switches."""
+    table = f"{schema_of(config)}.relay"
+    with connect(config.postgres.dsn, "init", timeout=120) as connection:
+        connection.execute("SELECT pg_advisory_lock(%s)", [CONNECTOR_LOCK])
+        (url,) = connection.execute(
+            f"UPDATE {table} SET kind = 'builtin', topic_id = NULL, skipped_version = NULL"
+            " RETURNING connect_url"
+        ).fetchall()[0]
+        try:
+            if url is not None:
+                given = "connect_url" in config.relay.model_fields_set
+                with closing(
+                    Connector(config.relay.connect_url if given else url, connector_name(config))
+                ) as old:
+                    old.forget()
+                    old.delete()
+                connection.execute(f"UPDATE {table} SET connect_url = NULL")
+        except ConnectUnreachable:
+            log.warning(
+                "Kafka Connect does not answer, so the old connector stays there, unable to start; "
+                "run `laneway init` again to remove it",
+                connector=connector_name(config),
+                url=url,
+            )
+        finally:
+            # The publication first: without it, a connector that comes back cannot create a new slot.
+            slot.unpublish(connection, config)
+            slot.drop(connection, config)
+
+
+def skipped(config: Config, version: int) -> str:
+    return (
+        f"Debezium has passed version {version}, but it is not in {config.events_topic}: the slot was moved, "
+        "or retention removed the record before the sweeper ran. Later events of its lane may have gone "
+        "ahead. It is safe in the outbox: run `laneway init` to send it"
+    )

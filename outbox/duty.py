@@ -1,0 +1,114 @@
+"""What the active relay process keeps up, whichever relay it is: its lease, its topic, and pruning."""
+
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psycopg
+import structlog
+
+from ..schemas import kafka
+from ..schemas.config import Config
+from ..schemas.errors import Halt, LanewayError
+from ..schemas.postgres import Connection
+from .queries import schema_of, statement
+
+LEASE_SECONDS = 10
+RENEW_SECONDS = 2
+STANDBY_SECONDS = 0.5
+PRUNE_SECONDS = 60
+PRUNE_ROWS = 5000
+
+log = structlog.get_logger()
+
+
+class Relieved(Exception):
+    """This process is to stop relaying: it is shutting down, or its lease or its topic has gone."""
+
+
+def events_topic(config: Config, found: kafka.Topic | None) -> kafka.Topic:
+    if found is None:
+        raise LanewayError(f"the topic {config.events_topic} does not exist; run `laneway init`")
+    if found.partitions != config.partitions:
+        raise Halt(
+            f"the topic {config.events_topic} has {found.partitions} partitions and the configuration says "
+            f"{config.partitions}, so a lane's events could pass each other; correct `partitions`. If the "
+            "topic was changed, first let every target catch up"
+        )
+    return found
+
+
+class Duty:
+    """The lease only saves duplicates. Lane order holds even while two processes believe they have it."""
+
+    def __init__(self, config: Config, connection: Connection, stop: threading.Event) -> None:
+        self.config, self.connection, self.stop = config, connection, stop
+        self.topic_id = ""
+        self._admin = kafka.admin(config)
+        self._holder = uuid.uuid4()
+        self._renew_at = self._prune_at = 0.0
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        """Stand by until the lease is ours."""
+        if not self._lease():
+            log.info("relay standing by", kind=self.config.relay.kind)
+            while not self._lease():
+                if self.stop.wait(STANDBY_SECONDS):
+                    raise Relieved("shutting down")
+        try:
+            self.topic_id = self._topic().id
+            log.info("relay active", kind=self.config.relay.kind)
+            yield
+        finally:
+            with suppress(psycopg.Error):
+                self.connection.execute(
+                    f"UPDATE {schema_of(self.config)}.relay SET holder = NULL WHERE holder = %s",
+                    [self._holder],
+                )
+
+    def keep(self) -> None:
+        """Call this often. It raises `Relieved` when the work is to end."""
+        if self.stop.is_set():
+            raise Relieved("shutting down")
+        if time.monotonic() >= self._renew_at:
+            if not self._lease():
+                raise Relieved("another process took over")
+            self.confirm_topic()
+        if time.monotonic() >= self._prune_at:
+            self._prune()
+
+    def confirm_topic(self) -> None:
+        """Offsets that were learnt before this call belong to `topic_id`."""
+        if self._topic().id != self.topic_id:
+            raise Relieved("the events topic was deleted and created again")
+
+    def _topic(self) -> kafka.Topic:
+        return events_topic(
+            self.config, kafka.describe_topic(self.config, self._admin, self.config.events_topic)
+        )
+
+    def _lease(self) -> bool:
+        kind = self.config.relay.kind
+        values = {"holder": self._holder, "kind": kind, "seconds": LEASE_SECONDS}
+        installed, held = self.connection.execute(statement(self.config, "lease"), values).fetchall()[0]
+        if installed != kind:
+            raise Halt(
+                f"relay.kind is '{kind}' in this process, but `laneway init` last set up '{installed}'; "
+                "restart it with the current configuration, or run `laneway init` to switch"
+            )
+        self._renew_at = time.monotonic() + RENEW_SECONDS
+        return bool(held)
+
+    def _prune(self) -> None:
+        """One page at a time, so that events do not wait long behind it."""
+        table = f"{schema_of(self.config)}.idempotency_keys"
+        pruned = self.connection.execute(
+            f"DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {table}"
+            f" WHERE created_at < now() - make_interval(secs => %s) ORDER BY created_at LIMIT {PRUNE_ROWS}))",
+            [self.config.postgres.idempotency_retention],
+        ).rowcount
+        pause = min(PRUNE_SECONDS, self.config.postgres.idempotency_retention)
+        self._prune_at = time.monotonic() + (0.05 if pruned == PRUNE_ROWS else pause)

@@ -1,0 +1,117 @@
+"""Read-only views of the write side. Each `check_` function raises a LanewayError that names the fix."""
+
+from contextlib import closing
+from dataclasses import dataclass
+
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError, describe
+from ..schemas.postgres import connect
+from . import debezium, registry, slot, triggers
+from .connect import Status
+from .duty import LEASE_SECONDS
+from .install import verify_schema
+from .queries import schema_of
+
+STUCK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Backlog:
+    count: int
+    """Events that are not yet known to be in Kafka."""
+    oldest_age_seconds: float | None
+    retained_wal_bytes: int | None
+    """None without a replication slot."""
+    connector_state: str | None
+    """Connect's word, or MISSING, STARTING or UNREACHABLE. None under the built-in relay."""
+    connector_error: str | None
+    relay_active: bool
+    """Whether some process runs the relay role."""
+
+
+def backlog(config: Config) -> Backlog:
+    schema = schema_of(config)
+    with connect(config.postgres.dsn, "status") as connection:
+        verify_schema(connection, config)
+        count, age, active = connection.execute(
+            f"SELECT (SELECT count(*) FROM {schema}.outbox),"
+            " (SELECT greatest(extract(epoch FROM clock_timestamp() - time::timestamptz), 0)::float8"
+            f"  FROM {schema}.outbox ORDER BY version LIMIT 1),"
+            " holder IS NOT NULL AND renewed_at > now() - make_interval(secs => %s)"
+            f"  AND holder_pid IN (SELECT pid FROM pg_stat_activity) FROM {schema}.relay",
+            [LEASE_SECONDS],
+        ).fetchall()[0]
+        found = slot.find(connection, config)
+    retained = found.retained_bytes if found and found.ours else None
+    if config.relay.kind == "builtin":
+        return Backlog(count, age, retained, None, None, active)
+    try:
+        status = _status(config)
+    except LanewayError as error:
+        status = Status("UNREACHABLE", error=describe(error))
+    return Backlog(count, age, retained, status.state, status.error or None, active)
+
+
+def check_capture(config: Config) -> None:
+    """Each captured table is as `init` found it, with its triggers enabled on every partition."""
+    problems = []
+    with connect(config.postgres.dsn, "check") as connection:
+        verify_schema(connection, config)
+        rows = connection.execute(f"SELECT folded, relation::oid, key FROM {schema_of(config)}.types")
+        stored = {folded: (relation, key) for folded, relation, key in rows}
+        for name in config.types:
+            kind = registry.resolve(connection, config, name)
+            if stored.get(kind.folded) != (kind.relation, kind.key):
+                problems.append(f"the table or the key of '{name}' is not the one that was installed")
+            elif kind.relation is not None:
+                problems += [problem for problem, _ in triggers.changes(connection, config, kind)]
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
+        raise LanewayError(f"{problems[0]}{more}; run `laneway init`. Writes since then may not be captured")
+
+
+def check_replication(config: Config) -> None:
+    """The configured relay is the installed one. Debezium has its WAL, and otherwise no slot holds any."""
+    with connect(config.postgres.dsn, "check") as connection:
+        verify_schema(connection, config)
+        query = f"SELECT kind, skipped_version FROM {schema_of(config)}.relay"
+        kind, skipped = connection.execute(query).fetchall()[0]
+        found, name = slot.find(connection, config), slot.slot_name(config)
+        problem = None
+        if config.relay.kind == "debezium" and (obstacle := slot.obstacle(connection, config)):
+            raise LanewayError(obstacle)
+        if kind != config.relay.kind:
+            problem = f"relay.kind is '{config.relay.kind}', but the database is set up for '{kind}'"
+        elif kind == "builtin":
+            if found and found.ours:
+                problem = f"the unused replication slot {name} retains {found.retained_bytes} bytes of WAL"
+        elif skipped is not None:
+            raise LanewayError(debezium.skipped(config, skipped))
+        elif not slot.published(connection, config):
+            problem = f"the publication {name} is missing or was changed"
+        elif found is None or found.lost:
+            problem = f"the replication slot {name} is {'invalidated' if found else 'missing'}"
+    if problem:
+        raise LanewayError(f"{problem}; run `laneway init`")
+
+
+def check_connector(config: Config) -> None:
+    """Passes under the built-in relay."""
+    if config.relay.kind == "debezium" and (status := _status(config)).state != "RUNNING":
+        cause = f" ({status.error}); fix that, and" if status.error else ";"
+        raise LanewayError(f"the connector is {status.state}{cause} run `laneway init`")
+
+
+def check_flow(config: Config) -> None:
+    """Under either relay an old outbox row means that it is stuck, whatever Connect reports."""
+    found = backlog(config)
+    if (found.oldest_age_seconds or 0) > STUCK_SECONDS:
+        fix = "see the relay's log" if found.relay_active else "start `laneway run --role relay`"
+        raise LanewayError(
+            f"{found.count} events wait in the outbox, the oldest for {found.oldest_age_seconds:.0f} s; {fix}"
+        )
+
+
+def _status(config: Config) -> Status:
+    with closing(debezium.connector_of(config)) as connector:
+        return connector.status()

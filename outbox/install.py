@@ -1,0 +1,158 @@
+"""Puts the write side into the source database, and tells whether it is there."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from psycopg import errors
+
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError
+from ..schemas.migrations import Migrations
+from ..schemas.postgres import Connection, address, connect
+from . import registry, triggers
+from .queries import FOLDER, schema_of
+
+MIGRATIONS = Migrations("outbox", FOLDER / "migrations")
+MIN_POSTGRES = 15
+#: While we wait for a table's lock, the application's writes wait behind us. So we ask briefly, and again.
+LOCK_TIMEOUT_MS = 500
+LOCK_ATTEMPTS = 10
+_INSTALL_LOCK = 0x6C616E66
+
+
+def examine(config: Config) -> None:
+    """Raise whatever `install` would refuse the configuration for, and change nothing."""
+    with connect(config.postgres.dsn, "init") as connection:
+        _examine(connection, config)
+
+
+def install(config: Config) -> None:
+    """Migrate the schema, and make the stored types and their triggers match. Safe to repeat."""
+    schema = schema_of(config)
+    with connect(config.postgres.dsn, "init", timeout=120) as connection:
+        connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
+        kinds = _examine(connection, config)
+        connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
+        step = partial(_patiently, connection)
+        step("migrate the outbox", lambda: MIGRATIONS.apply(connection, config.postgres.schema_name))
+        step("record the deployment", lambda: _claim(connection, config))
+        for kind in kinds:
+            step(f"set up the type '{kind.name}'", partial(_add, connection, config, kind))
+        for (folded,) in connection.execute(f"SELECT folded FROM {schema}.types").fetchall():
+            if all(kind.folded != folded for kind in kinds):
+                step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
+
+
+def verify(config: Config) -> None:
+    """Raise a LanewayError unless the database was set up for this configuration."""
+    with connect(config.postgres.dsn, "outbox") as connection:
+        verify_schema(connection, config)
+        schema = schema_of(config)
+        limit = connection.execute(f"SELECT max_event_bytes FROM {schema}.deployment").fetchall()[0][0]
+        stored: dict[str, object] = dict(
+            connection.execute(f"SELECT name, declared FROM {schema}.types").fetchall()
+        )
+    wanted = {name: registry.declared(config, name) for name in config.types}
+    changed = [f"types.{name}" for name in sorted(stored | wanted) if stored.get(name) != wanted.get(name)]
+    if limit != config.max_event_bytes:
+        changed.append("max_event_bytes")
+    if changed:
+        raise LanewayError(
+            f"{config.source} and the database differ in {', '.join(changed)}; run `laneway init`"
+        )
+
+
+def verify_schema(connection: Connection, config: Config) -> None:
+    """The schema is of this release, and belongs to this deployment."""
+    MIGRATIONS.verify(connection, config.postgres.schema_name)
+    if not _claimed(connection, config):
+        raise LanewayError("the outbox is only partly installed; run `laneway init`")
+
+
+def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
+    """The key fields of each declared type. The database is asked only for a table's primary key."""
+    keys = {name: settings.key for name, settings in config.types.items() if settings.key}
+    if implied := [name for name in config.types if name not in keys]:
+        with connect(config.postgres.dsn, "outbox") as connection:
+            verify_schema(connection, config)
+            rows = connection.execute(f"SELECT folded, key FROM {schema_of(config)}.types")
+            stored = {folded: tuple(key) for folded, key in rows}
+        for name in implied:
+            if name.lower() not in stored:
+                raise LanewayError(f"the type '{name}' is not installed; run `laneway init`")
+            keys[name] = stored[name.lower()]
+    return keys
+
+
+def _examine(connection: Connection, config: Config) -> list[registry.Type]:
+    if connection.info.server_version < MIN_POSTGRES * 10_000:
+        raise LanewayError(f"Laneway needs Postgres {MIN_POSTGRES} or later; upgrade the server")
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        raise LanewayError(f"the database's encoding is {encoding}; Laneway needs one created as UTF8")
+    _claimed(connection, config)
+    return [registry.resolve(connection, config, name) for name in config.types]
+
+
+def _claimed(connection: Connection, config: Config) -> bool:
+    """Whether the schema serves this deployment yet. Raises if it serves another."""
+    table = f"{schema_of(config)}.deployment"
+    try:
+        owner = connection.execute(f"SELECT name FROM {table}").fetchone()
+    except errors.UndefinedTable:
+        return False
+    except errors.InsufficientPrivilege:
+        raise LanewayError(f"this role may not read {table}; connect as the owner of the schema") from None
+    if owner and owner[0] != config.name:
+        raise LanewayError(
+            f"schema '{config.postgres.schema_name}' of {address(config.postgres.dsn)} serves the deployment "
+            f"'{owner[0]}'; correct the name '{config.name}', or give it a postgres.schema of its own"
+        )
+    return owner is not None
+
+
+def _patiently(connection: Connection, purpose: str, action: Callable[[], object]) -> None:
+    for _ in range(LOCK_ATTEMPTS):
+        try:
+            with connection.transaction():
+                action()
+        except (errors.LockNotAvailable, errors.DeadlockDetected):
+            time.sleep(LOCK_TIMEOUT_MS / 1000)
+        except errors.InsufficientPrivilege as error:
+            raise LanewayError(
+                f"cannot {purpose}: {error.diag.message_primary}; grant that right to this role"
+            ) from None
+        else:
+            return
+    oldest = connection.execute(
+        "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
+        " AND xact_start IS NOT NULL ORDER BY xact_start LIMIT 1"
+    ).fetchone()
+    suspect = f" (the oldest has the process id {oldest[0]})" if oldest else ""
+    raise LanewayError(
+        f"cannot {purpose}: an open transaction holds a lock on its table{suspect}; "
+        "run `laneway init` again when that has ended"
+    )
+
+
+def _claim(connection: Connection, config: Config) -> None:
+    connection.execute(
+        f"INSERT INTO {schema_of(config)}.deployment VALUES (true, %s, %s) ON CONFLICT (singleton)"
+        " DO UPDATE SET max_event_bytes = excluded.max_event_bytes",
+        [config.name, config.max_event_bytes],
+    )
+
+
+def _add(connection: Connection, config: Config, kind: registry.Type) -> None:
+    registry.store(connection, config, kind)
+    if kind.relation is None:
+        triggers.remove(connection, config, kind.folded)
+        return
+    triggers.define(connection, config, kind)
+    for _, repair in triggers.changes(connection, config, kind):
+        connection.execute(repair)
+
+
+def _remove(connection: Connection, config: Config, folded: str) -> None:
+    triggers.remove(connection, config, folded)
+    connection.execute(f"DELETE FROM {schema_of(config)}.types WHERE folded = %s", [folded])

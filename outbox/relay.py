@@ -1,0 +1,60 @@
+"""The relay role: the built-in relay or Debezium's sweeper, started again after every outage."""
+
+import random
+import threading
+import time
+
+import psycopg
+import structlog
+from confluent_kafka import KafkaError, KafkaException
+
+from ..schemas import kafka
+from ..schemas.config import Config
+from ..schemas.errors import ConfigError, Halt, LanewayError, describe
+from ..schemas.postgres import connect
+from . import builtin, sweeper
+from .duty import Duty, Relieved
+from .install import verify_schema
+
+FIRST_DELAY_SECONDS = 0.1
+MAX_DELAY_SECONDS = 5.0
+# The outbox is usually empty when it is analysed, and plans made for that would crawl through a backlog.
+# A delete that a crash undoes only repeats its events, so it need not wait for the disk.
+_SESSION = "SET enable_seqscan = off; SET jit = off; SET synchronous_commit = off"
+
+log = structlog.get_logger()
+
+
+def run_relay(config: Config, stop: threading.Event) -> None:
+    """Relay, or stand by, until `stop` is set. Raises `Halt` where a promise cannot be kept."""
+    work = builtin.relay if config.relay.kind == "builtin" else sweeper.sweep
+    delay = FIRST_DELAY_SECONDS
+    while not stop.is_set():
+        started = time.monotonic()
+        try:
+            with connect(config.postgres.dsn, "relay") as connection:
+                verify_schema(connection, config)
+                connection.execute(_SESSION)
+                duty = Duty(config, connection, stop)
+                with duty.taken():
+                    work(duty)
+        except Relieved as reason:
+            log.info("relay relieved", reason=str(reason))
+        except (Halt, ConfigError):
+            raise
+        except (LanewayError, psycopg.Error, KafkaException) as error:
+            if time.monotonic() - started > 6 * MAX_DELAY_SECONDS:
+                delay = FIRST_DELAY_SECONDS
+            log.warning("relay interrupted; events wait in the outbox", error=_explain(config, error))
+            stop.wait(random.uniform(delay / 2, delay))
+            delay = min(delay * 2, MAX_DELAY_SECONDS)
+
+
+def _explain(config: Config, error: Exception) -> str:
+    if isinstance(error, psycopg.Error):  # The detail of a server's error may quote a row.
+        return describe(error.diag.message_primary or error)
+    if not isinstance(error, KafkaException):
+        return describe(error)
+    if error.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:
+        return f"an event is over max.message.bytes of {config.events_topic}; run `laneway init` to raise it"
+    return f"Kafka: {kafka.reason(error)}"

@@ -1,0 +1,105 @@
+"""The replication slot and the publication that Debezium reads."""
+
+import hashlib
+import re
+import time
+from dataclasses import dataclass
+
+from psycopg import errors
+
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError
+from ..schemas.postgres import Connection
+from .queries import schema_of
+
+DROP_ATTEMPTS = 50
+
+
+@dataclass(frozen=True)
+class Slot:
+    database: str
+    ours: bool
+    """Slot names are shared by all the databases of a server."""
+    lost: bool
+    reader: int | None
+    confirmed: int | None
+    """The WAL position up to which Kafka has everything. None while the slot is being created."""
+    retained_bytes: int
+
+
+def slot_name(config: Config) -> str:
+    """Also the publication's name. Postgres allows fewer characters here than a deployment's name has."""
+    plain = re.sub(r"[^a-z0-9_]", "_", config.name.lower())[:46]
+    if plain[0].isdigit():  # Debezium does not quote it, so it must not look like a number.
+        plain = f"_{plain}"
+    if plain != config.name:
+        plain += "_" + hashlib.sha256(config.name.encode()).hexdigest()[:8]
+    return f"{plain}_outbox"
+
+
+def find(connection: Connection, config: Config) -> Slot | None:
+    row = connection.execute(
+        "SELECT database, database IS NOT DISTINCT FROM current_database(),"
+        " wal_status IS NOT DISTINCT FROM 'lost', active_pid, (confirmed_flush_lsn - '0/0')::bigint,"
+        " coalesce(pg_current_wal_lsn() - restart_lsn, 0)::bigint"
+        " FROM pg_replication_slots WHERE slot_name = %s",
+        [slot_name(config)],
+    ).fetchone()
+    return Slot(*row) if row else None
+
+
+def drop(connection: Connection, config: Config) -> None:
+    for _ in range(DROP_ATTEMPTS):
+        slot = find(connection, config)
+        if slot is None or not slot.ours:
+            return
+        try:
+            if slot.reader:
+                connection.execute("SELECT pg_terminate_backend(%s, 1000)", [slot.reader])
+            connection.execute("SELECT pg_drop_replication_slot(%s)", [slot_name(config)])
+        except (errors.ObjectInUse, errors.UndefinedObject):
+            time.sleep(0.1)
+    raise LanewayError(f"the replication slot {slot_name(config)} stays in use; stop whatever reads it")
+
+
+def obstacle(connection: Connection, config: Config) -> str | None:
+    """Why Debezium cannot read this database, and the fix."""
+    level, free = connection.execute(
+        "SELECT current_setting('wal_level'),"
+        " current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)"
+    ).fetchall()[0]
+    slot = find(connection, config)
+    if level != "logical":
+        return f"wal_level is '{level}'; set it to 'logical' and restart Postgres, or use the built-in relay"
+    if slot is None and free < 1:
+        return "every replication slot is taken; drop one, or raise max_replication_slots"
+    if slot and not slot.ours:
+        return (
+            f"the replication slot {slot_name(config)} belongs to the database '{slot.database}'; "
+            "give this deployment another name, or drop that slot"
+        )
+    return None
+
+
+def published(connection: Connection, config: Config) -> bool:
+    row = connection.execute(
+        "SELECT count(*) FROM pg_publication JOIN pg_publication_tables USING (pubname) WHERE pubname = %s"
+        " AND pubinsert AND pubupdate AND schemaname = %s AND tablename IN ('outbox', 'heartbeat')",
+        [slot_name(config), config.postgres.schema_name],
+    ).fetchone()
+    return row == (2,)
+
+
+def publish(connection: Connection, config: Config) -> None:
+    """Without deletes: they are only the sweeper's."""
+    schema = schema_of(config)
+    with connection.transaction():
+        unpublish(connection, config)
+        connection.execute(
+            f"CREATE PUBLICATION {slot_name(config)} FOR TABLE {schema}.outbox, {schema}.heartbeat"
+            " WITH (publish = 'insert, update')"
+        )
+
+
+def unpublish(connection: Connection, config: Config) -> None:
+    connection.execute(f"DROP PUBLICATION IF EXISTS {slot_name(config)}")

@@ -1,0 +1,25 @@
+-- The body of one captured type's trigger function. See migrations/004_capture.sql.
+#variable_conflict use_column
+DECLARE
+    fits boolean := false;
+BEGIN
+    -- Only the probe is guarded: a block that writes would spend a subtransaction id on every statement.
+    BEGIN
+        IF TG_OP <> 'TRUNCATE' AND coalesce(pg_partition_root(TG_RELID), TG_RELID) = to_regclass({table}) THEN
+            PERFORM {probe};
+            fits := true;
+        END IF;
+    EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
+        NULL;
+    END;
+    IF NOT fits THEN
+        EXECUTE {schema}.capture_sql({type}, TG_OP, TG_RELID, TG_NAME);
+    ELSIF TG_OP = 'UPDATE' THEN
+        {update};
+    ELSIF TG_OP = 'INSERT' THEN
+        {insert};
+    ELSE
+        {delete};
+    END IF;
+    RETURN NULL;
+END

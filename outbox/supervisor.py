@@ -1,0 +1,116 @@
+"""Keeps the connector running, and proves that it skips nothing."""
+
+import time
+from dataclasses import dataclass
+from datetime import datetime
+
+import structlog
+
+from ..schemas.errors import Halt, LanewayError, describe
+from . import debezium, slot
+from .duty import Duty
+from .queries import schema_of
+
+CHECK_SECONDS = 2.0
+MAX_REPAIR_DELAY_SECONDS = 60.0
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Witness:
+    """An outbox row that had committed by a WAL position, while one session was reading the slot."""
+
+    version: int
+    time: datetime
+    position: int
+    reader: int
+
+
+class Supervisor:
+    def __init__(self, duty: Duty) -> None:
+        self._duty, self._config, self._connection = duty, duty.config, duty.connection
+        self._schema = schema_of(duty.config)
+        self._connector = debezium.connector_of(duty.config, while_waiting=duty.keep)
+        self._repair_at, self._delay = 0.0, CHECK_SECONDS
+        self._reported = ""
+        self._witness: Witness | None = None
+
+    def close(self) -> None:
+        self._connector.close()
+
+    def tend(self) -> None:
+        """Repair the connector if need be. Trouble with Connect is logged, so that sweeping goes on."""
+        if self._connection.execute(
+            "SELECT pg_try_advisory_lock(%s)", [debezium.CONNECTOR_LOCK]
+        ).fetchone() != (True,):
+            return
+        try:
+            query = f"SELECT kind, skipped_version FROM {self._schema}.relay"
+            kind, skipped = self._connection.execute(query).fetchall()[0]
+            if skipped is not None:
+                raise self._halt(skipped)
+            if kind == "debezium" and time.monotonic() >= self._repair_at:
+                self._repair()
+        finally:
+            if not self._connection.closed:
+                self._connection.execute("SELECT pg_advisory_unlock(%s)", [debezium.CONNECTOR_LOCK])
+
+    def overdue(self) -> Witness | None:
+        """A row that is still in the outbox although Debezium has confirmed the WAL beyond it.
+
+        A new slot begins beyond rows that its snapshot has yet to send. So only the progress of one and the
+        same reader counts.
+        """
+        found, witness = slot.find(self._connection, self._config), self._witness
+        if found is None or found.reader is None or found.confirmed is None:
+            self._witness = None
+        elif witness and witness.reader == found.reader and self.waiting(witness):
+            return witness if found.confirmed > witness.position else None
+        else:
+            row = self._connection.execute(
+                "SELECT version, time::timestamptz, (pg_current_wal_insert_lsn() - '0/0')::bigint"
+                f" FROM {self._schema}.outbox ORDER BY version LIMIT 1"
+            ).fetchone()
+            self._witness = row and Witness(row[0], row[1], row[2], found.reader)
+        return None
+
+    def waiting(self, witness: Witness) -> bool:
+        query = f"SELECT 1 FROM {self._schema}.outbox WHERE version = %s"
+        return self._connection.execute(query, [witness.version]).fetchone() is not None
+
+    def give_up(self, witness: Witness) -> Halt:
+        self._connection.execute(f"UPDATE {self._schema}.relay SET skipped_version = %s", [witness.version])
+        return self._halt(witness.version)
+
+    def _halt(self, version: int) -> Halt:
+        try:
+            self._connector.stop()
+        except LanewayError as error:
+            log.error("cannot stop the connector", error=describe(error))
+        return Halt(debezium.skipped(self._config, version))
+
+    def _repair(self) -> None:
+        try:
+            status = self._connector.status()
+            reason = debezium.fresh_start_reason(
+                self._connection, self._config, status.state, self._duty.topic_id
+            )
+            if reason:
+                log.warning("starting the connector afresh, from the outbox", reason=reason)
+                debezium.start_afresh(self._connection, self._config, self._connector, self._duty.topic_id)
+            elif status.state == "FAILED":
+                log.warning("restarting the failed connector", error=status.error)
+                self._connector.restart()
+            else:
+                if status.state != self._reported:  # An operator's pause or stop is respected.
+                    report = log.info if status.state in ("RUNNING", "STARTING") else log.warning
+                    report("connector state", connector=self._connector.name, state=status.state)
+                self._reported, self._delay = status.state, max(self._delay / 2, CHECK_SECONDS)
+                return
+        except Halt:
+            raise
+        except LanewayError as error:
+            log.warning("cannot look after the connector", error=describe(error))
+        self._reported, self._repair_at = "", time.monotonic() + self._delay
+        self._delay = min(self._delay * 2, MAX_REPAIR_DELAY_SECONDS)
