@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from .errors import ConfigError, MissingVariable, nearest, remember_secrets, suggest
-from .problems import explain, keys_of
+from .problems import explain, explain_syntax, keys_of
 from .settings import (
     LedgerSettings,
     Name,
@@ -31,6 +31,7 @@ from .settings import (
 MAX_CONFIG_BYTES = 1_000_000
 _SECTIONS = ("postgres", "ledger", "kafka", "relay", "types", "targets")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
+_MISPLACED = "belongs at the top of the file, above the first [table]"
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -50,11 +51,14 @@ def load_config(path: str | os.PathLike[str] | None = None) -> "Config":
         )
     try:
         text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return Config(tomllib.loads(re.sub(r"\r\n?", "\n", text)), str(file))
     except UnicodeDecodeError as error:
         raise ConfigError(f"{file}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(f"{file}: not valid TOML: {error}") from None
+    text = re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file}: not valid TOML: {explain_syntax(text, error)}") from None
+    return Config(document, str(file))
 
 
 class Config:
@@ -82,6 +86,10 @@ class Config:
             with suppress(MissingVariable):
                 self.target(name)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process reads the document afresh, and so learns which secrets to mask."""
+        return Config, (self._document, self.source)
+
     @cached_property
     def postgres(self) -> PostgresSettings:
         return self._validate(PostgresSettings, self._table("postgres"), "postgres")
@@ -100,10 +108,14 @@ class Config:
         """librdkafka properties."""
         properties = {}
         for key, value in _flatten(self._table("kafka")):
+            if key in RootSettings.model_fields:
+                raise self.error(f"kafka.{key}", _MISPLACED)
             value = self._expand(value, f"kafka.{key}")
             text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
             properties[key] = text.lower() if isinstance(value, bool) else text
-        if not properties.get("bootstrap.servers"):
+            remember_secrets(key, text)  # Also one that was written as a number.
+        properties["bootstrap.servers"] = properties.get("bootstrap.servers", "").strip()
+        if not properties["bootstrap.servers"]:
             near = next((k for k in properties if properties[k] and nearest(k, ["bootstrap.servers"])), "")
             problem = "unknown key; did you mean 'bootstrap.servers'?" if near else "is required"
             raise self.error(f"kafka.{near or 'bootstrap.servers'}", problem)
@@ -174,6 +186,8 @@ class Config:
         prefix = f"{path}." if path else ""
         for key in table:  # Before variables, so that a misspelling shows in every process.
             if key not in keys_of(model):
+                if key in RootSettings.model_fields and key != "name":
+                    raise self.error(prefix + key, _MISPLACED)
                 raise self.error(prefix + key, f"unknown key; {suggest(key, [*keys_of(model), *also])}")
         try:
             return model.model_validate({k: self._expand(v, prefix + k) for k, v in table.items()})

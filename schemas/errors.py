@@ -10,6 +10,8 @@ _MIN_SECRET_CHARS = 4  # Masking anything shorter would shred the message and so
 _URL_PASSWORD = re.compile(r"(://[^\s:/@]*:)(\S+)(?=@)")
 _NAMED_PASSWORD = re.compile(r"""(?i)(password\s*=\s*)('(?:\\.|[^'\\])*'|"[^"]*"|[^\s&]+)""")
 _SECRET_SETTING = re.compile(r"(?i)password|secret|token|key\.pem|api_?key|jaas")
+# Common as passwords on a laptop. Masking them in prose would do the same, so only their place masks them.
+_OWN_WORDS = frozenset({"laneway", "postgres", "postgresql", "redis", "kafka", "password"})
 _secrets: set[str] = set()
 
 
@@ -35,21 +37,31 @@ def remember_secrets(setting: str, value: str) -> None:
     for pattern in (_URL_PASSWORD, _NAMED_PASSWORD):
         found += [match[2].strip("'\"") for match in pattern.finditer(value)]
     for secret in found:
-        _secrets.update(form for form in (secret, unquote(secret)) if len(form) >= _MIN_SECRET_CHARS)
+        forms = {secret, unquote(secret)} - _OWN_WORDS
+        _secrets.update(form for form in forms if len(form) >= _MIN_SECRET_CHARS)
 
 
 def redact(text: str) -> str:
+    return _NAMED_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", _without_known(text)))
+
+
+def _without_known(text: str) -> str:
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
-    return _NAMED_PASSWORD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", text))
+    return text
 
 
 def describe(error: BaseException | str) -> str:
     """One bounded line without secrets, fit for a log, a header or a Postgres text column."""
-    text = str(error) or type(error).__name__
+    text = _without_known(str(error) or type(error).__name__)  # Before a cut can halve one.
     line = " ".join(redact(text[: MAX_ERROR_CHARS * 8]).replace("\0", "\\0").split())
     line = line.encode(errors="backslashreplace").decode()
     return line if len(line) <= MAX_ERROR_CHARS else line[: MAX_ERROR_CHARS - 3] + "..."
+
+
+def printable(text: str) -> str:
+    """Users' text as a terminal may be given it: control characters are shown, not obeyed."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def nearest(word: str, valid: Iterable[str]) -> str | None:

@@ -1,6 +1,7 @@
 """Says in plain words why a model refused its input, without repeating a value that may be secret."""
 
 import re
+import unicodedata
 from typing import get_args
 
 from pydantic import BaseModel, ValidationError
@@ -34,6 +35,16 @@ def explain(model: type[BaseModel], error: ValidationError) -> tuple[str, str]:
         case _:
             problem = first["msg"].replace("Input should", "must").replace("String should", "must")
     return ".".join(path), problem
+
+
+def explain_syntax(text: str, error: BaseException) -> str:
+    """A chat or a word processor swaps quotes and spaces for characters that look the same."""
+    if place := re.search(r"at line (\d+), column (\d+)", str(error)):
+        char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not char.isascii() and not char.isalnum():
+            name = f"U+{ord(char):04X} {unicodedata.name(char, '')}".strip()
+            return f"line {place[1]} has {name} in column {place[2]}; type it again in plain ASCII"
+    return str(error)
 
 
 def _nested(model: type[BaseModel], path: list[str]) -> type[BaseModel]:

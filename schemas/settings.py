@@ -12,7 +12,9 @@ from .units import Count, Duration, Size
 
 def _name(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", value):
-        raise ValueError("a name is 1 to 63 letters, digits, '_', '.' or '-', and starts with no sign")
+        raise ValueError(
+            "a name is 1 to 63 letters, digits, '_', '.' or '-', and starts with a letter or digit"
+        )
     return value
 
 
@@ -56,6 +58,12 @@ def _identifier(value: str) -> str:
     return value
 
 
+def _fits_kafka(size: int) -> int:
+    if size > 64 * 2**20:
+        raise ValueError("can be at most 64MiB; keep larger data outside events")
+    return size
+
+
 def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
     if not values or "" in values or len(set(values)) < len(values):
         raise ValueError("list at least one name, and each name once")
@@ -94,13 +102,7 @@ class RootSettings(Settings):
     name: Name = Field(description="Prefixes topics, consumer groups, the slot and the connector.")
     partitions: Count = Field(12, le=10_000, description="Partitions of the events topic.")
     replication_factor: Count | None = Field(None, description="For new topics. Default: up to 3.")
-    max_event_bytes: Size = default("1MB", "The largest payload.")
-
-    @model_validator(mode="after")
-    def _fits_kafka(self) -> Self:
-        if self.max_event_bytes > 64 * 2**20:
-            raise ValueError("max_event_bytes can be at most 64MiB; keep larger data outside events")
-        return self
+    max_event_bytes: Annotated[Size, AfterValidator(_fits_kafka)] = default("1MB", "The largest payload.")
 
 
 class PostgresSettings(Settings):

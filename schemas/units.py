@@ -45,9 +45,10 @@ def parse_duration(value: object) -> float:
 
 def parse_size(value: object) -> int:
     size = _total(str(value), _BYTES) if isinstance(value, str | int) else None
-    if size is None or size < 1:
+    # A byte has no fractions, so the point in "1.000" may well separate thousands.
+    if size is None or size < 1 or re.search(r"\.[0-9]+\s*b?\s*$", str(value).lower()):
         raise ValueError('write a positive number of bytes, or a size such as "512kB" or "4MiB"')
-    return int(size)
+    return round(size)
 
 
 def _no_boolean(value: object) -> object:

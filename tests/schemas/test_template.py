@@ -1,0 +1,68 @@
+from contextlib import suppress
+from decimal import Decimal
+from itertools import product
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from laneway.schemas.template import Template, destination
+from laneway.schemas.wire import make_event
+from tests.schemas.properties import seeded
+
+pytestmark = pytest.mark.quick
+
+
+def name_of(text, key, tenant=None):
+    return destination(text, {"order": list(key)})(make_event("order", key, 1, tenant=tenant))
+
+
+def test_names():
+    assert name_of("order:{ id }", {"id": "a:b/%}"}) == "order:a:b/%}"
+    assert name_of("{{{id}}}", {"id": Decimal("1.50")}) == "{1.5}"
+    assert name_of("{tenant}/{type}/{id}", {"id": True}, "a/b") == "a%2Fb/order/true"
+    assert name_of("{a}:{b}", {"a": "a:b", "b": "c"}) == "a%3Ab:c"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{a}:{b}:{status}", "strand the old copy"),
+        ("{a}:{B}", "did you mean 'b'"),
+        ("{a}", "add {b}"),
+        ("{a}x{b}", "put a separator"),
+        ("{a}:{b}{}", "names no field"),
+        ("{a}:{b", "no partner"),
+    ],
+)
+def test_a_template_that_could_lose_data_is_refused(text, message):
+    with pytest.raises(ValueError, match=message):
+        destination(text, {"order": ["a", "b"]})
+
+
+def escaped(literal):
+    return literal.replace("{", "{{").replace("}", "}}")
+
+
+@seeded
+@given(st.text() | st.text("{} a:"))
+def test_any_text_is_refused_or_can_be_written_back(text):
+    with suppress(ValueError):
+        parsed = Template(text)
+        fields = [f"{{{field}}}" for field in parsed.fields] + [""]
+        again = "".join(escaped(each) + field for each, field in zip(parsed.literals, fields, strict=True))
+        assert "".join(again.split()) == "".join(text.split())
+
+
+@seeded
+@given(st.text("x3A%", max_size=2), st.sampled_from(":/{}-\u2192 "), st.text("x3A%:/", max_size=2))
+def test_different_keys_never_collide(before, separator, after):
+    between = before + separator + after
+    render = destination("{a}" + escaped(between) + "{b}", {"order": ["a", "b"]})
+    encoded = "".join(f"%{byte:02X}" for byte in separator.encode())
+    values = {a + b for a, b in product(["", "x", between, separator, encoded], repeat=2)}
+    event = make_event("order", {"a": "", "b": ""}, 1)
+    names = set()
+    for event.key["a"], event.key["b"] in product(values, repeat=2):
+        names.add(render(event))
+    assert len(names) == len(values) ** 2
