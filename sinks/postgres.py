@@ -10,7 +10,6 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-import msgspec
 import psycopg
 from pydantic import Field
 
@@ -19,13 +18,14 @@ from ..schemas.postgres import Connection, connect
 from ..schemas.settings import Dsn, Schema, Settings, Text
 from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Status
 from .ordering import write_around
+from .postgres_batch import field_sets, in_lane_order, keys_and_heads, payloads
 from .postgres_errors import AMBIGUOUS, fault, is_outage, outage
 from .postgres_fences import carry, install
-from .postgres_statements import Statements, keys_and_heads, payloads
-from .postgres_table import Cursor, Table, find_table, literal, quoted, read_table, sql_file
+from .postgres_statements import Statements
+from .postgres_table import Cursor, find_table, literal, quoted, read_table, sql_file
 
 MAX_DEADLOCK_TRIES = 3
-_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+MAX_STATEMENTS = 200  # Past this many round trips for a batch, the server's own loop is the better way.
 Result = TypeVar("Result")
 
 
@@ -36,17 +36,13 @@ class PostgresOptions(Settings):
     fence_schema: Schema = Field("laneway", description="Where the sink keeps its fences.")
 
 
-class _Unattributed(Exception):
-    """Some event of the batch may be at fault, and it is not known which."""
+class _OneByOne(Exception):
+    """The batch cannot be handled whole, mostly because some event may be at fault."""
 
 
 class PostgresSink(Sink):
     Options = PostgresOptions
     ordered = True
-
-    _table: Table
-    _statements: Statements
-    _cursor: Cursor
 
     def __init__(self, options: PostgresOptions, context: SinkContext) -> None:
         keys = {frozenset(key) for key in context.keys.values()}
@@ -54,7 +50,6 @@ class PostgresSink(Sink):
             raise OptionError("types", "the types of one table need the same key fields; use a target each")
         self._key = keys.pop()
         self._options, self._context = options, context
-        self._fences = quoted(options.fence_schema, "fences")
         self._connection: Connection | None = None
         self._name = options.table
         self._shape = ""
@@ -71,7 +66,7 @@ class PostgresSink(Sink):
             if self._value("SHOW transaction_read_only") == "on":
                 raise psycopg.errors.ReadOnlySqlTransaction("the database is read-only")
             self._name = find_table(self._cursor, self._options.table)
-            read_table(self._cursor, self._name, sorted(self._key), self._options.tenant_column)
+            self._read_table()
             install(self._connection, self._options.fence_schema)
         except psycopg.Error as error:
             raise outage(error, self._name) from None
@@ -84,23 +79,28 @@ class PostgresSink(Sink):
             self._connection.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        with suppress(_Unattributed, Reject, Retry):
+        with suppress(_OneByOne, Reject, Retry):
             return self._transact(self._write_whole, events, suspect=AMBIGUOUS)
         return write_around(events, self._unidentified(events), partial(self._transact, self._sift))
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         try:
             return self._transact(self._versions, events, suspect=AMBIGUOUS)
-        except (_Unattributed, Reject):  # A key that does not fit its column has no fence.
+        except (_OneByOne, Reject):  # A key that does not fit its column has no fence.
             half = len(events) // 2
             return [*self.versions(events[:half]), *self.versions(events[half:])] if half else [None]
 
     def advice(self) -> list[str]:
+        fences = quoted(self._options.fence_schema, "fences")
         try:
-            query = sql_file("advice").format(fences=self._fences)
-            return [line for (line,) in self._cursor.execute(query, [self._name, self._fences])]
+            query = sql_file("advice").format(fences=fences)
+            return [line for (line,) in self._cursor.execute(query, [self._name, fences])]
         except psycopg.Error as error:
             raise outage(error, self._name) from None
+
+    def _read_table(self) -> None:
+        self._table = read_table(self._cursor, self._name, sorted(self._key), self._options.tenant_column)
+        self._statements = Statements(self._table, self._options.fence_schema)
 
     def _transact(
         self, work: Callable[[Sequence[Event]], Result], events: Sequence[Event], suspect: Sequence[str] = ()
@@ -112,7 +112,7 @@ class PostgresSink(Sink):
                     return work(events)
             except psycopg.Error as error:
                 if error.sqlstate in suspect:
-                    raise _Unattributed from None
+                    raise _OneByOne from None
                 if not is_outage(error):
                     raise fault(self._table, error.sqlstate or "", error.diag.message_primary or "") from None
                 if error.sqlstate not in ("40001", "40P01") or tries == MAX_DEADLOCK_TRIES:
@@ -127,8 +127,7 @@ class PostgresSink(Sink):
             while cursor.nextset():
                 pass
             if (shape := cursor.fetchall()[0][0]) != self._shape:
-                self._table = read_table(cursor, self._name, sorted(self._key), self._options.tenant_column)
-                self._statements = Statements(self._table, self._fences)
+                self._read_table()
                 self._shape = shape
                 self._carried = carried = set()
             yield
@@ -142,19 +141,21 @@ class PostgresSink(Sink):
     def _write_whole(self, events: Sequence[Event]) -> Sequence[Outcome]:
         statements, execute = self._statements, self._cursor.execute
         if self._unidentified(events):
-            raise _Unattributed
+            raise _OneByOne
         batch = keys_and_heads(events)
         stale = set(self._value(statements.claim, batch))
         fresh = [event for index, event in enumerate(events) if index not in stale] if stale else events
-        deletes = [event for event in fresh if event.deleted]
-        upserts = [event for event in fresh if not event.deleted] if deletes else fresh
-        if deletes:
-            execute(statements.delete, keys_and_heads(deletes))
-        if upserts:
-            rows = batch if upserts is events else keys_and_heads(upserts)
-            execute(statements.upsert(*self._columns(upserts)), [*rows, payloads(upserts)])
+        groups = in_lane_order(fresh)
+        if len(groups) > MAX_STATEMENTS:
+            raise _OneByOne
+        for group in groups:
+            rows = batch if group is events else keys_and_heads(group)
+            if group[0].deleted:
+                execute(statements.delete, rows)
+            else:
+                execute(statements.upsert(*self._columns(group)), [*rows, payloads(group)])
         if fresh and self._value(statements.collides, keys_and_heads(fresh) if stale else batch):
-            raise _Unattributed
+            raise _OneByOne
         return [STALE if index in stale else APPLIED for index in range(len(events))]
 
     def _sift(self, events: Sequence[Event]) -> Sequence[Outcome]:
@@ -187,10 +188,7 @@ class PostgresSink(Sink):
 
     def _columns(self, upserts: Sequence[Event]) -> tuple[set[str], set[str]]:
         """The columns that any event has ever carried, and those that all of these carry."""
-        try:
-            shapes = [set(shape) for shape in {tuple(_fields_of(event.payload)) for event in upserts}]
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-            raise Reject(f"the payload cannot be read: {error}", code="undecodable") from None
+        shapes = field_sets(upserts)
         columns = self._table.columns.keys()
         if others := columns - self._carried:  # Another worker may have met one of them since.
             new = others & set().union(*shapes)

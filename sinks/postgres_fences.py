@@ -1,4 +1,4 @@
-"""The sink's own tables in the user's database: the fences, and the columns that events have carried."""
+"""The sink's own tables in the user's database: see `001_fences.sql`."""
 
 from collections.abc import Iterable
 
@@ -20,7 +20,7 @@ def install(connection: Connection, schema: str) -> None:
             _MIGRATIONS.verify(connection, schema)  # Unlike applying, it needs no right to create.
         except LanewayError:
             _MIGRATIONS.apply(connection, schema)
-        tables = [quoted(schema, name) for name in ("fences", "carried_columns")]
+        tables = [quoted(schema, name) for name in ("fences", "owners", "carried_columns")]
         for table in tables:
             require_rights(Cursor(connection), table, ["SELECT", "INSERT", "UPDATE"])
     except LanewayError as error:

@@ -1,35 +1,13 @@
 """The SQL that writes to one table. Postgres parses the payloads itself, so no value is rounded on the way.
 
-A batch travels as three JSON arrays of equal length, which the statements read side by side: the record
-keys, the heads (type, tenant, version, live) and the payloads. Values are never part of the SQL text.
+The statements read the three arrays of `postgres_batch.py` side by side. No value is part of their text.
 """
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-import msgspec
-
-from ..schemas.event import Event
 from .postgres_errors import AMBIGUOUS, COLLISION, INEXACT, OUTAGE_CLASSES
 from .postgres_table import Column, Table, literal, quoted, sql_file
-
-
-class _Head(msgspec.Struct, gc=False):
-    type: str
-    tenant: str | None
-    version: int
-    live: bool
-
-
-def keys_and_heads(events: Sequence[Event]) -> list[str]:
-    # The key inside `record` is canonical JSON already.
-    keys = ",".join([event.record.split("\n", 2)[1] for event in events])
-    heads = [_Head(e.type.lower(), e.tenant or None, e.version, not e.deleted) for e in events]
-    return [f"[{keys}]", msgspec.json.encode(heads).decode()]
-
-
-def payloads(events: Sequence[Event]) -> str:
-    return (b"[%b]" % b",".join([event.payload for event in events])).decode()
 
 
 class Inputs(NamedTuple):
@@ -45,9 +23,10 @@ _VARIABLES = Inputs("sift.keys", "sift.heads", "sift.payloads")
 
 
 class Statements:
-    def __init__(self, table: Table, fences: str, inputs: Inputs = _PARAMETERS) -> None:
-        self._table, self._fences, self._inputs = table, fences, inputs
-        self._relation = f"{table.oid}::oid::regclass"
+    def __init__(self, table: Table, schema: str, inputs: Inputs = _PARAMETERS) -> None:
+        self._table, self._schema, self._inputs = table, schema, inputs
+        fences, owners = quoted(schema, "fences"), quoted(schema, "owners")
+        relation = f"{table.oid}::oid::regclass"
         # The columns that come from the event and not from its payload, with their values.
         self._fixed = {column: _value(column, f"e.k{i}") for i, column in enumerate(table.key)}
         key = f'ROW({", ".join(_text(*each) for each in self._fixed.items())})::text COLLATE "C"'
@@ -59,22 +38,29 @@ class Statements:
         self._identity = [*table.key, table.tenant] if table.tenant and table.per_tenant else table.key
 
         events = self._events()
-        fence = f"FROM {fences} AS f WHERE f.relation = {self._relation} AND f.key = {key}"
+        fence = f"FROM {fences} AS f WHERE f.relation = {relation} AND f.key = {key}"
         own_tenant, own_type = f"f.tenant = {tenant}", "f.type = e.type"
         other = (
             f"{own_tenant} AND NOT {own_type}" if table.per_tenant else f"NOT ({own_tenant} AND {own_type})"
+        )
+        owned = f"FROM {owners} AS o WHERE o.relation = {relation}"
+        shared = (
+            f"(SELECT min(o.type) <> max(o.type) {owned})"
+            if table.per_tenant
+            else f"EXISTS (SELECT {owned} OFFSET 1)"
         )
         # A scalar subquery stays one index lookup per event, whatever the statistics say.
         rival = f"(SELECT true {fence} AND f.live AND {other} LIMIT 1)"
         same_row = " AND ".join(f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity)
 
         self.claim = sql_file("claim").format(
-            fences=fences, relation=self._relation, events=events, fence_key=key, fence_tenant=tenant
+            fences=fences, owners=owners, relation=relation, events=events, fence_key=key, fence_tenant=tenant
         )
-        self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {same_row} AND {rival} IS NULL"
+        self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {same_row}"
+        self.delete += f" AND ({shared} AND {rival}) IS NOT TRUE"
         # Asked after the rows are written. Two owners have separate fences, so only the row itself makes
         # one wait for the other; by then the other's fence is committed and can be seen.
-        self.collides = f"SELECT EXISTS (SELECT FROM {events} WHERE {rival})"
+        self.collides = f"SELECT {shared} AND EXISTS (SELECT FROM {events} WHERE {rival})"
         self.versions = (
             f"SELECT (SELECT f.version {fence} AND {own_tenant} AND {own_type}) FROM {events} ORDER BY e.n"
         )
@@ -100,7 +86,7 @@ class Statements:
         )
 
     def sift(self, carried: Collection[str], always: Collection[str]) -> str:
-        table, each = self._table, Statements(self._table, self._fences, _VARIABLES)
+        table, each = self._table, Statements(self._table, self._schema, _VARIABLES)
         probes = [_probe(column, "item.key") for column in table.key]
         if table.tenant:
             tenant = f"json_build_object({literal(table.tenant.name)}, item.head -> 'tenant')"

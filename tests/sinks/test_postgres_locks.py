@@ -7,7 +7,7 @@ import pytest
 
 from laneway.sinks.base import APPLIED, Unavailable
 from laneway.sinks.postgres import PostgresSink
-from laneway.testing.contract_backend import delete, put
+from laneway.testing.contract import delete, put
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.quick
@@ -26,8 +26,8 @@ def wait_for_blocked(db, count):
     until(lambda: db.execute(query, [db.info.dbname]).fetchone() == (count,))
 
 
-@pytest.fixture
-def overlap(db, database, table, open_sink):
+@pytest.fixture(params=[[], [put("not an int", 1)]], ids=["whole", "sifted"])
+def overlap(request, db, database, table, open_sink):
     """Writes the second event while the transaction of the first is open, and returns both outcomes."""
     sinks = table("id int PRIMARY KEY, n int"), open_sink(PostgresSink, dsn=database, table="t")
     sinks[0].write([put(0, 9)])  # The first event to carry a column would make the others wait.
@@ -38,7 +38,7 @@ def overlap(db, database, table, open_sink):
         with ThreadPoolExecutor(2) as pool:
             writes = []
             for sink, event in zip(sinks, events, strict=True):
-                writes.append(pool.submit(sink.write, [event]))
+                writes.append(pool.submit(sink.write, [event, *request.param]))
                 wait_for_blocked(db, len(writes))
             db.execute("SELECT pg_advisory_unlock(1)")
             return [write.result()[0] for write in writes]

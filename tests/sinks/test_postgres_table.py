@@ -6,7 +6,7 @@ from psycopg.conninfo import make_conninfo
 from laneway.schemas.wire import make_event
 from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Retry, SinkContext, Unavailable
 from laneway.sinks.postgres import PostgresSink
-from laneway.testing.contract_backend import delete, put
+from laneway.testing.contract import delete, put
 
 pytestmark = pytest.mark.quick
 
@@ -185,3 +185,21 @@ def test_types_with_different_keys_cannot_share_a_table():
     options = PostgresSink.Options(dsn="dbname=unused", table="t")
     with pytest.raises(OptionError, match="same key fields"):
         PostgresSink(options, SinkContext("shop", "target", {"a": ["id"], "b": ["sku"]}, 1))
+
+
+@pytest.mark.parametrize("count", [30, 900])
+def test_triggers_see_each_lane_in_order(db, table, count):
+    sink = table("id int PRIMARY KEY, n int")
+    sink.write([put(id, 1) for id in range(count)])
+    db.execute("""
+        ANALYZE t;
+        CREATE TABLE seen (position serial, id int);
+        CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+            'BEGIN INSERT INTO seen (id) VALUES (OLD.id); RETURN NULL; END';
+        CREATE TRIGGER note AFTER UPDATE OR DELETE ON t FOR EACH ROW EXECUTE FUNCTION note()
+    """)
+    ids = range(count)[::-1]
+    events = [(put if id % 10 < 4 else delete)(id, 2, link_key=str(id % 2)) for id in ids]
+    assert sink.write(events) == [APPLIED] * count
+    seen = [id for (id,) in db.execute("SELECT id FROM seen ORDER BY id % 2, position")]
+    assert seen == sorted(ids, key=lambda id: id % 2)

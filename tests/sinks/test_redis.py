@@ -9,7 +9,7 @@ from laneway.schemas.wire import make_event
 from laneway.sinks.base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Unavailable
 from laneway.sinks.redis import RedisSink
 from laneway.sinks.redis_fences import fence_key
-from laneway.testing.contract_backend import delete, put
+from laneway.testing.contract import delete, put
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
 

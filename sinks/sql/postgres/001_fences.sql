@@ -12,6 +12,14 @@ CREATE TABLE @schema@.fences (
     PRIMARY KEY (relation, key, tenant, type)
 ) WITH (fillfactor = 85);
 
+-- The types and tenants that have fences. While a table has one owner, no key needs a check for collisions.
+CREATE TABLE @schema@.owners (
+    relation regclass NOT NULL,
+    type     text COLLATE "C" NOT NULL,
+    tenant   text COLLATE "C" NOT NULL,
+    PRIMARY KEY (relation, type, tenant)
+);
+
 -- The columns that some event has carried. The others are the user's own, and are never written.
 CREATE TABLE @schema@.carried_columns (
     relation regclass NOT NULL,

@@ -12,6 +12,10 @@ WITH batch AS MATERIALIZED (
     ON CONFLICT (relation, key, tenant, type) DO UPDATE SET version = excluded.version, live = excluded.live
     WHERE f.version < excluded.version
     RETURNING f.key, f.tenant, f.type, f.version
+), noted AS (
+    INSERT INTO {owners} (relation, type, tenant)
+    SELECT {relation}, m.type, m.tenant FROM moved AS m GROUP BY m.type, m.tenant ORDER BY m.type, m.tenant
+    ON CONFLICT DO NOTHING
 )
 SELECT ARRAY(
     SELECT b.n - 1 FROM batch AS b

@@ -1,0 +1,54 @@
+"""A batch as it travels to Postgres: JSON arrays of equal length, of record keys, heads and payloads."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from ..schemas.event import Event
+from .base import Reject
+
+_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+class _Head(msgspec.Struct, gc=False):
+    type: str
+    tenant: str | None
+    version: int
+    live: bool
+
+
+def keys_and_heads(events: Sequence[Event]) -> list[str]:
+    # The key inside `record` is canonical JSON already.
+    keys = ",".join([event.record.split("\n", 2)[1] for event in events])
+    heads = [_Head(e.type.lower(), e.tenant or None, e.version, not e.deleted) for e in events]
+    return [f"[{keys}]", msgspec.json.encode(heads).decode()]
+
+
+def payloads(events: Sequence[Event]) -> str:
+    return (b"[%b]" % b",".join([event.payload for event in events])).decode()
+
+
+def field_sets(events: Sequence[Event]) -> list[set[str]]:
+    """The names of the payloads' fields, once for each combination."""
+    try:
+        return [set(names) for names in {tuple(_fields_of(event.payload)) for event in events}]
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise Reject(f"the payload cannot be read: {error}", code="undecodable") from None
+
+
+def in_lane_order(events: Sequence[Event]) -> list[Sequence[Event]]:
+    """Groups of deletes and groups of upserts, a statement each, in which every lane keeps its order.
+
+    Readers see the batch commit at once, but the table's triggers see its rows one by one. An INSERT takes
+    its rows in the order given. A DELETE takes them as its plan does, so it gets one event of each lane.
+    """
+    if not any(event.deleted for event in events):
+        return [events] if events else []
+    groups: defaultdict[int, list[Event]] = defaultdict(list)  # Even numbers delete, odd ones upsert.
+    reached: dict[bytes, int] = {}
+    for event in events:
+        last = reached.get(event.lane, -1)
+        reached[event.lane] = number = (last | 1) + 1 if event.deleted else max(last, 0) | 1
+        groups[number].append(event)
+    return [groups[number] for number in sorted(groups)]
