@@ -9,7 +9,7 @@ from tests.simulator.truth import Broken
 
 
 class _Witness:
-    """Stands between a worker and the ledger: an expelled worker changes nothing once its heir has claimed."""
+    """Between a worker and the ledger, it sees that a worker changes nothing once its heir has claimed."""
 
     def __init__(self, worker):
         self._worker = worker
@@ -21,9 +21,9 @@ class _Witness:
             result = getattr(world.ledger, method)(*arguments)
             if method == "claim" and worker.member and not worker.outdated:
                 world.claimants |= dict.fromkeys(arguments[0], worker)
-            elif method in ("follow", "park", "settle", "report") and not world.restored:
-                if any(world.claimants.get(claim.partition) is not worker for claim in arguments[0]):
-                    raise Broken(f"{worker.name} wrote to the ledger after its heir had claimed")
+            writes = method in ("follow", "park", "settle", "report") and not world.restored
+            if writes and any(world.claimants.get(claim.partition) is not worker for claim in arguments[0]):
+                raise Broken(f"{worker.name} wrote to the ledger after its heir had claimed")
             return result
 
         return call
@@ -72,7 +72,7 @@ class Worker:
         self.world.commit(self, self.machine.positions)
 
     def advance(self):
-        """Ask for a step, let it take effect, or take its answer. Returns whether there was anything to do."""
+        """Ask for a step, let it take effect, or take its answer. False if there is nothing to do."""
         world = self.world
         if self.step is None:
             self.step, self.outdated = self.machine.start(world.now), False

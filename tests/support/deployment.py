@@ -31,7 +31,8 @@ ORDER_VIEW = """
     -- Every write that the target lets through, in order.
     CREATE TABLE history (n bigserial PRIMARY KEY, op text, id bigint, status text, total numeric);
     CREATE FUNCTION remember() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-        INSERT INTO history (op, id, status, total) VALUES (TG_OP, coalesce(NEW.id, OLD.id), NEW.status, NEW.total);
+        INSERT INTO history (op, id, status, total)
+            VALUES (TG_OP, coalesce(NEW.id, OLD.id), NEW.status, NEW.total);
         RETURN NULL;
     END $$;
     CREATE TRIGGER remember AFTER INSERT OR UPDATE OR DELETE ON order_view
