@@ -1,8 +1,11 @@
 """The user's table: its name, rights, constraints and tenants, and what its fences outlive."""
 
+import subprocess
+
 import pytest
 from psycopg.conninfo import make_conninfo
 
+from laneway.ops.stack.postgres import Postgres
 from laneway.schemas.wire import make_event
 from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Retry, SinkContext, Unavailable
 from laneway.sinks.postgres import PostgresSink
@@ -203,3 +206,11 @@ def test_triggers_see_each_lane_in_order(db, table, count):
     assert sink.write(events) == [APPLIED] * count
     seen = [id for (id,) in db.execute("SELECT id FROM seen ORDER BY id % 2, position")]
     assert seen == sorted(ids, key=lambda id: id % 2)
+
+
+def test_fences_follow_their_table_through_dump_and_restore(table, database, make_database, open_sink):
+    table("id int PRIMARY KEY, n int").write([delete(1, 2)])
+    programs, copy = Postgres().install() / "bin", make_database()
+    dump = subprocess.run([programs / "pg_dump", "-Fc", database], check=True, capture_output=True).stdout
+    subprocess.run([programs / "pg_restore", "-d", copy], input=dump, check=True)
+    assert open_sink(PostgresSink, dsn=copy, table="t").write([put(1, 1)]) == [STALE]

@@ -1,3 +1,7 @@
+import subprocess
+import tempfile
+from contextlib import ExitStack
+
 import pytest
 import redis
 from hypothesis import given
@@ -5,6 +9,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 from redis.crc import key_slot
 
+from laneway.ops.stack.redis import Redis
 from laneway.schemas.wire import make_event
 from laneway.sinks.base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Unavailable
 from laneway.sinks.redis import RedisSink
@@ -185,3 +190,28 @@ def test_a_wrong_url_is_refused_without_being_repeated(url):
     with pytest.raises(ValidationError, match="write a Redis address") as raised:
         RedisSink.Options(url=url, key="{id}")
     assert "hunter" not in str(raised.value)
+
+
+def test_a_server_that_is_loading_its_data_blames_no_event(open_sink):
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
+        url = f"unix://{folder}/socket"
+        command = [Redis().install(), "--port", "0", "--dir", folder, "--unixsocket", f"{folder}/socket"]
+
+        def start(*options):
+            server = cleanup.enter_context(subprocess.Popen([*command, *options], stdout=subprocess.DEVNULL))
+            cleanup.callback(server.kill)
+            return server
+
+        def refusal():
+            try:
+                open_sink(RedisSink, url=url, key="{id}")
+            except Unavailable as error:
+                return error.code
+
+        server = start()
+        until(lambda: refusal() is None)
+        open_sink(RedisSink, url=url, key="{id}").write([put(i, 1) for i in range(20_000)])
+        server.terminate()  # It saves a snapshot first.
+        server.wait()
+        start("--key-load-delay", "2000", "--loading-process-events-interval-bytes", "1024")
+        until(lambda: refusal() == "loading")
