@@ -1,0 +1,190 @@
+"""`laneway dlq`: read dead letters from the ledger, and requeue or discard them through the admin topic."""
+
+import getpass
+import socket
+import uuid
+from collections.abc import Callable
+from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...schemas.errors import ConfigError, LanewayError, suggest
+from . import dlq_output as output
+from .options import AsJson, ConfigPath, load
+
+if TYPE_CHECKING:
+    from ...schemas.commands import Model
+
+TABLE_ROWS = 100
+app = typer.Typer(no_args_is_help=True, help="List, show, requeue and discard dead letters.")
+
+
+def _filter(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Filters")
+
+
+# Lists, because a single option that is given twice would silently keep only its last value.
+Words = list[str] | None
+Target = Annotated[Words, _filter("--target", "T", "Of this target.")]
+Type = Annotated[Words, _filter("--type", "TYPE", "Of this type.")]
+Tenant = Annotated[Words, _filter("--tenant", "TENANT", "Of this tenant.")]
+LinkKey = Annotated[Words, _filter("--link-key", "KEY", "In this lane.")]
+ErrorCode = Annotated[Words, _filter("--error-code", "CODE", "With this error code.")]
+Ids = Annotated[Words, _filter("--id", "ID", "With this id. Repeatable, or separated by commas.")]
+Before = Annotated[Words, _filter("--before", "TIME", "Given up before 2026-01-31T09:30Z, or `2h` ago.")]
+After = Annotated[Words, _filter("--after", "TIME", "Given up after such a time.")]
+
+
+def _filters(ids: Words, **options: Words) -> dict[str, Any]:
+    from ...schemas.units import parse_duration
+
+    given: dict[str, Any] = {"ids": [id.strip() for each in ids for id in each.split(",")]} if ids else {}
+    for name, values in options.items():
+        if values and len(set(values)) > 1:
+            raise ConfigError(f"--{name.replace('_', '-')} takes one value; run the command once for each")
+        if values:
+            given[name] = values[0]
+            if name in ("before", "after"):
+                with suppress(ValueError):
+                    given[name] = datetime.now(UTC) - timedelta(seconds=parse_duration(values[0]))
+    return given
+
+
+def _checked(model: "type[Model]", fields: dict[str, Any]) -> "Model":
+    from ...schemas.commands import Refusal, validated
+
+    try:
+        return validated(model, fields)
+    except Refusal as refusal:
+        field, _, problem = str(refusal).removeprefix("select.").partition(": ")
+        option = {"ids": "id", "id": "command-id"}.get(field, field.replace("_", "-"))
+        raise ConfigError(f"--{option}: {problem}" if problem else field) from None
+
+
+@app.command("list")
+def list_letters(
+    context: typer.Context,
+    target: Target = None,
+    type: Type = None,
+    tenant: Tenant = None,
+    link_key: LinkKey = None,
+    error_code: ErrorCode = None,
+    ids: Ids = None,
+    before: Before = None,
+    after: After = None,
+    resolved: Annotated[bool, typer.Option("--all", help="Also the requeued, discarded and healed.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=0, max=10**9, help="0 lists all.", show_default=f"{TABLE_ROWS}, or all with --json"),
+    ] = None,
+    as_json: AsJson = False,
+    path: ConfigPath = None,
+) -> None:
+    """List the open dead letters, oldest first."""
+    from ...schemas.commands import Selection
+    from ...streams import ledger
+    from ...streams.ledger import dead_letters
+
+    config = load(context, path)
+    words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key, "error_code": error_code}
+    selection = _checked(Selection, _filters(ids, before=before, after=after, **words))
+    if limit is None and not as_json:
+        limit = TABLE_ROWS
+    if selection.type and selection.type not in map(str.lower, config.types):
+        output.note(
+            f"{config.source} has no type '{selection.type}'; {suggest(selection.type, config.types)}"
+        )
+    with closing(ledger.connect(config)) as connection:
+        letters = dead_letters.listing(config, connection, selection, resolved)
+        (output.json_list if as_json else output.table)(islice(letters, limit or None))
+        if next(letters, None):
+            total = dead_letters.count(config, connection, selection, resolved)
+            output.note(f"These are the first {limit} of {total}. Add filters, or --limit 0 for all.")
+
+
+@app.command()
+def show(
+    context: typer.Context,
+    id: Annotated[int, typer.Argument(min=1, max=2**63 - 1, help="From `laneway dlq list`.")],
+    limit: Annotated[int, typer.Option(min=0, max=10_000, help="How many waiting events to show.")] = 20,
+    as_json: AsJson = False,
+    path: ConfigPath = None,
+) -> None:
+    """Show a dead letter: the failed event, its error, and what waits behind it."""
+    from ...streams import ledger
+    from ...streams.ledger import dead_letters
+
+    config = load(context, path)
+    with closing(ledger.connect(config)) as connection:
+        letter = dead_letters.show(config, connection, id, limit)
+    if letter is None:
+        raise LanewayError(
+            f"{config.name} has no dead letter {id}; `laneway dlq list --all` lists those it has"
+        )
+    (output.json_letter if as_json else output.letter)(letter)
+
+
+def _whoever() -> str:
+    try:
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return socket.gethostname()
+
+
+def _action(name: str) -> Callable[..., None]:
+    def act(
+        context: typer.Context,
+        target: Target = None,
+        type: Type = None,
+        tenant: Tenant = None,
+        link_key: LinkKey = None,
+        error_code: ErrorCode = None,
+        ids: Ids = None,
+        before: Before = None,
+        after: After = None,
+        everything: Annotated[bool, typer.Option("--all", help="Every open dead letter.")] = False,
+        dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what matches.")] = False,
+        actor: Annotated[str | None, typer.Option(help="Who to record.", show_default="user@host")] = None,
+        command_id: Annotated[
+            str | None, typer.Option(help="Makes it safe to repeat.", show_default="a new one")
+        ] = None,
+        timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the receipt.")] = 30,
+        as_json: AsJson = False,
+        path: ConfigPath = None,
+    ) -> None:
+        from ...schemas.commands import Command
+        from ...streams.control.client import send_command
+
+        config = load(context, path)
+        words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key}
+        select = _filters(ids, error_code=error_code, before=before, after=after, **words)
+        if bool(select) == everything:
+            raise ConfigError(
+                f"say what to {name}: either with filters such as --target or --id, or with --all"
+            )
+        fields = {
+            "id": str(uuid.uuid4()) if command_id is None else command_id,
+            "command": name,
+            "select": select or None,
+            "all": everything,
+            "dry_run": dry_run,
+            "actor": _whoever() if actor is None else actor,
+        }
+        receipt = send_command(config, _checked(Command, fields), timeout)
+        if as_json:
+            output.json_document(receipt.model_dump(exclude_defaults=True))
+        else:
+            output.receipt(name, receipt)
+        if receipt.status != "done":
+            raise typer.Exit(1)
+
+    return act
+
+
+app.command("requeue", help="Try dead letters again, in place, ahead of what waits behind them.")(
+    _action("requeue")
+)
+app.command("discard", help="Give dead letters up for good, and let their lanes go on.")(_action("discard"))

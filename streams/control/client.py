@@ -1,0 +1,59 @@
+"""Sends a command through the admin topic, and waits for its receipt."""
+
+import time
+from contextlib import closing
+
+from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+from ...schemas import kafka
+from ...schemas.command_wire import read_receipt, write_command
+from ...schemas.commands import Command, Receipt
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError
+from .delivery import deliver
+
+
+class NoAnswer(LanewayError):
+    """The command is in the admin topic, and its receipt has not come yet."""
+
+
+def send_command(config: Config, command: Command, timeout: float = 30) -> Receipt:
+    """Raises NoAnswer after `timeout` seconds. Sending the same command again is always safe."""
+    with closing(
+        kafka.consumer(config, config.group("_receipts"), {"auto.offset.reset": "earliest"})
+    ) as results:
+        _listen(config, results)  # Before sending, or a quick receipt would be missed.
+        try:
+            deliver(config, config.admin_topic, command.id, write_command(command))
+        except KafkaException as error:
+            raise LanewayError(
+                f"Kafka did not confirm command {command.id}: {kafka.reason(error)}. It may still have "
+                "arrived; sending it again under the same id is safe"
+            ) from None
+        deadline = time.monotonic() + timeout
+        while time.monotonic() < deadline:
+            record = results.poll(0.1)
+            if record is not None and not record.error() and record.key() == command.id.encode():
+                return read_receipt(record.value() or b"")
+    raise NoAnswer(
+        f"no control agent answered in {timeout:g} s. Start one with `laneway run --role control`, or read the "
+        f"log of the one that runs. Command {command.id} stays queued in {config.admin_topic}, and is "
+        "carried out once an agent gets to it"
+    )
+
+
+def _listen(config: Config, results: Consumer) -> None:
+    wait = kafka.REQUEST_TIMEOUT_SECONDS
+    try:
+        for name in (config.admin_topic, config.results_topic):
+            topic = results.list_topics(name, timeout=wait).topics[name]
+            if topic.error:
+                raise LanewayError(
+                    f"the topic {name} cannot be used: {topic.error.str()}; run `laneway init`"
+                )
+        ends = [TopicPartition(config.results_topic, partition) for partition in topic.partitions]
+        for end in ends:
+            end.offset = results.get_watermark_offsets(end, timeout=wait)[1]
+    except KafkaException as error:
+        raise kafka.unreachable(config, error) from None
+    results.assign(ends)

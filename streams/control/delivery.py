@@ -1,0 +1,25 @@
+"""Sends one record, and waits until Kafka has it."""
+
+from confluent_kafka import KafkaError, KafkaException
+
+from ...schemas import kafka
+from ...schemas.config import Config
+
+DELIVERY_TIMEOUT = 10
+
+
+def deliver(config: Config, topic: str, key: str, value: bytes) -> None:
+    """Raises KafkaException, after which the record may or may not be there."""
+    # A producer of its own costs a connection. A shared one would stay broken after a fatal error.
+    settings = {
+        "message.timeout.ms": DELIVERY_TIMEOUT * 1000,
+        "message.max.bytes": 1_000_000,
+        "linger.ms": 0,
+        "enable.idempotence": False,  # Repeats are harmless here, and a producer id takes half a second.
+    }
+    producer = kafka.producer(config, settings)
+    outcome: list[KafkaError | None] = []
+    producer.produce(topic, key=key, value=value, on_delivery=lambda error, _: outcome.append(error))
+    producer.flush(DELIVERY_TIMEOUT + 5)
+    if error := outcome[0] if outcome else KafkaError(KafkaError._MSG_TIMED_OUT):
+        raise KafkaException(error)

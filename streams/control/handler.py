@@ -1,0 +1,54 @@
+"""Answers one record of the admin topic. It knows nothing of Faust."""
+
+import threading
+from contextlib import closing
+from datetime import datetime
+
+import psycopg
+import structlog
+from confluent_kafka import KafkaException
+
+from ...schemas import kafka
+from ...schemas.command_wire import is_avro, read_command, salvage_id, write_receipt
+from ...schemas.commands import Receipt, Refusal
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError, describe
+from .. import ledger
+from ..ledger.commands import execute
+from .delivery import deliver
+
+FIRST_DELAY, MAX_DELAY = 0.2, 5.0
+log = structlog.get_logger()
+
+
+def answer(
+    config: Config, value: bytes, offset: int, sent_at: datetime | None, stop: threading.Event
+) -> bool:
+    """Carry the command out and send its receipt, however long an outage lasts. False if stopped first."""
+    delay = FIRST_DELAY
+    while not stop.is_set():
+        try:
+            receipt = _decide(config, value, offset, sent_at)
+            key = receipt.id or f"{config.admin_topic}@{offset}"
+            deliver(config, config.results_topic, key, write_receipt(receipt, is_avro(value)))
+        except (psycopg.Error, KafkaException, LanewayError) as error:
+            reason = kafka.reason(error) if isinstance(error, KafkaException) else describe(error)
+            log.warning("a command waits", offset=offset, reason=reason)
+            stop.wait(delay)
+            delay = min(delay * 2, MAX_DELAY)
+        else:
+            log.info("command answered", offset=offset, **receipt.model_dump(exclude_defaults=True))
+            return True
+    return False
+
+
+def _decide(config: Config, value: bytes, offset: int, sent_at: datetime | None) -> Receipt:
+    try:
+        command = read_command(value)
+        # Commands are rare, and a connection that idled for weeks would only fail the first attempt.
+        with closing(ledger.connect(config)) as connection:
+            return execute(config, connection, command, sent_at)
+    except (Refusal, psycopg.errors.UntranslatableCharacter) as error:  # Trying again would change nothing.
+        id = salvage_id(value)
+        where = "" if id else f"offset {offset} of {config.admin_topic}: "
+        return Receipt(id=id, status="refused", matched=0, error=describe(f"{where}{error}"))

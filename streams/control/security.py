@@ -1,0 +1,104 @@
+"""Faust takes no librdkafka properties. This reads from `[kafka]` what decides how it connects."""
+
+import os
+import re
+import ssl
+import tempfile
+from dataclasses import dataclass, field
+
+from ...schemas.config import Config
+from ...schemas.errors import describe, suggest
+
+#: The least that brokers allow by default. A killed agent's successor waits this long.
+SESSION_TIMEOUT_MS = 6000
+_PROTOCOLS = ("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_HONOURED = (
+    *("sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"),
+    *("ssl.ca.location", "ssl.ca.pem", "ssl.crl.location", "ssl.cipher.suites"),
+    *("ssl.certificate.location", "ssl.certificate.pem", "ssl.key.location", "ssl.key.pem"),
+    *("ssl.key.password", "ssl.endpoint.identification.algorithm"),
+)
+
+
+@dataclass(frozen=True)
+class Access:
+    servers: list[str]
+    session_timeout: float
+    tls: ssl.SSLContext | None
+    mechanism: str | None
+    username: str | None
+    password: str | None = field(repr=False)
+
+
+def read_access(config: Config) -> Access:
+    """Raises a ConfigError for a setting of SASL or TLS that would otherwise be ignored."""
+    settings = config.kafka
+    protocol = settings.get("security.protocol", "plaintext").lower()
+    if protocol not in _PROTOCOLS:
+        raise config.error("kafka.security.protocol", f"not a valid choice; {suggest(protocol, _PROTOCOLS)}")
+    sasl, tls = protocol.startswith("sasl"), protocol.endswith("ssl")
+    for key in settings:
+        in_force = (sasl and key.startswith(("sasl.", "enable.sasl."))) or (tls and key.startswith("ssl."))
+        if in_force and key not in _HONOURED:
+            problem = f"the control agent cannot honour it; it takes {', '.join(_HONOURED)}"
+            raise config.error(f"kafka.{key}", problem)
+    mechanism = None
+    if sasl:
+        mechanism = (settings.get("sasl.mechanism") or settings.get("sasl.mechanisms") or "GSSAPI").upper()
+        if mechanism not in _MECHANISMS:
+            problem = f"the control agent cannot use {mechanism}; choose from: {', '.join(_MECHANISMS)}"
+            raise config.error("kafka.sasl.mechanism", problem)
+        for key in ("sasl.username", "sasl.password"):
+            if not settings.get(key):
+                raise config.error(f"kafka.{key}", f"is required for {mechanism}")
+    session = settings.get("session.timeout.ms", str(SESSION_TIMEOUT_MS))
+    if not session.isdecimal():
+        raise config.error("kafka.session.timeout.ms", "write a whole number of milliseconds")
+    return Access(
+        [each.rpartition("://")[2] for each in re.findall(r"[^,\s]+", settings["bootstrap.servers"])],
+        int(session) / 1000,
+        _tls_context(config) if tls else None,
+        *(mechanism, settings.get("sasl.username"), settings.get("sasl.password")),
+    )
+
+
+def _tls_context(config: Config) -> ssl.SSLContext:
+    settings, context = config.kafka, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if settings.get("ssl.endpoint.identification.algorithm", "").lower() == "none":
+        context.check_hostname = False
+    if settings.get("enable.ssl.certificate.verification", "").lower() in ("false", "f", "0"):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    key = ""
+    try:
+        if authorities := settings.get(key := "ssl.ca.pem"):
+            context.load_verify_locations(cadata=authorities)
+        elif (path := settings.get(key := "ssl.ca.location", "probe")) == "probe":
+            context.load_default_certs()
+        else:
+            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
+        if revoked := settings.get(key := "ssl.crl.location"):
+            context.load_verify_locations(revoked)
+            context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF
+        if ciphers := settings.get(key := "ssl.cipher.suites"):
+            context.set_ciphers(ciphers)
+        if identity := sorted(
+            k for k in settings if re.fullmatch(r"ssl\.(certificate|key)\.(location|pem)", k)
+        ):
+            key = " or kafka.".join(identity)
+            _load_identity(context, settings)
+    except (OSError, ValueError, TypeError) as error:
+        raise config.error(f"kafka.{key}", f"cannot be used: {describe(error)}") from None
+    return context
+
+
+def _load_identity(context: ssl.SSLContext, settings: dict[str, str]) -> None:
+    # Python reads a key only from a file. This one is private to our user, and gone in a moment.
+    with tempfile.NamedTemporaryFile("w") as inline:
+        inline.write("\n".join(settings.get(f"ssl.{part}.pem", "") for part in ("certificate", "key")))
+        inline.flush()
+        certificate, key = (
+            settings.get(f"ssl.{part}.location", inline.name) for part in ("certificate", "key")
+        )
+        # Without a password OpenSSL would ask for one on the terminal.
+        context.load_cert_chain(certificate, key, settings.get("ssl.key.password", ""))

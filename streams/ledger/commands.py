@@ -1,0 +1,57 @@
+"""Carries out a command in the ledger. Any call may be repeated, at any point, by any number of agents."""
+
+from datetime import UTC, datetime, timedelta
+
+from psycopg.types.json import Jsonb
+
+from ...schemas.commands import Command, Receipt, Selection
+from ...schemas.config import Config
+from ...schemas.postgres import Connection
+from .dead_letters import LETTERS, condition
+
+#: A page holds its partitions' rows, so lane agents wait for one page and never for a whole command.
+PAGE_IDS = 500
+#: A `discard --all` that waited a week for an agent must not take that week's dead letters with it. The time of
+#: sending is by another machine's clock, hence the allowance. The price: the first minute's are still taken.
+CLOCK_ALLOWANCE = timedelta(minutes=1)
+
+_FIND = """
+    SELECT id, content = %(content)s, matched, skipped FROM commands
+    WHERE deployment = %(deployment)s AND command_id = %(command_id)s
+"""
+_STORE = f"""
+    WITH chosen AS MATERIALIZED (
+        SELECT d.id, d.created_at <= %(horizon)s AS timely FROM {LETTERS} WHERE {{where}}
+    ), stored AS (
+        INSERT INTO commands (deployment, command_id, content, matched, skipped)
+        SELECT %(deployment)s, %(command_id)s, %(content)s,
+               count(*) FILTER (WHERE timely), count(*) FILTER (WHERE NOT timely) FROM chosen
+        ON CONFLICT DO NOTHING RETURNING id
+    )
+    INSERT INTO command_pages
+    SELECT stored.id, c.page, array_agg(c.id)
+    FROM stored, (SELECT id, (row_number() OVER (ORDER BY id) - 1) / {PAGE_IDS} AS page FROM chosen WHERE timely) c
+    WHERE NOT %(dry_run)s GROUP BY 1, 2
+"""
+
+
+def execute(config: Config, connection: Connection, command: Command, sent_at: datetime | None) -> Receipt:
+    """Returns once the command is finished. Raises Refusal."""
+    values = {"deployment": config.name, "command_id": command.id, "content": Jsonb(command.content)}
+    # What is stored comes before any check: a repeat gets its receipt even if its target is gone.
+    while not (found := connection.execute(_FIND, values).fetchone()):
+        selection = command.select or Selection()
+        where, filters = condition(config, connection, selection)
+        # Whoever names ids has seen those dead letters, whatever the clocks say.
+        horizon = datetime.max.replace(tzinfo=UTC)
+        if sent_at and not selection.ids:
+            horizon = sent_at + CLOCK_ALLOWANCE
+        extra = {"horizon": horizon, "dry_run": command.dry_run}
+        connection.execute(_STORE.format(where=where), values | filters | extra, prepare=False)
+    stored, same, matched, skipped = found
+    if not same:
+        error = "this id was used for a command with other content; give this one a new id"
+        return Receipt(id=command.id, status="conflict", matched=0, error=error)
+    while connection.execute("SELECT command_advance(%s)", [stored]).fetchone() == (False,):
+        pass
+    return Receipt(id=command.id, status="done", matched=matched, dry_run=command.dry_run, skipped=skipped)

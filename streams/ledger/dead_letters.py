@@ -1,0 +1,87 @@
+"""Finding and reading dead letters. Listing and commands select by the same condition."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from psycopg.rows import dict_row
+
+from ...schemas.commands import Refusal, Selection
+from ...schemas.config import Config
+from ...schemas.errors import suggest
+from ...schemas.postgres import Connection
+from .stored import unpack_headers
+
+PAGE_ROWS = 500
+Row = dict[str, Any]
+LETTERS = "dead_letters d JOIN targets t ON t.id = d.target_id"
+_FILTERS = {
+    "target": 'lower(t.name COLLATE "C") = %(target)s',
+    "type": 'lower(d.type COLLATE "C") = %(type)s',
+    "tenant": "d.tenant = %(tenant)s",
+    # As it is listed, or as it was sent: the two differ for a key that is very long.
+    "link_key": "(d.link_key = %(link_key)s OR d.key = convert_to(%(link_key)s, 'UTF8'))",
+    "error_code": "d.error_code = %(error_code)s",
+    "ids": "d.id = ANY (%(ids)s::bigint[])",
+    "before": "d.created_at < %(before)s",
+    "after": "d.created_at > %(after)s",
+}
+_SUMMARY = """
+    d.id, t.name AS target, d.status, d.type, d.tenant, d.subject, d.link_key, d.version, d.error_code, d.error,
+    d.attempts, d.created_at, d.resolved_at, d.resolved_by, d.partition, d.kafka_offset AS offset,
+    coalesce((SELECT l.held - 1 FROM lanes l WHERE l.id = d.lane_id AND d.status = 'dead'), 0) AS waiting
+"""
+_BEHIND = """
+    SELECT h.type, h.tenant, h.subject, h.version, h.kafka_offset AS offset, h.attempts, h.error_code, h.error, h.held_at
+    FROM held h, dead_letters d WHERE d.id = %s AND d.status = 'dead' AND h.lane_id = d.lane_id AND h.id > d.held_id
+    ORDER BY h.id LIMIT %s
+"""
+
+
+def condition(
+    config: Config, connection: Connection, selection: Selection, resolved: bool = False
+) -> tuple[str, Row]:
+    """A WHERE clause over LETTERS, and its parameters. Raises Refusal for a target that does not exist."""
+    if selection.target and selection.target not in map(str.lower, config.target_names):
+        # A target that has left the configuration keeps its dead letters.
+        known = connection.execute("SELECT name FROM targets WHERE deployment = %s", [config.name])
+        names = {*config.target_names, *(name for (name,) in known)}
+        if selection.target not in map(str.lower, names):
+            raise Refusal(f"there is no target '{selection.target}'; {suggest(selection.target, names)}")
+    given = selection.model_dump(exclude_none=True)
+    clauses = ["t.deployment = %(deployment)s", *(_FILTERS[name] for name in given)]
+    if not resolved:
+        clauses.append("d.status = 'dead'")
+    return " AND ".join(clauses), given | {"deployment": config.name, "ids": list(selection.ids or ())}
+
+
+def count(config: Config, connection: Connection, selection: Selection, resolved: bool = False) -> int:
+    where, values = condition(config, connection, selection, resolved)
+    return int(connection.execute(f"SELECT count(*) FROM {LETTERS} WHERE {where}", values).fetchall()[0][0])
+
+
+def listing(
+    config: Config, connection: Connection, selection: Selection, resolved: bool = False
+) -> Iterator[Row]:
+    """Oldest first, without payloads. No transaction stays open between pages, however slow the reader."""
+    where, values = condition(config, connection, selection, resolved)
+    query = (
+        f"SELECT {_SUMMARY} FROM {LETTERS} WHERE {where} AND d.id > %(last)s ORDER BY d.id LIMIT {PAGE_ROWS}"
+    )
+
+    def rows(last: int = 0) -> Iterator[Row]:
+        with connection.cursor(row_factory=dict_row) as cursor:
+            while page := cursor.execute(query, values | {"last": last}, prepare=False).fetchall():
+                yield from page
+                last = page[-1]["id"]
+
+    return rows()
+
+
+def show(config: Config, connection: Connection, id: int, max_behind: int) -> Row | None:
+    """One dead letter with its original `value` and `headers`, and the first events `behind` it."""
+    query = f"SELECT {_SUMMARY}, d.value, d.headers FROM {LETTERS} WHERE t.deployment = %s AND d.id = %s"
+    with connection.cursor(row_factory=dict_row) as cursor:
+        if letter := cursor.execute(query, [config.name, id]).fetchone():
+            letter["headers"] = unpack_headers(letter["headers"])
+            letter["behind"] = cursor.execute(_BEHIND, [id, max_behind]).fetchall()
+    return letter

@@ -1,0 +1,61 @@
+"""Removes what the ledger need no longer remember, in pages. Any number of processes may."""
+
+import threading
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import psycopg
+import structlog
+
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError, describe
+from ...schemas.postgres import Connection
+from . import connect
+
+PAGE_ROWS = 1000
+MIN_INTERVAL, MAX_INTERVAL = 1.0, 600.0
+log = structlog.get_logger()
+
+# A discarded or healed row stops a redelivery from reviving its event. `next_offset` runs a moment ahead of
+# the committed offset, and a relay's second copy lies further on. So the partition's owner must be past the
+# record, and also have been running a whole retention later. The price: a stopped target keeps these rows.
+_DEAD_LETTERS = f"""
+    DELETE FROM dead_letters WHERE id = ANY (array(
+        SELECT d.id FROM dead_letters d
+        JOIN targets t ON t.id = d.target_id
+        LEFT JOIN owners o ON (o.target_id, o.partition) = (d.target_id, d.partition)
+        WHERE t.deployment = %(deployment)s AND d.publish_at IS NULL
+          AND d.resolved_at >= %(since)s AND d.resolved_at < now() - %(retention)s
+          AND (d.status = 'requeued' OR (
+              o.next_offset > d.kafka_offset AND o.state = 'running' AND d.resolved_at < o.seen_at - %(retention)s))
+        ORDER BY d.resolved_at LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
+    )) RETURNING resolved_at
+"""
+_COMMANDS = f"""
+    DELETE FROM commands WHERE id = ANY (array(
+        SELECT id FROM commands
+        WHERE deployment = %(deployment)s AND finished_at >= %(since)s AND finished_at < now() - %(retention)s
+        ORDER BY finished_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
+    )) RETURNING finished_at
+"""
+
+
+def run_pruning(config: Config, stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            with closing(connect(config)) as connection:
+                prune(config, connection, stop)
+        except (psycopg.Error, LanewayError) as error:
+            log.warning("pruning is put off", reason=describe(error))
+        stop.wait(min(max(config.ledger.retention / 10, MIN_INTERVAL), MAX_INTERVAL))
+
+
+def prune(config: Config, connection: Connection, stop: threading.Event) -> None:
+    values = {"deployment": config.name, "retention": timedelta(seconds=config.ledger.retention)}
+    for table, query in {"dead_letters": _DEAD_LETTERS, "commands": _COMMANDS}.items():
+        # Each page starts where the last ended, so rows that must stay are passed once.
+        since, removed = datetime.fromtimestamp(0, UTC), 0
+        while not stop.is_set() and (page := connection.execute(query, values | {"since": since}).fetchall()):
+            since, removed = max(page)[0], removed + len(page)
+        if removed:
+            log.info("pruned", table=table, rows=removed)
