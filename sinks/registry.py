@@ -27,15 +27,17 @@ def check_options(config: Config) -> None:
             config.sink_options(target, sink_class(config, target).Options)
 
 
-def sink_factory(config: Config, target: str, keys: Mapping[str, Sequence[str]]) -> Callable[[], Sink]:
+def sink_factory(
+    config: Config, target: str, keys: Mapping[str, Sequence[str]], timeout: float | None = None
+) -> Callable[[], Sink]:
     """Check a target's options now, and return what makes unopened sinks for it.
 
-    `keys` has the key fields of every type.
+    `keys` has the key fields of every type. `timeout` replaces the target's own.
     """
     settings, kind = config.target(target), sink_class(config, target)
     options = config.sink_options(target, kind.Options)
     context = SinkContext(
-        config.name, target, {name: keys[name] for name in settings.types}, settings.timeout
+        config.name, target, {name: keys[name] for name in settings.types}, timeout or settings.timeout
     )
     try:
         kind(options, context)
