@@ -1,0 +1,143 @@
+"""`laneway check`: every assumption, as probes that each start once those they depend on have passed."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from typing import Literal, NamedTuple, TypeVar
+
+import psycopg
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import ConfigResource, ResourceType
+
+from ..outbox import health
+from ..outbox import install as outbox
+from ..schemas import kafka
+from ..schemas.config import Config
+from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describe
+from ..sinks.base import Failure
+from ..sinks.registry import sink_factory
+from ..streams import ledger
+from ..streams.reports import halt_of, read_reports
+from .topics import plans, verify_topics
+
+#: What a sink's client is given. The longer limit is for a probe whose own timeouts do not end it.
+SINK_SECONDS, PROBE_SECONDS = 5.0, 15.0
+Result = TypeVar("Result")
+Verdict = Literal["ok", "warning", "failed", "skipped"]
+
+
+class Finding(NamedTuple):
+    subject: str
+    verdict: Verdict
+    messages: Sequence[str] = ()
+    misconfigured: bool = False
+
+
+class _Probe(NamedTuple):
+    subject: str
+    run: Callable[[], Sequence[str] | None]
+    """Raises, or returns warnings."""
+    needs: Sequence[str] = ()
+
+
+def run_checks(config: Config) -> Iterator[Finding]:
+    """In a fixed order, each as soon as it is known."""
+    findings: dict[str, Future[Finding]] = {}
+
+    def judge(probe: _Probe) -> Finding:
+        for need in probe.needs:
+            if findings[need].result().verdict in ("failed", "skipped"):
+                return Finding(probe.subject, "skipped", [f"needs {need}"])
+        return _judge(config, probe)
+
+    for probe in _probes(config):
+        findings[probe.subject] = _started(partial(judge, probe))
+    for finding in findings.values():
+        yield finding.result()
+
+
+def _probes(config: Config) -> Iterator[_Probe]:
+    yield _Probe("source", partial(outbox.examine, config))
+    yield _Probe("outbox", partial(outbox.verify, config), ["source"])
+    yield _Probe("capture", partial(health.check_capture, config), ["outbox"])
+    yield _Probe("replication", partial(health.check_replication, config), ["outbox"])
+    yield _Probe("connector", partial(health.check_connector, config))
+    yield _Probe("relay", partial(health.check_flow, config), ["outbox"])
+    yield _Probe("ledger", partial(_ledger, config))
+    yield _Probe("topics", partial(_topics, config))
+    # A sink is built from the key fields of the types, and a table's primary key is known to the source only.
+    needs = [] if all(each.key for each in config.types.values()) else ["outbox"]
+    for target in config.target_names:
+        yield _Probe(f"target {target}", partial(_sink, config, target), needs)
+
+
+def _judge(config: Config, probe: _Probe) -> Finding:
+    failed = partial(Finding, probe.subject, "failed")
+    future = _started(probe.run)
+    try:
+        error = future.exception(PROBE_SECONDS)
+    except TimeoutError:
+        return failed(
+            [f"no answer in {PROBE_SECONDS:g} s; check the server's load, its locks and the network"]
+        )
+    match error:
+        case None:
+            warnings = [describe(each) for each in future.result() or ()]
+            return Finding(probe.subject, "warning" if warnings else "ok", warnings)
+        case ConfigError():
+            return failed([describe(error)], not isinstance(error, MissingVariable))
+        case psycopg.OperationalError():
+            return failed([f"{describe(error).rstrip('.?')}; check that Postgres runs, and the dsn"])
+        case psycopg.Error():
+            return failed([f"Postgres: {describe(error.diag.message_primary or error)}"])
+        case KafkaException():
+            return failed([describe(kafka.unreachable(config, error))])
+        case LanewayError() | Failure():
+            return failed([describe(error)])
+        case _:  # Perhaps a bug in someone's sink. The other findings still count.
+            return failed([f"{type(error).__name__}: {describe(error)}"])
+
+
+def _started(work: Callable[[], Result]) -> Future[Result]:
+    """On a daemon thread, unlike an executor's, so that a probe that hangs cannot keep the process alive."""
+    future: Future[Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def _ledger(config: Config) -> list[str]:
+    """A halt is only a warning: its record stays until a worker runs, which a failed check might prevent."""
+    with closing(ledger.connect(config, timeout=10)) as connection:
+        if connection.execute("SHOW transaction_read_only").fetchone() == ("on",):
+            raise LanewayError("the ledger's database is read-only; point its dsn at the primary")
+        halts = {name: halt_of(read_reports(connection, config, name)) for name in config.target_names}
+    return [f"the target {name} has halted: {halt.detail}" for name, halt in halts.items() if halt]
+
+
+def _topics(config: Config) -> None:
+    verify_topics(config)
+    resources = [ConfigResource(ResourceType.TOPIC, plan.name) for plan in plans(config)]
+    admin = kafka.admin(config)
+    asked = admin.describe_configs(resources, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
+    for resource, answer in asked.items():
+        if "compact" in (policy := answer.result()["cleanup.policy"].value):
+            raise LanewayError(
+                f"cleanup.policy of {resource.name} is '{policy}', which keeps only the last record of each "
+                "key; set it to 'delete' with kafka-configs"
+            )
+
+
+def _sink(config: Config, target: str) -> list[str]:
+    timeout = min(config.target(target).timeout, SINK_SECONDS)
+    with closing(sink_factory(config, target, outbox.type_keys(config), timeout)()) as sink:
+        sink.open()
+        return sink.advice()

@@ -1,0 +1,27 @@
+"""`laneway check`."""
+
+from collections import Counter
+
+import typer
+
+from ...schemas.errors import printable
+from .options import ConfigPath, load
+
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+
+
+def check(context: typer.Context, path: ConfigPath = None) -> None:
+    """Test every assumption. Each failure names its fix."""
+    from ..checks import run_checks
+
+    counts: Counter[str] = Counter()
+    misconfigured = False
+    for finding in run_checks(load(context, path)):
+        counts[finding.verdict] += 1
+        misconfigured |= finding.misconfigured
+        verdict = typer.style(f"{finding.verdict:<8}", fg=_COLOURS[finding.verdict])
+        for ending in [f": {printable(message)}" for message in finding.messages] or [""]:
+            typer.echo(f"{verdict}{finding.subject}{ending}")
+    typer.echo("\n" + ", ".join(f"{counts[verdict]} {verdict}" for verdict in _COLOURS if counts[verdict]))
+    if counts["failed"]:
+        raise typer.Exit(2 if misconfigured else 1)

@@ -1,0 +1,31 @@
+"""`laneway rewind`."""
+
+from typing import Annotated
+
+import typer
+
+from .options import ConfigPath, load
+
+
+def rewind(
+    context: typer.Context,
+    target: Annotated[str, typer.Option(metavar="T", help="Stop its workers first.")],
+    path: ConfigPath = None,
+) -> None:
+    """Repair a halted target: make it read again everything that Kafka retains."""
+    from ...streams import rewind as repair
+
+    config = load(context, path)
+    target = config.target_name(target)
+    done = repair.rewind(config, target)
+    typer.echo(
+        f"{target} is rewound to the first retained record in {done.partitions} partitions, with "
+        f"{done.to_read} offsets to read. Start it with `laneway run`."
+    )
+    if done.moved:
+        typer.echo("The partition count has changed, so a lane's new events can pass its older ones.")
+    if done.parked:
+        typer.echo(f"Its {done.parked} parked event(s) stay in the ledger, and drain as usual.")
+    for gap in done.gaps:
+        typer.echo(f"It may be missing {gap}.")
+    typer.echo("Backfill it: docs/operating.md says how." if done.gaps else "No gap was found.")

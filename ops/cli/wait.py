@@ -1,0 +1,39 @@
+"""`laneway wait`."""
+
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from ...schemas.errors import printable, redact
+from .options import ConfigPath, Targets, chosen_targets, load
+
+
+def wait(
+    context: typer.Context,
+    version: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=2**53 - 1, metavar="V", help="As `publish` returned it.", show_default="all so far"
+        ),
+    ] = None,
+    targets: Targets = None,
+    timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="0 looks once.")] = 30,
+    path: ConfigPath = None,
+) -> None:
+    """Wait until a version, or everything committed so far, is visible in the targets."""
+    from ...streams.barrier import CatchUp
+    from ...streams.visibility import Visibility
+
+    config = load(context, path)
+    if not (chosen := chosen_targets(config, targets)):
+        raise config.error("targets", "there is nothing to wait for; add a [targets.NAME] table")
+    barrier = CatchUp(config, chosen) if version is None else Visibility(config, chosen, version)
+    with closing(barrier):
+        obstacles = barrier.wait(timeout)
+    for target, reason, _ in obstacles:
+        typer.echo(printable(redact(f"{target}: {reason}" if target else reason)), err=True)
+    if obstacles:
+        raise typer.Exit(1)
+    what = "everything committed so far" if version is None else f"version {version}"
+    typer.echo(f"{what} has reached {', '.join(chosen)}")

@@ -1,0 +1,93 @@
+"""Where the events topic begins and ends, and where each target stands in it, as an outsider sees that."""
+
+from collections.abc import Mapping
+from concurrent.futures import Future
+from typing import Any
+
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    TopicPartition,
+)
+from confluent_kafka.admin import OffsetSpec
+
+from ..schemas import kafka
+from ..schemas.errors import LanewayError
+from .rules.steps import Position
+from .topic import EventsTopic, read_metadata, write_metadata
+
+_TIMEOUT = kafka.REQUEST_TIMEOUT_SECONDS
+_READER = {
+    "auto.offset.reset": "earliest",  # Retention may pass an offset between our asking and our reading.
+    "enable.partition.eof": True,
+    "fetch.wait.max.ms": 10,
+    "fetch.max.bytes": 2_000_000,
+    "max.partition.fetch.bytes": 256_000,
+}
+
+
+class Offsets(EventsTopic):
+    """Every method raises a LanewayError if Kafka does not answer."""
+
+    def topic(self) -> kafka.Topic:
+        if (topic := self.describe()) is None:
+            raise LanewayError(f"the topic {self._config.events_topic} does not exist; run `laneway init`")
+        return topic
+
+    def ends(self, topic: kafka.Topic, stable: bool = False) -> dict[int, int]:
+        """Past every record, or with `stable`, up to the first transaction that is still open.
+
+        A relay deletes outbox rows once its commit is acknowledged, which is before the partitions learn of
+        it. So the stable end can lie before an event that has already left the outbox.
+        """
+        name = self._config.events_topic
+        wanted = {TopicPartition(name, n): OffsetSpec.latest() for n in range(topic.partitions)}
+        level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
+        asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
+        return {each.partition: self._result(answer).offset for each, answer in asked.items()}
+
+    def committed(self, target: str, topic: kafka.Topic) -> dict[int, Position]:
+        """Without the offsets that were committed in an earlier topic of this name."""
+        request = ConsumerGroupTopicPartitions(self._config.group(target))
+        [answer] = self._admin.list_consumer_group_offsets([request], request_timeout=_TIMEOUT).values()
+        positions = {}
+        for found in self._result(answer).topic_partitions:
+            if found.topic == self._config.events_topic and found.offset >= 0:
+                metadata = read_metadata(found.metadata)
+                if metadata is None or metadata.topic == topic.id:
+                    positions[found.partition] = Position(found.offset, metadata.ledger if metadata else 0)
+        return positions
+
+    def members(self, target: str) -> int:
+        group = self._config.group(target)
+        answer = self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)[group]
+        error = answer.exception()
+        if isinstance(error, KafkaException) and error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
+            return 0
+        return len(self._result(answer).members)
+
+    def move(self, target: str, topic: kafka.Topic, offsets: Mapping[int, int]) -> None:
+        """Kafka itself refuses this while the group has members."""
+        group, clean = self._config.group(target), write_metadata(topic.id, 0)
+        places = [TopicPartition(self._config.events_topic, n, at, clean) for n, at in offsets.items()]
+        request = ConsumerGroupTopicPartitions(group, places)
+        [answer] = self._admin.alter_consumer_group_offsets([request], request_timeout=_TIMEOUT).values()
+        for each in self._result(answer).topic_partitions:
+            if each.error:
+                raise LanewayError(
+                    f"Kafka refused to move the offsets of the group {group}: {each.error.str()}; "
+                    "stop the target's workers, and run this again"
+                )
+
+    def reader(self) -> Consumer:
+        """For `assign` only. No target's group can have this name."""
+        return kafka.consumer(self._config, self._config.group("_reader"), _READER)
+
+    def _result(self, answer: Future[Any]) -> Any:
+        try:
+            return answer.result()
+        except KafkaException as error:
+            raise kafka.unreachable(self._config, error) from None

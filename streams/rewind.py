@@ -1,0 +1,87 @@
+"""The repair for a target that has halted: read the topic again from the first record that it retains."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+
+from ..schemas.config import Config
+from ..schemas.errors import LanewayError
+from ..schemas.kafka import Topic
+from . import ledger
+from .offsets import Offsets
+from .reports import Report, read_reports, statement
+from .rules.steps import Position
+
+
+@dataclass(frozen=True)
+class Rewound:
+    partitions: int
+    to_read: int
+    """Offsets between the new position and the end."""
+    gaps: list[str]
+    """What the target may lack, and reading again cannot bring back."""
+    moved: bool
+    """Whether the partition count has changed."""
+    parked: int
+
+
+def rewind(config: Config, target: str) -> Rewound:
+    offsets = Offsets(config)
+    topic = offsets.topic()
+    if topic.partitions != config.partitions:
+        raise LanewayError(
+            f"{config.events_topic} has {topic.partitions} partitions and {config.source} says "
+            f"{config.partitions}; set partitions = {topic.partitions} first"
+        )
+    if members := offsets.members(target):
+        raise LanewayError(
+            f"the target '{target}' still has {members} worker(s) in its consumer group; stop them, and run "
+            "this again. One that was killed leaves after session.timeout.ms"
+        )
+    with closing(ledger.connect(config)) as connection:
+        reports = read_reports(connection, config, target)
+        if stranded := [n for n, each in reports.items() if each.held and n >= topic.partitions]:
+            needed = max(stranded) + 1
+            raise LanewayError(
+                f"events of '{target}' are parked under partition {needed - 1}, which the topic no longer "
+                f"has, so no worker would drain them. Raise the topic to {needed} partitions or more, "
+                "set `partitions` to match, and run this again"
+            )
+        starts, ends = offsets.starts(range(topic.partitions)), offsets.ends(topic)
+        gaps = list(_gaps(topic, reports, offsets.committed(target, topic), starts, ends))
+        # Kafka first. If we die between the two, a halt that rests on the ledger still stands, and one that
+        # rests on the offsets is repaired. The other way round, the target would go on without reading again.
+        offsets.move(target, topic, starts)
+        connection.execute(
+            statement("rewind"), {"deployment": config.name, "target": target, "partitions": topic.partitions}
+        )
+    return Rewound(
+        topic.partitions,
+        sum(ends.values()) - sum(starts.values()),
+        gaps,
+        any(each.partition_count != topic.partitions for each in reports.values()),
+        sum(each.held for each in reports.values()),
+    )
+
+
+def _gaps(
+    topic: Topic,
+    reports: Mapping[int, Report],
+    committed: Mapping[int, Position],
+    starts: Mapping[int, int],
+    ends: Mapping[int, int],
+) -> Iterator[str]:
+    if any(each.topic_id not in (None, topic.id) for each in reports.values()):
+        yield "whatever it had not read when the topic was deleted"
+    for n, start in sorted(starts.items()):
+        report = reports.get(n)
+        reported = report.next_offset if report and report.topic_id == topic.id else None
+        reached, mark = committed.get(n, (reported or 0, 0))
+        if reached == start and reported is not None:  # A rewind that was killed may have put it there.
+            reached = min(reached, reported)
+        if reached < start:
+            yield f"offsets {reached} to {start - 1} of partition {n}, which retention deleted"
+        elif reached > ends[n]:
+            yield f"whatever Kafka lost when partition {n} was truncated to offset {ends[n]}"
+        if start and mark > (report.writes if report else 0):
+            yield f"parked events of partition {n} that the ledger lost and retention has since deleted"

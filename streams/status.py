@@ -1,0 +1,160 @@
+"""How a deployment is doing. The source, the ledger and Kafka are asked apart, so any of them may be down."""
+
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+import psycopg
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from ..outbox.health import Backlog, backlog
+from ..schemas import kafka, postgres
+from ..schemas.config import Config
+from ..schemas.errors import ConfigError, LanewayError, describe
+from . import ledger
+from .offsets import Offsets
+from .reports import Report, TargetState, live, read_reports, state_of, statement
+from .search import headers_of
+
+FORMAT = 1
+MAX_GROUPS = 20
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class DeadLetterGroup:
+    type: str | None
+    error_code: str
+    count: int
+    example_id: int
+    example: str
+
+
+@dataclass
+class TargetStatus:
+    """None stands for "unknown", and in an age also for "nothing waits"."""
+
+    state: TargetState | Literal["unknown"] = "unknown"
+    reason: str | None = None
+    workers: list[str] | None = None
+    lag: int | None = None
+    oldest_pending_seconds: float | None = None
+    oldest_unread_seconds: float | None = None
+    oldest_parked_seconds: float | None = None
+    parked_lanes: int | None = None
+    parked_events: int | None = None
+    dead_letters: int | None = None
+    dead_letter_groups: list[DeadLetterGroup] | None = None
+
+
+@dataclass
+class Status:
+    name: str
+    relay: str
+    outbox: Backlog | None
+    targets: dict[str, TargetStatus]
+    errors: dict[str, str] = field(default_factory=dict)
+    """Why `source`, `ledger`, `kafka` or `connect` could not be read."""
+    format: int = FORMAT
+
+
+def read_status(config: Config) -> Status:
+    targets = {name: TargetStatus() for name in config.target_names}
+    status = Status(config.name, config.relay.kind, None, targets)
+
+    def outcome(server: str, future: Future[Result]) -> Result | None:
+        try:
+            return future.result()
+        except ConfigError:
+            raise
+        except KafkaException as error:
+            status.errors[server] = describe(kafka.unreachable(config, error))
+        except LanewayError as error:
+            status.errors[server] = describe(error)
+        except psycopg.Error as error:
+            where = postgres.address(config.ledger_dsn if server == "ledger" else config.postgres.dsn)
+            status.errors[server] = describe(f"Postgres at {where}: {error.diag.message_primary or error}")
+        return None
+
+    with ThreadPoolExecutor() as pool:
+        source = pool.submit(backlog, config)
+        owners = pool.submit(_read_ledger, config, targets)
+        groups = pool.submit(_read_kafka, config, targets)
+    status.outbox = outcome("source", source)
+    if status.outbox and status.outbox.connector_state == "UNREACHABLE":
+        status.errors["connect"] = status.outbox.connector_error or ""
+    reports, members = outcome("ledger", owners), outcome("kafka", groups) or {}
+    for name, target in targets.items():
+        ages = (target.oldest_unread_seconds, target.oldest_parked_seconds)
+        target.oldest_pending_seconds = max((age for age in ages if age is not None), default=None)
+        if reports is not None:
+            # Kafka notices a killed worker sooner than its silence can prove it dead.
+            alive = {} if members.get(name) == 0 else live(config, name, reports[name])
+            target.state, target.reason = state_of(reports[name], alive, range(config.partitions))
+            target.workers = sorted({each.worker for each in alive.values()})
+    return status
+
+
+def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[str, dict[int, Report]]:
+    with closing(ledger.connect(config, timeout=10)) as connection:
+        for name, target in targets.items():
+            parked = connection.execute(statement("parked"), [config.name, name]).fetchall()[0]
+            target.parked_lanes, target.parked_events, target.oldest_parked_seconds = parked
+            rows = connection.execute(
+                statement("dead_letter_groups"), [config.name, name, MAX_GROUPS]
+            ).fetchall()
+            target.dead_letters = rows[0][0] if rows else 0
+            target.dead_letter_groups = [DeadLetterGroup(*row[1:]) for row in rows]
+        return {name: read_reports(connection, config, name) for name in targets}
+
+
+def _read_kafka(config: Config, targets: Mapping[str, TargetStatus]) -> dict[str, int]:
+    """Returns how many members each target's group has."""
+    offsets = Offsets(config)
+    topic = offsets.topic()
+    starts = offsets.starts(range(topic.partitions))
+    for name, target in targets.items():
+        committed, ends = offsets.committed(name, topic), offsets.ends(topic)
+        at = {n: max(start, committed[n].offset if n in committed else 0) for n, start in starts.items()}
+        unread = {n: offset for n, offset in at.items() if offset < ends[n]}
+        target.lag = sum(ends[n] - offset for n, offset in unread.items())
+        if unread:
+            target.oldest_unread_seconds = _oldest(config, offsets, unread)
+    if topic.partitions != config.partitions:
+        raise LanewayError(
+            f"{config.events_topic} has {topic.partitions} partitions and the configuration says "
+            f"{config.partitions}; run `laneway check`"
+        )
+    return {name: offsets.members(name) for name in targets}
+
+
+def _oldest(config: Config, offsets: Offsets, unread: Mapping[int, int]) -> float | None:
+    """The age of the oldest record among the next of each partition."""
+    places = {n: TopicPartition(config.events_topic, n, offset) for n, offset in unread.items()}
+    deadline, ages = time.monotonic() + kafka.REQUEST_TIMEOUT_SECONDS, []
+    with closing(offsets.reader()) as consumer:
+        consumer.incremental_assign(list(places.values()))
+        while places and time.monotonic() < deadline:
+            message: Any = consumer.poll(0.1)
+            if message is None:
+                continue
+            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            if place := places.pop(message.partition(), None):
+                consumer.incremental_unassign([place])
+                if not error:
+                    ages.append(max(time.time() - _published(message), 0.0))
+    return max(ages, default=None)
+
+
+def _published(message: Any) -> float:
+    """Kafka's own timestamp leaves out the time in the outbox."""
+    try:
+        moment = datetime.fromisoformat((headers_of(message).get("ce_time") or b"").decode().upper())
+    except ValueError:
+        moment = None
+    return moment.timestamp() if moment and moment.tzinfo else float(message.timestamp()[1] / 1000)

@@ -1,0 +1,149 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import psycopg
+from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+
+from laneway.schemas import kafka
+from laneway.schemas.wire import make_event
+from laneway.streams import visibility
+from laneway.streams.barrier import CatchUp
+from laneway.streams.offsets import Offsets
+from laneway.streams.topic import write_metadata
+from laneway.streams.visibility import Visibility
+from tests.ops.steps import NOTE, expire, order
+from tests.support.waiting import until
+
+
+def refusal(laneway, *arguments):
+    return laneway("wait", "--timeout=0", *arguments, expect=1).stderr
+
+
+def commit_ends(shop, topic_id=None, mark=0):
+    offsets, admin = Offsets(shop.config), kafka.admin(shop.config)
+    topic = offsets.topic()
+    metadata = write_metadata(topic_id or topic.id, mark)
+    places = [TopicPartition(shop.config.events_topic, *at, metadata) for at in offsets.ends(topic).items()]
+    request = ConsumerGroupTopicPartitions(shop.config.group("cache"), places)
+    [answer] = admin.alter_consumer_group_offsets([request]).values()
+    answer.result()
+
+
+def test_a_version_is_followed_from_the_outbox_to_the_sinks(relayed_shop, laneway):
+    shop = relayed_shop.init()
+    version, note = order(shop, 1, 1), shop.sql(NOTE)[0][0]
+    assert "still in the outbox" in refusal(laneway)
+    laneway("wait", "--version", note, "--target=Reporting", "--timeout=0")  # It takes no notes.
+    if shop.config.relay.kind == "builtin":
+        assert "still in the outbox" in refusal(laneway, "--version", version)
+        shop.start("relay")
+    until(lambda: "cache: lags" in refusal(laneway, "--version", version))
+    assert "no worker has run it yet" in refusal(laneway, "--version", version)
+
+    shop.start("lanes")  # Under Debezium there is no sweeper, so the row is still in the outbox.
+    laneway("wait", "--version", version, "--timeout=60")
+    assert shop.cached(1)["total"] == 1
+    assert shop.reporting_is_equal()
+
+
+def test_only_its_own_lane_and_transaction_hold_a_version_up(shop, laneway):
+    shop.init().start("relay", "lanes")
+    with psycopg.connect(shop.source) as unfinished:
+        [(open_version,)] = unfinished.execute(NOTE)
+        bad, follower, other = order(shop, 1, 7, total=-1), order(shop, 2, 7), order(shop, 3, 8)
+        laneway("wait", "--version", other, "--timeout=60")
+        laneway("wait", "--target=cache", "--timeout=60")
+        assert shop.report("SELECT id FROM order_view") == [(3,)]
+        assert "still open" in refusal(laneway, "--version", open_version)
+    laneway("wait", "--version", open_version, "--timeout=60")
+    assert shop.cached(1, "note")
+
+    until(lambda: shop.held() == 2)
+    shop.caught_up()
+    [letter] = shop.dead()
+    for arguments in ["--version", bad], ["--version", follower], []:
+        said = refusal(laneway, *arguments)
+        assert said.startswith("reporting: ")
+        assert f"parked lane 'customer:7' by dead letter {letter} " in said
+
+    shop.resolve("discarded")
+    laneway("wait", "--version", follower, "--timeout=60")
+    assert "was discarded" in laneway("wait", "--version", bad, "--timeout=9999", expect=1).stderr
+    laneway("wait", "--timeout=60")
+
+    with closing(CatchUp(shop.config, ["reporting"])) as earlier:
+        earlier._waiting, targets = [], earlier._waiting  # Fix its offsets, and judge only later.
+        earlier.look()
+        healed = order(shop, 4, 9, total=-1)
+        until(shop.dead)
+        earlier._waiting = targets
+        assert earlier.wait(60) == []
+    with ThreadPoolExecutor() as pool, closing(Visibility(shop.config, ["reporting"], healed)) as barrier:
+        assert "parked lane" in barrier.look()[0].reason
+        waited = pool.submit(barrier.wait, 60)
+        order(shop, 4, 9, total=4)
+        assert waited.result() == []
+    assert shop.report("SELECT total FROM order_view WHERE id = 4") == [(4,)]
+
+    broken = make_event("note", {"id": 2}, 42)
+    shop.produce([(broken.lane, broken.payload, [*broken.headers, ("ce_specversion", b"9")])])
+    shop.caught_up()
+    assert "parked lane" in refusal(laneway, "--version=42")
+
+
+def test_a_version_that_was_never_committed_is_refused_without_waiting(shop, laneway):
+    shop.init()
+    with psycopg.connect(shop.source) as doomed, psycopg.connect(shop.source) as later:
+        [(version,)] = doomed.execute(NOTE)
+        with closing(Visibility(shop.config, ["cache"], version)) as barrier:
+            assert not barrier.look()[0].final
+            doomed.rollback()
+            later.execute(NOTE)
+            [obstacle] = barrier.wait(9999)
+    assert "rolled back" in obstacle.reason
+    assert "never issued" in laneway("wait", "--version", version + 99, "--timeout=9999", expect=1).stderr
+
+
+def test_a_version_far_from_the_end_is_found_and_offsets_are_believed_only_if_sound(shop, laneway):
+    shop.init()
+    shop.produce(make_event("note", {"id": n}, n, link_key="one") for n in range(1, 6000))
+    shop.sql(NOTE)
+    shop.sql("DELETE FROM laneway.outbox")
+    for arguments in ["--version=1"], []:
+        commit_ends(shop, topic_id="another")
+        assert "lags" in refusal(laneway, "--target=cache", *arguments)
+        commit_ends(shop, mark=3)
+        assert "the ledger has lost" in refusal(laneway, "--target=cache", *arguments)
+        commit_ends(shop)
+        laneway("wait", "--target=cache", *arguments)
+    assert "rolled back" in refusal(laneway, "--version=7000")
+    expire(shop)
+    assert "older than what Kafka has retained" in refusal(laneway, "--version=1")
+
+
+def test_a_rewind_past_an_expired_version_does_not_make_it_visible(shop, laneway):
+    shop.init().produce([make_event("note", {"id": 1}, 5)])
+    with closing(Visibility(shop.config, ["cache"], 5)) as barrier:
+        assert "lags" in barrier.look()[0].reason
+        expire(shop)
+        laneway("rewind", "--target=cache")
+        assert "retention removed" in barrier.look()[0].reason
+
+
+def test_an_open_or_aborted_kafka_transaction_shows_nothing(shop, monkeypatch):
+    shop.init().sql(NOTE)
+    monkeypatch.setattr(visibility, "FIRST_SEARCH_SECONDS", 0.3)
+    producer = kafka.producer(shop.config, {"transactional.id": shop.name})
+    producer.init_transactions(60)
+    for version, end, said in (
+        (5, producer.abort_transaction, "never"),
+        (6, producer.commit_transaction, "lags"),
+    ):
+        event = make_event("note", {"id": 1}, version)
+        producer.begin_transaction()
+        producer.produce(shop.config.events_topic, event.payload, event.lane, headers=event.headers)
+        producer.flush()
+        with closing(Visibility(shop.config, ["cache"], version)) as barrier:
+            assert not barrier.look()[0].final
+            end(60)
+            until(lambda said=said: said in barrier.look()[0].reason)
