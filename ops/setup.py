@@ -2,6 +2,7 @@
 
 from ..outbox import debezium
 from ..outbox import install as outbox
+from ..schemas import kafka
 from ..schemas.config import Config
 from ..streams import ledger
 from .topics import create_topics
@@ -10,6 +11,9 @@ from .topics import create_topics
 def initialise(config: Config) -> None:
     """Create or update the topics, the SQL objects, the triggers and the connector. Safe to repeat."""
     outbox.examine(config)
+    if config.relay.kind == "debezium":
+        existing = kafka.describe_topic(config, kafka.admin(config), config.events_topic)
+        debezium.prepare(config, topic_exists=existing is not None)
     # Topics before triggers: they must have room for what a raised max_event_bytes lets in.
     events = create_topics(config)
     outbox.install(config)

@@ -7,11 +7,10 @@ from typing import NoReturn
 from psycopg import postgres
 from psycopg.pq import Format
 
-from ..schemas.event import Headers
 from .duty import Duty
 from .queries import statement
 from .records import OPTIONAL, REQUIRED, constant_headers
-from .sender import Record, Sender
+from .sender import Headers, Record, Sender
 
 BATCH_ROWS = 5000
 BATCH_BYTES = 4 * 2**20

@@ -9,8 +9,8 @@ import httpx
 
 from ..schemas.errors import LanewayError, describe
 
-REQUEST_SECONDS = 15
-CONNECT_SECONDS = 3
+READ_SECONDS = 5
+CHANGE_SECONDS = 30
 #: How long a change may take to show, and how long the workers may be busy rebalancing.
 SETTLE_SECONDS = 30
 
@@ -35,9 +35,8 @@ class Connector:
     def __init__(self, url: str, name: str, while_waiting: Callable[[], None] = lambda: None) -> None:
         self.name, self.url = name, public_url(url)
         self._while_waiting = while_waiting
-        timeout = httpx.Timeout(REQUEST_SECONDS, connect=CONNECT_SECONDS)
         local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")  # No proxy could reach it.
-        self._client = httpx.Client(base_url=url, timeout=timeout, trust_env=not local)
+        self._client = httpx.Client(base_url=url, trust_env=not local)
 
     def close(self) -> None:
         self._client.close()
@@ -81,6 +80,7 @@ class Connector:
 
     def delete(self) -> None:
         self._request("DELETE", "")
+        self.wait(lambda status: status.state == "MISSING", "go away")
 
     def wait(self, reached: Callable[[Status], bool], goal: str) -> Status:
         deadline = time.monotonic() + SETTLE_SECONDS
@@ -100,9 +100,12 @@ class Connector:
     def _request(self, method: str, path: str, body: object = None) -> Any:
         """The reply's JSON, or None if there is no such connector."""
         deadline = time.monotonic() + SETTLE_SECONDS
+        timeout = httpx.Timeout(READ_SECONDS if method == "GET" else CHANGE_SECONDS, connect=READ_SECONDS)
         while True:
             try:
-                reply = self._client.request(method, f"/connectors/{self.name}{path}", json=body)
+                reply = self._client.request(
+                    method, f"/connectors/{self.name}{path}", json=body, timeout=timeout
+                )
             except httpx.HTTPError as error:
                 raise ConnectUnreachable(
                     f"no answer from Kafka Connect at {self.url}: {describe(error)}; start it, correct "

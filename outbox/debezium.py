@@ -12,7 +12,7 @@ import structlog
 from psycopg import errors
 
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError
+from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import Connection, connect
 from . import slot
 from .connect import Connector, ConnectUnreachable
@@ -29,14 +29,22 @@ def connector_of(config: Config, while_waiting: Callable[[], None] = lambda: Non
     return Connector(config.relay.connect_url, connector_name(config), while_waiting)
 
 
+def prepare(config: Config, topic_exists: bool) -> None:
+    """Before `init` changes anything: raise if Debezium cannot work, and keep it off a new topic."""
+    with connect(config.postgres.dsn, "init") as connection:
+        if problem := slot.obstacle(connection, config):
+            raise LanewayError(problem)
+    with closing(connector_of(config)) as connector:
+        if connector.status().state != "MISSING" and not topic_exists:
+            connector.stop()
+
+
 def set_up(config: Config, topic_id: str) -> None:
     """Make Debezium the relay, into the events topic with this id."""
     with (
         connect(config.postgres.dsn, "init", timeout=120) as connection,
         closing(connector_of(config)) as connector,
     ):
-        if problem := slot.obstacle(connection, config):
-            raise LanewayError(problem)
         connection.execute("SELECT pg_advisory_lock(%s)", [CONNECTOR_LOCK])
         status = connector.status()
         table = f"{schema_of(config)}.relay"
@@ -80,7 +88,7 @@ def fresh_start_reason(connection: Connection, config: Config, state: str, topic
     if state == "MISSING":
         return "the connector is missing"
     if copied_into != topic_id:
-        return "the events topic is new" if copied_into else "the last start did not finish"
+        return "the events topic is new" if copied_into else "it was stopped for a fresh start"
     if not slot.published(connection, config):
         return "the publication is missing or was changed"
     if found.lost if found else state == "FAILED":
@@ -89,8 +97,7 @@ def fresh_start_reason(connection: Connection, config: Config, state: str, topic
 
 
 def start_afresh(connection: Connection, config: Config, connector: Connector, topic_id: str) -> None:
-    table = f"{schema_of(config)}.relay"
-    connection.execute(f"UPDATE {table} SET topic_id = NULL")  # If we die here, the next one starts over.
+    require_fresh_start(connection, config)  # If we die here, the next one starts over.
     wanted = properties(connection, config)
     connector.forget()
     slot.drop(connection, config)
@@ -99,7 +106,20 @@ def start_afresh(connection: Connection, config: Config, connector: Connector, t
     if connector.properties() != wanted:
         connector.configure(wanted)
     connector.resume()
-    connection.execute(f"UPDATE {table} SET topic_id = %s", [topic_id])
+    connection.execute(f"UPDATE {schema_of(config)}.relay SET topic_id = %s", [topic_id])
+
+
+def require_fresh_start(connection: Connection, config: Config) -> None:
+    connection.execute(f"UPDATE {schema_of(config)}.relay SET topic_id = NULL")
+
+
+def hold(config: Config) -> None:
+    """Stop the connector, on the way out with a worse error."""
+    try:
+        with closing(connector_of(config)) as connector:
+            connector.stop()
+    except LanewayError as error:
+        log.error("cannot stop the connector", error=describe(error))
 
 
 def take_away(config: Config) -> None:
@@ -117,8 +137,9 @@ def take_away(config: Config) -> None:
                 with closing(
                     Connector(config.relay.connect_url if given else url, connector_name(config))
                 ) as old:
-                    old.forget()
-                    old.delete()
+                    if old.status().state != "MISSING":
+                        old.forget()
+                        old.delete()
                 connection.execute(f"UPDATE {table} SET connect_url = NULL")
         except ConnectUnreachable:
             log.warning(

@@ -28,16 +28,12 @@ class Relieved(Exception):
     """This process is to stop relaying: it is shutting down, or its lease or its topic has gone."""
 
 
-def events_topic(config: Config, found: kafka.Topic | None) -> kafka.Topic:
-    if found is None:
-        raise LanewayError(f"the topic {config.events_topic} does not exist; run `laneway init`")
-    if found.partitions != config.partitions:
-        raise Halt(
-            f"the topic {config.events_topic} has {found.partitions} partitions and the configuration says "
-            f"{config.partitions}, so a lane's events could pass each other; correct `partitions`. If the "
-            "topic was changed, first let every target catch up"
-        )
-    return found
+class TopicMissing(LanewayError):
+    """The events topic was deleted, or never created."""
+
+
+class Repartitioned(Halt):
+    """The events topic has gained partitions while this process relayed into it."""
 
 
 class Duty:
@@ -46,7 +42,7 @@ class Duty:
     def __init__(self, config: Config, connection: Connection, stop: threading.Event) -> None:
         self.config, self.connection, self.stop = config, connection, stop
         self.topic_id = ""
-        self._admin = kafka.admin(config)
+        self.admin = kafka.admin(config)
         self._holder = uuid.uuid4()
         self._renew_at = self._prune_at = 0.0
 
@@ -86,9 +82,17 @@ class Duty:
             raise Relieved("the events topic was deleted and created again")
 
     def _topic(self) -> kafka.Topic:
-        return events_topic(
-            self.config, kafka.describe_topic(self.config, self._admin, self.config.events_topic)
-        )
+        name, partitions = self.config.events_topic, self.config.partitions
+        found = kafka.describe_topic(self.config, self.admin, name)
+        if found is None:
+            raise TopicMissing(f"the topic {name} does not exist; run `laneway init`")
+        if found.partitions != partitions:
+            raise (Repartitioned if self.topic_id else Halt)(
+                f"the topic {name} has {found.partitions} partitions and the configuration says "
+                f"{partitions}, so a lane's events could pass each other; let every target catch up, "
+                "correct `partitions`, and run `laneway init`"
+            )
+        return found
 
     def _lease(self) -> bool:
         kind = self.config.relay.kind

@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from contextlib import closing
 
 import psycopg
 import structlog
@@ -12,8 +13,8 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from ..schemas.postgres import connect
-from . import builtin, sweeper
-from .duty import Duty, Relieved
+from . import builtin, debezium, sweeper
+from .duty import Duty, Relieved, Repartitioned, TopicMissing
 from .install import verify_schema
 
 FIRST_DELAY_SECONDS = 0.1
@@ -27,17 +28,11 @@ log = structlog.get_logger()
 
 def run_relay(config: Config, stop: threading.Event) -> None:
     """Relay, or stand by, until `stop` is set. Raises `Halt` where a promise cannot be kept."""
-    work = builtin.relay if config.relay.kind == "builtin" else sweeper.sweep
     delay = FIRST_DELAY_SECONDS
     while not stop.is_set():
         started = time.monotonic()
         try:
-            with connect(config.postgres.dsn, "relay") as connection:
-                verify_schema(connection, config)
-                connection.execute(_SESSION)
-                duty = Duty(config, connection, stop)
-                with duty.taken():
-                    work(duty)
+            _serve(config, stop)
         except Relieved as reason:
             log.info("relay relieved", reason=str(reason))
         except (Halt, ConfigError):
@@ -48,6 +43,24 @@ def run_relay(config: Config, stop: threading.Event) -> None:
             log.warning("relay interrupted; events wait in the outbox", error=_explain(config, error))
             stop.wait(random.uniform(delay / 2, delay))
             delay = min(delay * 2, MAX_DELAY_SECONDS)
+
+
+def _serve(config: Config, stop: threading.Event) -> None:
+    work = builtin.relay if config.relay.kind == "builtin" else sweeper.sweep
+    with closing(connect(config.postgres.dsn, "relay")) as connection:
+        verify_schema(connection, config)
+        connection.execute(_SESSION)
+        duty = Duty(config, connection, stop)
+        try:
+            with duty.taken():
+                work(duty)
+        except (TopicMissing, Repartitioned) as error:
+            # Debezium would carry on into whatever topic it finds, ahead of events sent to the old one.
+            if config.relay.kind == "debezium":
+                if isinstance(error, TopicMissing):
+                    debezium.require_fresh_start(connection, config)
+                debezium.hold(config)
+            raise
 
 
 def _explain(config: Config, error: Exception) -> str:

@@ -15,18 +15,22 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+import structlog
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError
-from ..schemas.event import Headers
 from .records import MAX_RECORD_BYTES
 
 MAX_WAVES = 3
 DELIVERY_SECONDS = 10
+START_SECONDS = 3
+Headers = list[tuple[str, str | bytes | None]]
 #: Key, value and headers.
 Record = tuple[bytes, bytes, Headers]
+
+log = structlog.get_logger()
 
 
 class Sender:
@@ -54,13 +58,17 @@ class Sender:
         # Left alone, a new producer can take a second to look up its topic.
         for producer in (self._plain, self._atomic):
             producer.list_topics(self._topic, kafka.REQUEST_TIMEOUT_SECONDS)
-        self._atomic.init_transactions(DELIVERY_SECONDS)
+        self._transactional = False
+        if problem := self._start_transactions(START_SECONDS):
+            log.warning("Kafka transactions are not ready; until then a busy lane is slower", error=problem)
 
     def send(self, records: Sequence[Record]) -> dict[int, int]:
         """Returns once Kafka has them all, with the offset after the last one in each partition."""
         self._ends = {}
-        if waves := _waves(records):
+        waves = _waves(records)
+        if len(waves) <= MAX_WAVES or self._start_transactions(0.05):
             for wave in waves:
+                self._while_waiting()
                 self._deliver(self._plain, wave)
         else:
             self._atomic.begin_transaction()
@@ -83,6 +91,16 @@ class Sender:
         if self._in_transaction:
             with suppress(KafkaException):
                 self._atomic.abort_transaction(1)
+
+    def _start_transactions(self, timeout: float) -> str | None:
+        """Why they cannot be used yet. A call that timed out is carried on by the next."""
+        if not self._transactional:
+            try:
+                self._atomic.init_transactions(timeout)
+            except KafkaException as error:
+                return kafka.reason(error)
+            self._transactional = True
+        return None
 
     def _deliver(self, producer: Producer, records: Sequence[Record]) -> None:
         topic, produce, report = self._topic, producer.produce, self._report
@@ -115,15 +133,13 @@ class Sender:
             self._ends[partition] = offset + 1
 
 
-def _waves(records: Sequence[Record]) -> list[list[Record]] | None:
-    """Wave n holds the nth event of each lane. None if that takes more than MAX_WAVES."""
+def _waves(records: Sequence[Record]) -> list[list[Record]]:
+    """Wave n holds the nth event of each lane."""
     waves: list[list[Record]] = []
     depths: dict[bytes, int] = {}
     for record in records:
         depth = depths[record[0]] = depths.get(record[0], -1) + 1
         if depth == len(waves):
-            if depth == MAX_WAVES:
-                return None
             waves.append([])
         waves[depth].append(record)
     return waves

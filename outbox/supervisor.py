@@ -72,7 +72,7 @@ class Supervisor:
                 "SELECT version, time::timestamptz, (pg_current_wal_insert_lsn() - '0/0')::bigint"
                 f" FROM {self._schema}.outbox ORDER BY version LIMIT 1"
             ).fetchone()
-            self._witness = row and Witness(row[0], row[1], row[2], found.reader)
+            self._witness = Witness(row[0], row[1], row[2], found.reader) if row else None
         return None
 
     def waiting(self, witness: Witness) -> bool:
@@ -84,10 +84,7 @@ class Supervisor:
         return self._halt(witness.version)
 
     def _halt(self, version: int) -> Halt:
-        try:
-            self._connector.stop()
-        except LanewayError as error:
-            log.error("cannot stop the connector", error=describe(error))
+        debezium.hold(self._config)
         return Halt(debezium.skipped(self._config, version))
 
     def _repair(self) -> None:

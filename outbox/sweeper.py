@@ -7,7 +7,16 @@ from contextlib import closing
 from datetime import timedelta
 from typing import NamedTuple, NoReturn
 
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicPartition,
+)
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from .duty import Duty
@@ -75,7 +84,13 @@ class Sweeper:
     def search(self, witness: Witness, supervisor: Supervisor) -> None:
         """Look for an overdue row's record: first ahead, then behind, as its retries may have run out."""
         timeout = kafka.REQUEST_TIMEOUT_SECONDS
-        ends = {n: self._consumer.get_watermark_offsets(self._at(n, 0), timeout)[1] for n in self._partitions}
+        # The true ends. The consumer's own stop at a transaction that a killed relay has left open.
+        asked = self._duty.admin.list_offsets(
+            {self._at(n, 0): OffsetSpec.latest() for n in self._partitions},  # type: ignore[no-untyped-call]
+            isolation_level=IsolationLevel.READ_UNCOMMITTED,
+            request_timeout=timeout,
+        )
+        ends = {place.partition: answer.result().offset for place, answer in asked.items()}
         self._read_to(ends)
         if supervisor.waiting(witness):
             since = int((witness.time - CLOCK_SKEW).timestamp() * 1000)
@@ -101,7 +116,10 @@ class Sweeper:
             self._reached[partition] = offset  # Past any transaction markers.
             return None
         self._reached[partition] = offset + 1
-        headers = dict(message.headers() or ())
+        try:
+            headers = dict(message.headers() or ())
+        except (SystemError, UnicodeDecodeError):  # A header's name is not UTF-8, so it is not ours.
+            return None
         version, id = headers.get("ce_sequence"), headers.get("ce_id")
         if not (isinstance(version, bytes) and version.isdigit() and len(version) < 19):
             return None

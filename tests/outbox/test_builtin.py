@@ -1,0 +1,125 @@
+import os
+import random
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+from structlog.testing import capture_logs
+
+from laneway.ops.topics import create_topics, verify_topics
+from laneway.outbox import duty
+from laneway.schemas.errors import LanewayError
+from tests.outbox.source import first_copies
+from tests.support.waiting import until
+
+RELAY = """
+import sys, threading
+from laneway.outbox.relay import run_relay
+from laneway.schemas.config import Config
+run_relay(Config(eval(sys.stdin.read())), threading.Event())
+"""
+FILL = (
+    "SELECT count(laneway.publish('note', jsonb_build_object('id', g %% %s))) FROM generate_series(1, %s) g"
+)
+
+
+@contextmanager
+def relay_process(relayed):
+    with subprocess.Popen([sys.executable, "-c", RELAY], stdin=subprocess.PIPE, text=True) as process:
+        try:
+            process.stdin.write(repr(relayed.document))
+            process.stdin.close()
+            yield process
+        finally:
+            process.kill()
+
+
+def logged(logs, text):
+    return [entry for entry in logs if text in str(entry)]
+
+
+def fill(relayed, lanes, events):
+    """Publish, and return each lane's versions."""
+    with relayed.db.transaction():
+        relayed.sql(FILL, [lanes, events])
+        query = "SELECT link_key, array_agg(version ORDER BY version) FROM laneway.outbox GROUP BY 1"
+        return dict(relayed.db.execute(query))
+
+
+@pytest.mark.parametrize("followers", [1, 10], ids=["waves", "transaction"])
+def test_no_event_passes_one_that_kafka_refused(make_relayed, followers):
+    relayed = make_relayed("builtin", max_event_bytes="2MB")
+    entry = ConfigEntry("max.message.bytes", "100000", incremental_operation=AlterConfigOpType.SET)
+    topic = ConfigResource("topic", relayed.config.events_topic, incremental_configs=[entry])
+    relayed.admin.incremental_alter_configs([topic])[topic].result()
+    until(lambda: relayed.admin.describe_configs([topic])[topic].result()[entry.name].value == entry.value)
+    with pytest.raises(LanewayError, match="too low for max_event_bytes"):
+        verify_topics(relayed.config)
+    # Larger than a batch, so that its followers travel apart from it.
+    versions = [relayed.publish({"id": 1, "text": random.Random(0).randbytes(600_000).hex()})]
+    versions += [relayed.publish({"id": 1}) for _ in range(followers)]
+    with capture_logs() as logs:
+        relayed.start()
+        until(lambda: logged(logs, "relay interrupted"))
+    assert (relayed.records(), relayed.waiting()) == ([], len(versions))
+    create_topics(relayed.config)
+    assert first_copies(relayed.drained()) == {"note:1": versions}
+
+
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+def test_a_standby_takes_over_in_the_middle_of_a_backlog(make_relayed, monkeypatch, fault):
+    if fault == signal.SIGSTOP:
+        monkeypatch.setattr(duty, "LEASE_SECONDS", 3)
+    relayed = make_relayed("builtin")
+    written = fill(relayed, 20, 12_000)
+    with relay_process(relayed) as process:
+        until(lambda: relayed.sql("SELECT count(*) FROM laneway.relayed"))
+        process.send_signal(fault)
+        relayed.start()
+        relayed.drained()
+        process.send_signal(signal.SIGCONT)
+        for lane, versions in fill(relayed, 20, 100).items():
+            written[lane] += versions
+        assert first_copies(relayed.drained()) == written
+
+
+def test_only_one_relay_is_active(make_relayed):
+    relayed = make_relayed("builtin")
+    with capture_logs() as logs:
+        relayed.start()
+        relayed.start()
+        until(lambda: logged(logs, "standing by"))
+    fill(relayed, 500, 1000)
+    assert len(relayed.drained()) == 1000
+
+
+def test_an_outage_of_kafka_is_ridden_out(own_stack, make_relayed):
+    stack = own_stack("kafka")
+    relayed = make_relayed("builtin", servers=stack.env()["KAFKA_BOOTSTRAP_SERVERS"])
+    with capture_logs() as logs:
+        relayed.start()
+        versions = [relayed.publish({"id": 1, "text": "private"})]
+        relayed.drained()
+        os.kill(stack.pid("kafka"), signal.SIGSTOP)
+        try:
+            logs.clear()
+            versions += [relayed.publish({"id": 1, "text": "private"}) for _ in range(5)]
+            until(lambda: logged(logs, "relay interrupted"))
+            assert relayed.waiting() == 5
+        finally:
+            os.kill(stack.pid("kafka"), signal.SIGCONT)
+        assert first_copies(relayed.drained()) == {"note:1": versions}
+    assert not logged(logs, "private")
+
+
+def test_old_idempotency_keys_are_pruned_in_pages(make_relayed, monkeypatch):
+    monkeypatch.setattr(duty, "PRUNE_ROWS", 2)
+    relayed = make_relayed("builtin")
+    for id in range(8):
+        relayed.publish({"id": id}, idempotency_key=str(id))
+    relayed.sql("UPDATE laneway.idempotency_keys SET created_at = now() - interval '8 days' WHERE key < '7'")
+    relayed.start()
+    until(lambda: relayed.sql("SELECT array_agg(key) FROM laneway.idempotency_keys") == ["7"], timeout=30)

@@ -1,0 +1,167 @@
+import psycopg
+import pytest
+from structlog.testing import capture_logs
+
+from laneway.outbox import health, slot
+from laneway.schemas import kafka
+from laneway.schemas.errors import Halt, LanewayError
+from tests.outbox.source import first_copies
+from tests.support.proxy import Proxy
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def relayed(make_relayed):
+    """Debezium streams, and no sweeper runs."""
+    made = make_relayed("debezium")
+    made.versions = [made.publish({"id": 1})]
+    until(made.records)
+    return made
+
+
+def publish_more(relayed):
+    relayed.versions += [relayed.publish({"id": 1}) for _ in range(3)]
+
+
+def confirmed(relayed):
+    """Wait until Debezium has confirmed all the WAL there is now."""
+    now = relayed.sql("SELECT (pg_current_wal_insert_lsn() - '0/0')::bigint")
+    until(lambda: (slot.find(relayed.db, relayed.config).confirmed or 0) > now)
+
+
+def stop_connector(relayed):
+    confirmed(relayed)
+    relayed.connector().stop()
+    until(lambda: not slot.find(relayed.db, relayed.config).reader)
+    return slot.slot_name(relayed.config)
+
+
+def test_the_slot_advances_while_only_others_write_and_nothing_else_becomes_an_event(relayed, make_database):
+    relayed.sql(
+        "SELECT pg_logical_emit_message(true, 'other', 'x'), pg_logical_emit_message(false, 'o', 'y')"
+    )
+    confirmed(relayed)
+    with psycopg.connect(make_database()) as other:
+        other.execute("CREATE TABLE noise AS SELECT generate_series(1, 20000)")
+    confirmed(relayed)
+    publish_more(relayed)
+    relayed.start()
+    assert [record.version for record in relayed.drained()] == relayed.versions
+    found = health.backlog(relayed.config)
+    assert (found.count, found.connector_state) == (0, "RUNNING")
+    assert found.retained_wal_bytes >= 0
+
+
+def test_events_published_without_a_slot_arrive_from_the_outbox(relayed):
+    name = stop_connector(relayed)
+    relayed.sql("SELECT pg_drop_replication_slot(%s)", [name])
+    with pytest.raises(LanewayError, match=f"slot {name} is missing; run `laneway init`"):
+        health.check_replication(relayed.config)
+    publish_more(relayed)
+    relayed.sql("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [name])
+    publish_more(relayed)
+    relayed.connector().resume()
+    relayed.start()
+    publish_more(relayed)
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+
+
+def test_a_slot_dropped_under_the_running_connector(relayed):
+    relayed.start()
+    confirmed(relayed)
+    slot.drop(relayed.db, relayed.config)
+    publish_more(relayed)
+    until(lambda: slot.find(relayed.db, relayed.config))
+    publish_more(relayed)
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+
+
+def test_a_slot_moved_past_an_event_halts_until_init(relayed):
+    name = stop_connector(relayed)
+    publish_more(relayed)
+    relayed.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", [name])
+    relayed.connector().resume()
+    for _ in range(2):
+        with pytest.raises(Halt, match=f"passed version {relayed.versions[1]}.*run `laneway init`"):
+            relayed.start().result(60)
+    with pytest.raises(LanewayError, match="passed version"):
+        health.check_replication(relayed.config)
+    with pytest.raises(LanewayError, match="connector is STOPPED"):
+        health.check_connector(relayed.config)
+    relayed.switch("debezium")
+    relayed.start()
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+
+
+def test_a_row_whose_record_the_sweeper_has_passed_is_found_again(relayed):
+    """As after a crash with the row not yet visible. An open transaction hides later records as well."""
+    (record,) = relayed.records()
+    config = relayed.config
+    topic = kafka.describe_topic(config, relayed.admin, config.events_topic)
+    relayed.sql("INSERT INTO laneway.relayed VALUES (%s, %s, 1)", [topic.id, record.partition])
+    killed = kafka.producer(
+        config, {"transactional.id": config.name, "transaction.timeout.ms": 5000, "message.timeout.ms": 5000}
+    )
+    killed.init_transactions(30)
+    killed.begin_transaction()
+    killed.produce(config.events_topic, b"{}", record.key)
+    killed.flush(30)
+    publish_more(relayed)
+    running = relayed.start()
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+    assert not running.done()
+
+
+def test_a_foreign_record_removes_no_row(relayed):
+    relayed.connector().stop()
+    unsent = relayed.publish({"id": 2})
+    (genuine,) = relayed.records()
+    producer = kafka.producer(relayed.config)
+    forged = genuine.headers | {"ce_sequence": str(unsent)}
+    for headers in (forged, forged | {"ce_id": "x,y"}, {"ce_sequence": "9" * 30}, {}, genuine.headers):
+        producer.produce(relayed.config.events_topic, b"{}", genuine.key, headers=headers)
+    producer.flush(30)
+    relayed.start()
+    until(lambda: relayed.waiting() < 2)
+    relayed.stop()
+    assert [row.version for row in relayed.take()] == [unsent]
+
+
+def test_a_failed_task_is_restarted_and_a_deleted_connector_registered(relayed):
+    connector = relayed.connector()
+    relayed.start()
+    with capture_logs() as logs:
+        good = connector.properties()
+        connector.configure(good | {"producer.override.max.request.size": "100"})
+        until(lambda: any("restarting the failed" in entry["event"] for entry in logs))
+    publish_more(relayed)
+    connector.delete()
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+    assert connector.properties() == good
+
+
+def test_the_source_is_created_again_under_a_running_connector(relayed):
+    confirmed(relayed)
+    relayed.sql("DROP SCHEMA laneway CASCADE")
+    relayed.switch("debezium")
+    publish_more(relayed)
+    relayed.start()
+    assert first_copies(relayed.drained()) == {"note:1": sorted(relayed.versions)}
+
+
+def test_switching_to_builtin_while_connect_is_down_frees_the_wal(relayed, connect_url):
+    with Proxy(connect_url) as proxy:
+        proxy.refuse()
+        relayed.document["relay"]["connect_url"] = proxy.url.replace("//", "//me:hunter22@")
+        found = health.backlog(relayed.config)
+        assert found.connector_state == "UNREACHABLE"
+        assert "hunter22" not in found.connector_error
+        relayed.switch("builtin")
+    assert health.backlog(relayed.config).retained_wal_bytes is None
+    relayed.document["relay"]["connect_url"] = connect_url
+    connector = relayed.connector()
+    until(lambda: connector.status().state == "FAILED")
+    health.check_replication(relayed.config)
+    del relayed.document["relay"]["connect_url"]
+    relayed.switch("builtin")
+    assert connector.status().state == "MISSING"

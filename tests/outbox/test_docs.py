@@ -1,0 +1,55 @@
+"""The examples of the write side's pages, run in the order in which they stand."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from laneway.outbox.install import install
+from laneway.outbox.properties import properties
+
+pytestmark = pytest.mark.quick
+
+
+def examples(page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    return text, re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+
+
+def run(source, page):
+    text, blocks = examples(page)
+    for language, code in blocks:
+        if language == "toml":
+            source.document |= tomllib.loads(code)
+            install(source.config)
+        elif language == "sql":
+            source.sql(code.replace(" TO app;", " TO pg_monitor;"))  # Roles are shared by all tests.
+        else:
+            exec(code, {"conn": source.db})
+    return text
+
+
+def test_publishing(source):
+    run(source, "publishing.md")
+    assert [(row.type, row.operation, row.link_key) for row in source.take()] == [
+        ("note", "upsert", "note:7"),
+        ("reply", "upsert", "note:7"),
+        ("reply", "delete", "note:7"),
+        ("note", "upsert", "note:8"),
+    ]
+
+
+def test_capture(source):
+    text = run(source, "capture.md")
+    (row,) = source.take()
+    assert f"`{row.payload}` in the lane `{row.link_key}`" in text
+
+
+def test_relays(source):
+    run(source, "relays.md")
+    found = properties(source.db, source.config)
+    assert (found["database.hostname"], found["database.password"]) == (
+        "postgres",
+        "${env:POSTGRES_PASSWORD}",
+    )
