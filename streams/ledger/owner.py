@@ -20,7 +20,7 @@ from . import connect, stored
 TOKEN_PAGE = 20_000
 _FENCED = "LW100"
 _TOKENS = (
-    "SELECT id, token FROM lanes WHERE target_id = %s AND partition + 0 = ANY (%s) AND id > %s"
+    "SELECT id, token FROM lanes WHERE target_id + 0 = %s AND partition + 0 = ANY (%s) AND id > %s"
     f" ORDER BY id LIMIT {TOKEN_PAGE}",
     f"SELECT id, token # (coalesce(version, 0) & {VERSION_MASK}) FROM dead_letters WHERE target_id = %s"
     f" AND status = 'discarded' AND partition = ANY (%s) AND id > %s ORDER BY id LIMIT {TOKEN_PAGE}",
@@ -28,7 +28,7 @@ _TOKENS = (
 _FAILED_HEADS = """
     SELECT l.id, h.id, NULL::bigint, h.attempts, h.key, NULL::bytea, h.headers, l.partition, h.kafka_offset
     FROM lanes l CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) h
-    WHERE l.target_id = %s AND l.partition + 0 = ANY (%s) AND l.id > %s ORDER BY l.id LIMIT %s
+    WHERE l.target_id + 0 = %s AND l.partition + 0 = ANY (%s) AND l.id > %s ORDER BY l.id LIMIT %s
 """
 
 

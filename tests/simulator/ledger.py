@@ -81,7 +81,7 @@ class ModelLedger:
 
     def due(self, claims, max_events, max_bytes):
         due = [each for each in self._lanes(self._enter(claims)) if self._due_at(each[1]) <= self.now]
-        due, found = due[:max_events], []
+        found = []
         for lane, rows in due:
             head = rows[0]
             limit = self.now if head.due_at is None else min(self.now, head.due_at)
@@ -89,11 +89,11 @@ class ModelLedger:
                 row = min(healers, key=lambda row: (row.due_at, -row.id))
                 found.append(Held(lane, row.id, head.id, row.attempts, replace(row.event)))
             else:
-                for row in rows[: 1 if head.attempts else max_events // len(due)]:
+                for row in rows[: 1 if head.attempts else max(8, max_events // len(due))]:
                     found.append(
                         Held(lane, row.id, None, 0 if row.healing else row.attempts, replace(row.event))
                     )
-        return found
+        return found[:max_events]
 
     def failed_heads(self, partitions, after_lane, limit):
         heads = [(lane, rows[0]) for lane, rows in self._lanes(partitions) if lane > after_lane]

@@ -38,10 +38,9 @@ CREATE TABLE @schema@.lanes (
     held bigint NOT NULL DEFAULT 0 CHECK (held >= 0),
     due_at timestamptz,      -- when something in it can next be tried; null while it waits for an operator
     parked_at timestamptz NOT NULL DEFAULT now(),
-    UNIQUE (target_id, partition, digest),
+    UNIQUE (digest, target_id, partition),
     FOREIGN KEY (target_id, partition) REFERENCES @schema@.owners ON DELETE CASCADE
-);
-CREATE INDEX ON @schema@.lanes (target_id, id);
+) WITH (fillfactor = 70);
 CREATE INDEX ON @schema@.lanes (target_id, due_at) WHERE due_at IS NOT NULL;
 
 -- The unfinished events of parked lanes, in the order of their ids. The first of a lane is its head.
@@ -65,10 +64,11 @@ CREATE TABLE @schema@.held (
     error text,
     dead_letter_id bigint,   -- set while its dead letter is open
     held_at timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (lane_id, id),
-    UNIQUE (event, lane_id)
+    PRIMARY KEY (lane_id, id)
 );
-CREATE INDEX ON @schema@.held (lane_id, record, due_at, id DESC);
+CREATE UNIQUE INDEX ON @schema@.held (event, (lane_id + 0));
+-- Each query must fit one index only, whatever the statistics say: "+ 0" keeps this and the primary key apart.
+CREATE INDEX ON @schema@.held (record, (lane_id + 0), due_at, id DESC) WHERE record IS NOT NULL;
 CREATE INDEX ON @schema@.held (version);
 
 -- One row for each time an event was given up. It is also the outbox of the DLQ topic, and a discarded or
@@ -100,7 +100,8 @@ CREATE TABLE @schema@.dead_letters (
     resolved_by text,
     CHECK ((status = 'dead') = (resolved_at IS NULL))
 );
-CREATE INDEX ON @schema@.dead_letters (target_id, status, id);
+CREATE INDEX ON @schema@.dead_letters (target_id, id) WHERE status = 'dead';
+CREATE INDEX ON @schema@.dead_letters (target_id, id) WHERE status = 'discarded';
 CREATE INDEX ON @schema@.dead_letters (event, target_id) WHERE status IN ('discarded', 'healed');
 CREATE INDEX ON @schema@.dead_letters (version) WHERE status = 'discarded';
 CREATE INDEX ON @schema@.dead_letters (id) WHERE publish_at IS NOT NULL;

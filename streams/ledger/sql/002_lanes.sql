@@ -1,63 +1,90 @@
 -- What happens to lanes, whoever asks. The caller holds the owners' rows.
+--
+-- These tables are empty for weeks and then gain a million rows in a minute, so their statistics are wrong
+-- exactly when it matters, and a join planned on them can be quadratic. Hence loops over lookups by key,
+-- with sequential scans turned off.
 
--- Bring lanes in line with their events: drop the empty ones, write the dead letter of a head that has been
--- given up, and work out when each is next due.
-CREATE FUNCTION @schema@.lanes_refresh(lane_ids bigint[]) RETURNS void
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+-- Bring lanes in line with their events, of which each has gained `changes` (a lane may be listed often):
+-- drop the empty ones, write the dead letter of a head that has been given up, and say when each is due.
+CREATE FUNCTION @schema@.lanes_refresh(lane_ids bigint[], changes integer[]) RETURNS void
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    change record;
+    head record;
+    lane lanes;
+    due timestamptz;
+    letter bigint;
+    target_ids integer[];
+    partitions integer[];
+    growth integer[];
 BEGIN
-    DELETE FROM lanes WHERE id = ANY (lane_ids) AND lanes.held = 0;
+    FOR change IN SELECT id, coalesce(sum(n), 0) AS n FROM unnest(lane_ids, changes) c (id, n) GROUP BY 1 ORDER BY 1 LOOP
+        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healing, h.dead_letter_id INTO head
+        FROM held h WHERE h.lane_id = change.id ORDER BY h.id LIMIT 1;
+        IF NOT FOUND THEN
+            DELETE FROM lanes WHERE id = change.id RETURNING * INTO lane;
+        ELSE
+            IF head.healing THEN  -- It may have failed only because it was tried ahead of its turn.
+                UPDATE held SET attempts = 0, due_at = '-infinity', healing = false
+                WHERE (lane_id, id) = (change.id, head.id);
+                head.due_at := '-infinity';
+            END IF;
+            due := head.due_at;
+            IF due IS DISTINCT FROM '-infinity' THEN
+                due := least(due, (
+                    SELECT h.due_at FROM held h
+                    WHERE h.record = head.record AND h.lane_id + 0 = change.id AND h.version + 0 > head.version
+                      AND (SELECT t.heal FROM targets t WHERE t.id = (SELECT target_id FROM lanes WHERE id = change.id))
+                    ORDER BY h.due_at LIMIT 1));
+            END IF;
+            -- A lane that is due already keeps its place in the queue.
+            UPDATE lanes l
+            SET held = l.held + change.n, due_at = CASE WHEN due = '-infinity' THEN least(l.due_at, now()) ELSE due END
+            WHERE id = change.id RETURNING * INTO lane;
 
-    WITH head AS MATERIALIZED (
-        SELECT l.target_id, l.partition, l.link_key, l.token, t.heal, h.*
-        FROM lanes l
-        JOIN targets t ON t.id = l.target_id
-        CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) h
-        WHERE l.id = ANY (lane_ids)
-    ), afresh AS (
-        -- It may have failed only because it was tried ahead of its turn.
-        UPDATE held h SET attempts = 0, due_at = '-infinity', healing = false
-        FROM head WHERE head.healing AND (h.lane_id, h.id) = (head.lane_id, head.id)
-    ), letter AS (
-        INSERT INTO dead_letters (target_id, partition, lane_id, held_id, link_key, token, event, type, tenant,
-                                  subject, version, kafka_offset, key, value, headers, attempts, error_code, error)
-        SELECT target_id, partition, lane_id, id, link_key, token, event, type, tenant,
-               subject, version, kafka_offset, key, value, headers, attempts, error_code, error
-        FROM head WHERE due_at IS NULL AND dead_letter_id IS NULL AND NOT healing ORDER BY id
-        RETURNING id, lane_id, held_id
-    ), opened AS (
-        UPDATE held h SET dead_letter_id = letter.id
-        FROM letter WHERE (h.lane_id, h.id) = (letter.lane_id, letter.held_id)
-    ), soonest AS MATERIALIZED (
-        SELECT head.lane_id, CASE WHEN head.healing OR head.attempts = 0 THEN '-infinity' ELSE least(
-            head.due_at,
-            (SELECT min(h.due_at) FROM held h
-             WHERE head.heal AND h.lane_id = head.lane_id AND h.record = head.record AND h.version > head.version)
-        ) END AS due_at
-        FROM head
-    )
-    UPDATE lanes l SET due_at = CASE WHEN s.due_at = '-infinity' THEN now() ELSE s.due_at END
-    FROM soonest s WHERE l.id = s.lane_id AND (l.due_at IS NOT NULL OR s.due_at IS NOT NULL);
+            IF head.due_at IS NULL AND head.dead_letter_id IS NULL THEN
+                INSERT INTO dead_letters (
+                    target_id, partition, link_key, token, lane_id, held_id, event, type, tenant,
+                    subject, version, kafka_offset, key, value, headers, attempts, error_code, error)
+                SELECT lane.target_id, lane.partition, lane.link_key, lane.token, lane_id, id, event, type, tenant,
+                       subject, version, kafka_offset, key, value, headers, attempts, error_code, error
+                FROM held WHERE (lane_id, id) = (change.id, head.id) RETURNING id INTO letter;
+                UPDATE held SET dead_letter_id = letter WHERE (lane_id, id) = (change.id, head.id);
+            END IF;
+        END IF;
+        IF change.n <> 0 THEN
+            target_ids := target_ids || lane.target_id;
+            partitions := partitions || lane.partition;
+            growth := growth || change.n::integer;
+        END IF;
+    END LOOP;
+
+    UPDATE owners o SET held = o.held + g.n, writes = o.writes + (g.n > 0)::integer
+    FROM (SELECT t, p, sum(n) AS n FROM unnest(target_ids, partitions, growth) u (t, p, n) GROUP BY 1, 2) g
+    WHERE (o.target_id, o.partition) = (g.t, g.p);
 END $$;
 
--- Remove finished events. One that is still a dead letter here has been overtaken by a later version.
-CREATE FUNCTION @schema@.lanes_release(lane_ids bigint[], held_ids bigint[]) RETURNS void
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+-- Remove finished events, and refresh their lanes and those in `also`. One that is still a dead letter here
+-- has been overtaken by a later version.
+CREATE FUNCTION @schema@.lanes_release(lane_ids bigint[], held_ids bigint[], also bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    lane record;
+    gone record;
+    shrunk bigint[];
+    changes integer[];
 BEGIN
-    WITH gone AS (
-        DELETE FROM held h USING unnest(lane_ids, held_ids) f (lane_id, id)
-        WHERE (h.lane_id, h.id) = (f.lane_id, f.id)
-        RETURNING h.lane_id, h.dead_letter_id
-    ), closed AS (
-        UPDATE dead_letters d SET status = 'healed', resolved_at = now()
-        FROM gone WHERE d.id = gone.dead_letter_id AND d.status || '' = 'dead'  -- by its id, not by status
-    ), shrunk AS (
-        UPDATE lanes l SET held = l.held - g.count
-        FROM (SELECT lane_id, count(*) FROM gone GROUP BY 1) g WHERE l.id = g.lane_id
-        RETURNING l.target_id, l.partition, g.count
-    )
-    UPDATE owners o SET held = o.held - s.sum
-    FROM (SELECT target_id, partition, sum(count) FROM shrunk GROUP BY 1, 2) s
-    WHERE (o.target_id, o.partition) = (s.target_id, s.partition);
+    FOR lane IN SELECT id, array_agg(h) AS ids FROM unnest(lane_ids, held_ids) f (id, h) GROUP BY 1 LOOP
+        FOR gone IN DELETE FROM held WHERE lane_id = lane.id AND id = ANY (lane.ids) RETURNING dead_letter_id LOOP
+            shrunk := shrunk || lane.id;
+            changes := changes || -1;
+            IF gone.dead_letter_id IS NOT NULL THEN
+                UPDATE dead_letters SET status = 'healed', resolved_at = now()
+                WHERE id = gone.dead_letter_id AND resolved_at IS NULL;
+            END IF;
+        END LOOP;
+    END LOOP;
+    PERFORM lanes_refresh(shrunk || also, changes);
 END $$;
 
 -- Requeue or discard those of the dead letters that are still open. Returns how many were.
@@ -71,7 +98,7 @@ BEGIN
         RAISE EXCEPTION 'a dead letter is requeued or discarded, not %', outcome;
     END IF;
     PERFORM FROM owners
-    WHERE (target_id, partition) IN (SELECT target_id, partition FROM dead_letters WHERE id = ANY (ids))
+    WHERE (target_id, partition) IN (SELECT DISTINCT target_id, partition FROM dead_letters WHERE id = ANY (ids) OFFSET 0)
     ORDER BY target_id, partition FOR NO KEY UPDATE;
 
     WITH resolved AS (
@@ -82,11 +109,11 @@ BEGIN
     SELECT array_agg(lane_id), array_agg(held_id) INTO lane_ids, held_ids FROM resolved;
 
     IF outcome = 'discarded' THEN
-        PERFORM lanes_release(lane_ids, held_ids);
+        PERFORM lanes_release(lane_ids, held_ids, NULL);
     ELSE
         UPDATE held SET attempts = 0, due_at = '-infinity', healing = false, dead_letter_id = NULL
         WHERE lane_id = ANY (lane_ids) AND attempts > 0;
+        PERFORM lanes_refresh(lane_ids, NULL);
     END IF;
-    PERFORM lanes_refresh(lane_ids);
     RETURN coalesce(cardinality(lane_ids), 0);
 END $$;

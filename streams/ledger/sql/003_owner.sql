@@ -1,8 +1,5 @@
 -- What a partition's owner asks. Each is one call, so a worker that freezes holds no lock.
 -- `claims` is a list of {partition, epoch, mark}.
---
--- These tables are empty for weeks and then gain a million rows in a minute. A plan made for the empty
--- table would scan all of it for each lane, hence enable_seqscan.
 
 CREATE FUNCTION @schema@.owner_claim(
     deployment_name text, target_name text, heals boolean, partition_count integer, wanted integer[], worker_name text
@@ -21,7 +18,7 @@ BEGIN
     IF t.heal <> heals THEN
         PERFORM FROM owners WHERE target_id = t.id ORDER BY partition FOR NO KEY UPDATE;
         UPDATE targets SET heal = heals WHERE id = t.id;
-        PERFORM lanes_refresh(array(SELECT id FROM lanes WHERE target_id = t.id));
+        PERFORM lanes_refresh(array(SELECT id FROM lanes WHERE target_id = t.id), NULL);
     END IF;
     RETURN QUERY
     INSERT INTO owners AS o (target_id, partition, worker)
@@ -49,7 +46,7 @@ BEGIN
 END $$;
 
 CREATE FUNCTION @schema@.owner_standing(target integer, owned integer[]) RETURNS json
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     RETURN (
         SELECT json_build_object(
@@ -71,18 +68,24 @@ CREATE FUNCTION @schema@.owner_hold(
 DECLARE
     owned integer[] := owner_enter(target, claims);
     touched bigint[];
+    changes integer[];
+    made bigint[];
 BEGIN
     IF park THEN
-        INSERT INTO lanes (target_id, partition, digest, link_key, token)
-        SELECT target, e.partition, e.lane, e.link_key, e.token
-        FROM json_to_recordset(events) e (partition integer, lane uuid, link_key text, token bigint)
-        WHERE e.link_key IS NOT NULL
-        ON CONFLICT DO NOTHING;
+        WITH new AS (
+            INSERT INTO lanes (target_id, partition, digest, link_key, token)
+            SELECT target, e.partition, e.lane, e.link_key, e.token
+            FROM json_to_recordset(events) e (partition integer, lane uuid, link_key text, token bigint)
+            WHERE e.link_key IS NOT NULL
+            ON CONFLICT DO NOTHING RETURNING id
+        )
+        SELECT array_agg(id) INTO made FROM new;
     END IF;
 
     WITH incoming AS MATERIALIZED (
         SELECT e.*,
-            (SELECT l.id FROM lanes l WHERE (l.target_id, l.partition, l.digest) = (target, e.partition, e.lane)) AS lane_id,
+            (SELECT l.id FROM lanes l
+             WHERE l.digest = e.lane AND l.target_id + 0 = target AND l.partition + 0 = e.partition) AS lane_id,
             (SELECT true FROM dead_letters d
              WHERE d.event = e.event AND d.target_id + 0 = target AND d.status IN ('discarded', 'healed') LIMIT 1) AS ended
         FROM json_to_recordset(events) e (
@@ -96,20 +99,14 @@ BEGIN
                decode(key, 'base64'), decode(value, 'base64'), decode(headers, 'base64'), coalesce(attempts, 0),
                CASE WHEN attempts IS NULL THEN '-infinity' ELSE now() + delay * interval '1 second' END, error_code, error
         FROM incoming WHERE lane_id IS NOT NULL AND ended IS NULL ORDER BY n
-        ON CONFLICT (event, lane_id) DO NOTHING
+        ON CONFLICT DO NOTHING
         RETURNING lane_id
-    ), grown AS (
-        UPDATE lanes l SET held = l.held + a.count
-        FROM (SELECT lane_id, count(*) FROM added GROUP BY 1) a WHERE l.id = a.lane_id
-        RETURNING l.partition, a.count
-    ), counted AS (
-        UPDATE owners o SET held = o.held + g.sum, writes = o.writes + 1
-        FROM (SELECT partition, sum(count) FROM grown GROUP BY 1) g WHERE (o.target_id, o.partition) = (target, g.partition)
     )
-    SELECT coalesce(array_agg(n), '{}'), array_agg(DISTINCT lane_id) INTO taken, touched
-    FROM incoming WHERE lane_id IS NOT NULL OR ended;
+    SELECT array(SELECT n FROM incoming WHERE lane_id IS NOT NULL OR ended), array_agg(lane_id), array_agg(1)
+    INTO taken, touched, changes FROM added;
 
-    PERFORM lanes_refresh(touched);
+    -- A lane that was made for a discarded event alone is empty.
+    PERFORM lanes_refresh(touched || made, changes);
     standing := owner_standing(target, owned);
 END $$;
 
@@ -123,45 +120,40 @@ RETURNS TABLE (
 DECLARE
     owned integer[] := owner_enter(target, claims);
     heals boolean := (SELECT heal FROM targets WHERE id = target);
+    due bigint[] := array(
+        SELECT l.id FROM lanes l WHERE l.target_id = target AND l.partition + 0 = ANY (owned) AND l.due_at <= now()
+        ORDER BY l.due_at LIMIT max_events);
+    -- Several events of each lane, since every lane costs a write of its own when it is settled.
+    depth integer := greatest(8, max_events / greatest(cardinality(due), 1));
+    head record;
+    healer bigint;
 BEGIN
-    RETURN QUERY
-    WITH due AS MATERIALIZED (
-        SELECT l.id, l.partition, l.due_at FROM lanes l
-        WHERE l.target_id = target AND l.partition + 0 = ANY (owned) AND l.due_at <= now()
-        ORDER BY l.due_at LIMIT max_events
-    ), chosen AS (
-        SELECT due.id AS lane_id, due.partition, due.due_at, e.*
-        FROM due
-        CROSS JOIN LATERAL (
-            SELECT h.id, h.record, h.version, h.attempts, h.due_at FROM held h
-            WHERE h.lane_id = due.id ORDER BY h.id LIMIT 1
-        ) head
-        LEFT JOIN LATERAL (
-            SELECT h.id FROM held h
-            WHERE heals AND head.attempts > 0 AND h.lane_id = due.id AND h.record = head.record
-              AND h.version > head.version AND h.due_at <= least(now(), head.due_at)
-            ORDER BY h.due_at, h.id DESC LIMIT 1
-        ) healer ON true
-        CROSS JOIN LATERAL (
-            SELECT h.id, CASE WHEN healer.id IS NOT NULL THEN head.id END AS head_id,
-                   CASE WHEN h.healing AND healer.id IS NULL THEN 0 ELSE h.attempts END AS attempts,
+    FOREACH lane IN ARRAY due LOOP
+        partition := (SELECT l.partition FROM lanes l WHERE l.id = lane);
+        SELECT h.id, h.record, h.version, h.attempts, h.due_at INTO head
+        FROM held h WHERE h.lane_id = lane ORDER BY h.id LIMIT 1;
+        healer := NULL;
+        IF heals AND head.attempts > 0 THEN
+            SELECT h.id INTO healer FROM held h
+            WHERE h.record = head.record AND h.lane_id + 0 = lane AND h.version + 0 > head.version
+              AND h.due_at <= least(now(), head.due_at)
+            ORDER BY h.due_at, h.id DESC LIMIT 1;
+        END IF;
+        head_id := CASE WHEN healer IS NOT NULL THEN head.id END;
+        FOR held_id, tries, key, value, headers, kafka_offset IN
+            SELECT h.id, CASE WHEN h.healing AND healer IS NULL THEN 0 ELSE h.attempts END,
                    h.key, h.value, h.headers, h.kafka_offset
-            FROM held h
-            WHERE h.lane_id = due.id AND h.id >= coalesce(healer.id, head.id)
-              AND (healer.id IS NOT NULL OR head.due_at <= now())
-            ORDER BY h.id
-            LIMIT CASE WHEN head.attempts > 0 THEN 1 ELSE max_events / (SELECT count(*) FROM due) END
-        ) e
-    )
-    SELECT c.lane_id, c.id, c.head_id, c.attempts, c.key, c.value, c.headers, c.partition, c.kafka_offset
-    FROM (
-        SELECT *, sum(octet_length(chosen.value)) OVER (
-            ORDER BY chosen.due_at, chosen.lane_id, chosen.id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-        ) AS bytes_before
-        FROM chosen
-    ) c
-    WHERE coalesce(c.bytes_before, 0) < max_bytes
-    ORDER BY c.due_at, c.lane_id, c.id;
+            FROM held h WHERE h.lane_id = lane AND h.id >= coalesce(healer, head.id)
+            ORDER BY h.id LIMIT CASE WHEN head.attempts > 0 THEN 1 ELSE depth END
+        LOOP
+            RETURN NEXT;
+            max_events := max_events - 1;
+            max_bytes := max_bytes - coalesce(octet_length(value), 0);
+            IF max_events <= 0 OR max_bytes <= 0 THEN
+                RETURN;
+            END IF;
+        END LOOP;
+    END LOOP;
 END $$;
 
 -- Record what came of trying held events: `finished` ones, heads `overtaken` by a version that the sink
@@ -173,31 +165,30 @@ DECLARE
     lane_ids bigint[];
     held_ids bigint[];
     failed bigint[];
+    f record;
 BEGIN
     SELECT array_agg(lane), array_agg(id) INTO lane_ids, held_ids FROM (
-        SELECT lane, id FROM json_to_recordset(finished) f (lane bigint, id bigint)
+        SELECT lane, id FROM json_to_recordset(finished) done (lane bigint, id bigint)
         UNION
         SELECT o.lane, old.id
         FROM json_to_recordset(overtaken) o (lane bigint, id bigint, version bigint)
         CROSS JOIN LATERAL (SELECT record FROM held WHERE (lane_id, id) = (o.lane, o.id) LIMIT 1) head
         CROSS JOIN LATERAL (
-            SELECT id FROM held WHERE lane_id = o.lane AND record = head.record AND version + 0 <= o.version OFFSET 0
+            SELECT id FROM held WHERE record = head.record AND lane_id + 0 = o.lane AND version + 0 <= o.version OFFSET 0
         ) old
     ) ended;
-    PERFORM lanes_release(lane_ids, held_ids);
 
-    WITH marked AS (
-        UPDATE held h
+    FOR f IN SELECT * FROM json_to_recordset(failures) failure (
+        lane bigint, id bigint, attempts integer, delay float8, healing boolean, error_code text, error text
+    ) LOOP
+        UPDATE held
         SET attempts = f.attempts, due_at = now() + f.delay * interval '1 second', healing = f.healing,
             error_code = f.error_code, error = f.error
-        FROM json_to_recordset(failures) f (
-            lane bigint, id bigint, attempts integer, delay float8, healing boolean, error_code text, error text)
-        WHERE (h.lane_id, h.id) = (f.lane, f.id)
-        RETURNING h.lane_id
-    )
-    SELECT array_agg(lane_id) INTO failed FROM marked;
+        WHERE (lane_id, id) = (f.lane, f.id);
+        failed := failed || f.lane;
+    END LOOP;
 
-    PERFORM lanes_refresh(lane_ids || failed);
+    PERFORM lanes_release(lane_ids, held_ids, failed);
     RETURN owner_standing(target, owned);
 END $$;
 
