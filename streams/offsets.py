@@ -12,7 +12,7 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.errors import LanewayError
@@ -43,8 +43,8 @@ class Offsets(EventsTopic):
         A relay deletes outbox rows once its commit is acknowledged, which is before the partitions learn of
         it. So the stable end can lie before an event that has already left the outbox.
         """
-        name = self._config.events_topic
-        wanted = {TopicPartition(name, n): OffsetSpec.latest() for n in range(topic.partitions)}
+        latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
+        wanted = {TopicPartition(self._config.events_topic, n): latest for n in range(topic.partitions)}
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
         asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
         return {each.partition: self._result(answer).offset for each, answer in asked.items()}
