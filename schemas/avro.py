@@ -26,7 +26,7 @@ class Format:
 
     def encode(self, datum: dict[str, Any]) -> bytes:
         body = io.BytesIO()
-        fastavro.schemaless_writer(body, self._schemas[self._header], datum)
+        fastavro.schemaless_writer(body, self._schemas[self._header], datum, disable_tuple_notation=True)
         return self._header + body.getvalue()
 
     def decode(self, value: bytes) -> dict[str, Any]:

@@ -6,13 +6,15 @@ the loop, and acknowledges only after the receipt is in Kafka. To give up it end
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, ClassVar
 
 import aiokafka  # type: ignore[import-untyped]
 import faust
 import structlog
+from faust.transport.drivers import aiokafka as driver
 
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
@@ -25,17 +27,30 @@ FETCH_SECONDS = 10.0
 log = structlog.get_logger()
 
 
-class _Consumer(aiokafka.AIOKafkaConsumer):  # type: ignore[misc]
+class _Client(aiokafka.AIOKafkaConsumer):  # type: ignore[misc]
     """Faust has no setting for the isolation level, and would obey a command that was rolled back."""
-
-    fetched_at = 0.0
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings | {"isolation_level": "read_committed"})
 
 
+class _Consumer(driver.Consumer):
+    fetched_at = 0.0
+    #: The offset after the last command that was answered, by partition.
+    answered: ClassVar[dict[Any, int]] = {}
+
+    def getmany(self, timeout: float) -> Any:
+        self.fetched_at = time.monotonic()
+        return super().getmany(timeout)
+
+    def _new_offset(self, tp: Any) -> int | None:
+        """Faust acknowledges what it skips during a rebalance, even under `noack`. Never commit that."""
+        acknowledged = super()._new_offset(tp)
+        return min(acknowledged, self.answered[tp]) if acknowledged and tp in self.answered else None
+
+
 class _App(faust.App):
-    class BootStrategy(faust.App.BootStrategy):
+    class BootStrategy(faust.app.BootStrategy):
         enable_kafka_producer = False
 
     def _create_directories(self) -> None:
@@ -54,7 +69,8 @@ def _credentials(access: Access) -> Any:
 
 
 def _make_app(config: Config) -> Any:
-    aiokafka.AIOKafkaConsumer = _Consumer
+    # Faust offers no hook for either. This process runs nothing else.
+    aiokafka.AIOKafkaConsumer, driver.Transport.Consumer = _Client, _Consumer
     access = read_access(config)
     return _App(
         config.group("_control"),  # No target's name starts with a sign.
@@ -87,13 +103,16 @@ async def serve(config: Config, stop: threading.Event, beat: Callable[[], None])
     """Answer commands until `stop`, calling `beat` while all is well. Raises if the process must end."""
     app = _make_app(config)
     failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    busy = False
 
     async def requeue(stream: Any) -> None:
+        nonlocal busy
         async for event in stream.noack().events():
-            record = event.message
+            record, busy = event.message, True
             try:
                 arguments = (record.value or b"", record.offset, _sent_at(record.timestamp))
                 if await asyncio.to_thread(answer, config, *arguments, stop):
+                    _Consumer.answered[record.tp], busy = record.offset + 1, False
                     await stream.ack(event)
                     continue
             except Exception as error:
@@ -113,7 +132,9 @@ async def serve(config: Config, stop: threading.Event, beat: Callable[[], None])
         if starting.done() and not app.rebalancing:
             if active != (active := bool(app.consumer.assignment())):
                 log.info("control agent is active" if active else "control agent stands by")
-            beat()
+            # A command may take long, and fetching waits for it. Each of its calls has a timeout.
+            if busy or time.monotonic() - app.consumer.fetched_at < FETCH_SECONDS:
+                beat()
         await asyncio.sleep(0.2)
     # Leaving the group spares the successor the session timeout.
     await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=LEAVE_SECONDS)

@@ -36,8 +36,8 @@ def send_command(config: Config, command: Command, timeout: float = 30) -> Recei
             if record is not None and not record.error() and record.key() == command.id.encode():
                 return read_receipt(record.value() or b"")
     raise NoAnswer(
-        f"no control agent answered in {timeout:g} s. Start one with `laneway run --role control`, or read the "
-        f"log of the one that runs. Command {command.id} stays queued in {config.admin_topic}, and is "
+        f"no control agent answered in {timeout:g} s. Start one with `laneway run --role control`, or read "
+        f"the log of the one that runs. Command {command.id} stays queued in {config.admin_topic}, and is "
         "carried out once an agent gets to it"
     )
 

@@ -11,8 +11,8 @@ from .dead_letters import LETTERS, condition
 
 #: A page holds its partitions' rows, so lane agents wait for one page and never for a whole command.
 PAGE_IDS = 500
-#: A `discard --all` that waited a week for an agent must not take that week's dead letters with it. The time of
-#: sending is by another machine's clock, hence the allowance. The price: the first minute's are still taken.
+#: A `discard --all` that waited a week for an agent must not take that week's dead letters with it. The time
+#: of sending is by another machine's clock, hence the allowance. The price: it takes the first minute's.
 CLOCK_ALLOWANCE = timedelta(minutes=1)
 
 _FIND = """
@@ -30,7 +30,9 @@ _STORE = f"""
     )
     INSERT INTO command_pages
     SELECT stored.id, c.page, array_agg(c.id)
-    FROM stored, (SELECT id, (row_number() OVER (ORDER BY id) - 1) / {PAGE_IDS} AS page FROM chosen WHERE timely) c
+    FROM stored, (
+        SELECT id, (row_number() OVER (ORDER BY id) - 1) / {PAGE_IDS} AS page FROM chosen WHERE timely
+    ) c
     WHERE NOT %(dry_run)s GROUP BY 1, 2
 """
 

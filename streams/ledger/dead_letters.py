@@ -26,13 +26,15 @@ _FILTERS = {
     "after": "d.created_at > %(after)s",
 }
 _SUMMARY = """
-    d.id, t.name AS target, d.status, d.type, d.tenant, d.subject, d.link_key, d.version, d.error_code, d.error,
-    d.attempts, d.created_at, d.resolved_at, d.resolved_by, d.partition, d.kafka_offset AS offset,
+    d.id, t.name AS target, d.status, d.type, d.tenant, d.subject, d.link_key, d.version, d.error_code,
+    d.error, d.attempts, d.created_at, d.resolved_at, d.resolved_by, d.partition, d.kafka_offset AS offset,
     coalesce((SELECT l.held - 1 FROM lanes l WHERE l.id = d.lane_id AND d.status = 'dead'), 0) AS waiting
 """
 _BEHIND = """
-    SELECT h.type, h.tenant, h.subject, h.version, h.kafka_offset AS offset, h.attempts, h.error_code, h.error, h.held_at
-    FROM held h, dead_letters d WHERE d.id = %s AND d.status = 'dead' AND h.lane_id = d.lane_id AND h.id > d.held_id
+    SELECT h.type, h.tenant, h.subject, h.version, h.kafka_offset AS offset,
+           h.attempts, h.error_code, h.error, h.held_at
+    FROM held h, dead_letters d
+    WHERE d.id = %s AND d.status = 'dead' AND h.lane_id = d.lane_id AND h.id > d.held_id
     ORDER BY h.id LIMIT %s
 """
 

@@ -27,7 +27,8 @@ _DEAD_LETTERS = f"""
         WHERE t.deployment = %(deployment)s AND d.publish_at IS NULL
           AND d.resolved_at >= %(since)s AND d.resolved_at < now() - %(retention)s
           AND (d.status = 'requeued' OR (
-              o.next_offset > d.kafka_offset AND o.state = 'running' AND d.resolved_at < o.seen_at - %(retention)s))
+              o.next_offset > d.kafka_offset AND o.state = 'running'
+              AND d.resolved_at < o.seen_at - %(retention)s))
         ORDER BY d.resolved_at LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
     )) RETURNING resolved_at
 """

@@ -1,6 +1,17 @@
 """`laneway dlq`, as the engineer on call uses it."""
 
+import json
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from laneway.streams.ledger.dead_letters import PAGE_ROWS
+from tests.control.letters import give_up, order
 from tests.support.waiting import until
+
+DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_a_requeue_drains_a_lane_in_order_and_a_discard_skips_its_head(shop):
@@ -31,3 +42,68 @@ def test_a_requeue_drains_a_lane_in_order_and_a_discard_skips_its_head(shop):
     refused = shop.cli("dlq", "requeue", "--target", "reportin", expect=1).stdout
     assert "refused: there is no target 'reportin'; did you mean 'reporting'?" in refused
     assert worker.stop() == 0
+
+
+def examples(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_a_command_waits_for_the_first_agent_and_the_manual_works(shop, monkeypatch, capsys):
+    config = shop.init().config
+    give_up(config, [order(1)])
+    command, receipt = examples("topics.md", "json")
+    shop.produce([(None, command.encode(), [])], config.admin_topic)
+    error = shop.cli("dlq", "discard", "--id", 1, "--timeout", 0.2, expect=1).stderr
+    assert "`laneway run --role control`" in error
+    assert "stays queued" in error
+    shop.start("control")
+    assert shop.read(config.results_topic, 2)[0].value().decode() == receipt.strip()
+
+    give_up(config, [order(2)])
+    monkeypatch.setenv("LANEWAY_CONFIG", shop.environment["LANEWAY_CONFIG"])
+    exec(*examples("topics.md", "python"), {})
+    assert capsys.readouterr().out == "done 1\n"
+    for line in "".join(examples("dead-letters.md", "sh")).splitlines():
+        assert shop.cli(*shlex.split(line)[1:]).stdout
+
+
+@pytest.mark.quick
+def test_a_listing_is_whole_or_says_that_it_is_not(books):
+    total = PAGE_ROWS + 1
+    give_up(books.config, [order(id) for id in range(total)])
+    assert [each["id"] for each in books.json("dlq", "list", "--after", "1h")] == list(range(1, total + 1))
+    cut = books.cli("dlq", "list")
+    assert len(cut.stdout.splitlines()) == 101
+    assert f"first 100 of {total}" in cut.stderr
+    misspelt = books.cli("dlq", "list", "--type", "ordr", "--json")
+    assert misspelt.stdout == "[]\n"
+    assert "did you mean 'order'?" in misspelt.stderr
+
+
+@pytest.mark.quick
+def test_other_peoples_text_stays_text(books):
+    text = "[bold]é\x1b[2J\x9b\x7f\u202e\n"
+    exact = order(1, link_key=text, data=f'{{"n": 1.10,\n"t": "{text[:7]}\x9b"}}'.encode())
+    give_up(books.config, [exact, order(2, data=b"\xff\x1b")], error=text)
+    printed = [books.cli("dlq", *words).stdout for words in (["list"], ["show", 1], ["show", 1, "--json"])]
+    for output in printed:
+        assert "[bold]é" in output
+        assert output.replace("\n", "").isprintable()
+    assert json.loads(printed[2])["link_key"] == text
+    assert '"n":1.10' in printed[2]
+    assert books.json("dlq", "show", 2)["payload_base64"] == "/xs="
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["discard"], 2, "say what to discard"),
+        (["discard", "--target", "cache", "--tenant", ""], 2, "--tenant: is empty"),
+        (["discard", "--target", "cache", "--target", "reporting"], 2, "--target takes one value"),
+        (["list", "--target", "cach"], 1, "did you mean 'cache'?"),
+        (["show", 9], 1, "no dead letter 9"),
+    ],
+)
+def test_a_mistake_is_named(books, words, code, message):
+    assert message in books.cli("dlq", *words, expect=code).stderr
