@@ -179,6 +179,7 @@ class Deployment:
     def produce(self, records, topic=None):
         """Send events, or (key, value, headers), straight to Kafka as a foreign producer would."""
         producer, errors = kafka.producer(self.config), []
+        topic = topic or self.config.events_topic
         for record in records:
             key, value, headers = (
                 record if isinstance(record, tuple) else (record.lane, record.payload, record.headers)
@@ -186,7 +187,7 @@ class Deployment:
             while len(producer) > 50_000:
                 producer.poll(0.05)
             producer.produce(
-                topic or self.config.events_topic,
+                topic,
                 key=key,
                 value=value,
                 headers=headers,
