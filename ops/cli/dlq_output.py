@@ -36,8 +36,13 @@ _BEHIND = ("version", "type", "subject", "held_at", "error_code", "error")
 
 
 def _printable(text: str) -> str:
-    """Control characters as JSON escapes them, which keeps JSON valid and terminals out of harm."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else _escape(c) for c in text)
+    """Escapes what a terminal would obey or the locale cannot write, in a way that keeps JSON valid."""
+    unicode = (sys.stdout.encoding or "").lower().startswith("utf")
+
+    def safe(part: str) -> bool:
+        return part.isprintable() and (unicode or part.isascii())
+
+    return text if safe(text) else "".join(c if safe(c) else _escape(c) for c in text)
 
 
 def _escape(character: str) -> str:

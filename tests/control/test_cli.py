@@ -92,6 +92,8 @@ def test_other_peoples_text_stays_text(books):
     assert json.loads(printed[2])["link_key"] == text
     assert '"n":1.10' in printed[2]
     assert books.json("dlq", "show", 2)["payload_base64"] == "/xs="
+    books.environment["PYTHONIOENCODING"] = "ascii"
+    assert books.json("dlq", "list")[0]["link_key"] == text
 
 
 @pytest.mark.quick
