@@ -1,1 +1,1 @@
-"""A small shop that shows a lane parked and resumed."""
+"""`laneway demo`: a small shop on real servers, in which one order parks its lane."""
