@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: demo test quick lint types
+.PHONY: bench demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -11,6 +11,9 @@ PACKAGES := schemas outbox sinks streams ops testing
 
 demo: .venv/installed
 	$(BIN)/laneway demo
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 test: lint types
 	$(BIN)/pytest

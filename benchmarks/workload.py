@@ -1,0 +1,72 @@
+"""Seeded orders, and the state that a target must end up in."""
+
+import math
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from random import Random
+from string import ascii_lowercase
+
+import msgspec
+
+from laneway.schemas.errors import LanewayError
+from laneway.schemas.event import Event
+from laneway.schemas.wire import make_event
+
+PARTITIONS = 12
+MIN_BYTES = 220
+MAX_WARM_UP = 10_000
+#: How many events each key gets.
+KEYS = {"repeated": 3, "distinct": 1}
+_STATUSES = ("placed", "paid", "packed", "shipped", "delivered")
+_NEW_YEAR = datetime(2026, 1, 1, tzinfo=UTC)
+
+
+class Workload:
+    def __init__(self, events: int, keys: str, size: int) -> None:
+        self.events = events
+        #: It divides `events`, so a contender that writes in lumps of this size never waits on a timer.
+        self.warm_up = math.gcd(events, MAX_WARM_UP)
+        random = Random(0)
+        words = ["".join(random.choices(ascii_lowercase, k=random.randint(3, 10))) for _ in range(20_000)]
+        count = math.ceil(events / KEYS[keys])
+        ids = [1 + n % count for n in range(events)]
+        random.shuffle(ids)
+        ids[:0] = range(count + 1, count + 1 + self.warm_up)
+        self._orders = [(id, _order(random, words, id, size)) for id in ids]
+        self.final = dict(self._orders)
+
+    def warming(self) -> Iterator[Event]:
+        return self._events(range(self.warm_up))
+
+    def timed(self) -> Iterator[Event]:
+        return self._events(range(self.warm_up, len(self._orders)))
+
+    def _events(self, places: Iterable[int]) -> Iterator[Event]:
+        for place in places:
+            id, payload = self._orders[place]
+            yield make_event("order", {"id": id}, place + 1, payload, link_key=f"order:{id}")
+
+
+def require_equal(expected: Mapping[int, object], found: Mapping[int, object]) -> None:
+    if wrong := sorted(id for id in expected.keys() | found.keys() if expected.get(id) != found.get(id)):
+        raise LanewayError(
+            f"{len(wrong)} records are wrong. Order {wrong[0]} is {found.get(wrong[0])!r} "
+            f"instead of {expected.get(wrong[0])!r}"
+        )
+
+
+def _order(random: Random, words: list[str], id: int, size: int) -> bytes:
+    order = {
+        "id": id,
+        "customer_id": random.randrange(1, 10**6),
+        "status": random.choice(_STATUSES),
+        "total": random.randrange(100, 10**5) / 100,
+        "placed_at": _NEW_YEAR + timedelta(seconds=random.randrange(365 * 86_400)),
+        "reference": uuid.UUID(int=random.getrandbits(128), version=4),
+        "email": f"{random.choice(words)}@example.com",
+        "note": "",
+    }
+    room = size - len(msgspec.json.encode(order))
+    order["note"] = " ".join(random.choices(words, k=room // 4 + 1))[:room]
+    return msgspec.json.encode(order)
