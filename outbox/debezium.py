@@ -156,7 +156,8 @@ def take_away(config: Config) -> None:
 
 def skipped(config: Config, version: int) -> str:
     return (
-        f"Debezium has passed version {version}, but it is not in {config.events_topic}: the slot was moved, "
-        "or retention removed the record before the sweeper ran. Later events of its lane may have gone "
-        "ahead. It is safe in the outbox: run `laneway init` to send it"
+        f"Debezium has passed version {version}, but it is not in {config.events_topic}: the slot or the "
+        "publication was changed, or retention removed the record before the sweeper ran. Later events of "
+        "its lane may have gone ahead. It is safe in the outbox: "
+        "run `laneway init` to send it"
     )

@@ -1,4 +1,4 @@
-"""What the active relay process keeps up, whichever relay it is: its lease, its topic, and pruning."""
+"""What the active relay process keeps up, whichever relay it is: its lease, its topic, and chores."""
 
 import threading
 import time
@@ -11,8 +11,9 @@ import structlog
 
 from ..schemas import kafka
 from ..schemas.config import Config
-from ..schemas.errors import Halt, LanewayError
+from ..schemas.errors import Halt, LanewayError, describe
 from ..schemas.postgres import Connection
+from . import triggers
 from .queries import schema_of, statement
 
 LEASE_SECONDS = 10
@@ -20,6 +21,7 @@ RENEW_SECONDS = 2
 STANDBY_SECONDS = 0.5
 PRUNE_SECONDS = 60
 PRUNE_ROWS = 5000
+INSPECT_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -44,7 +46,7 @@ class Duty:
         self.topic_id = ""
         self.admin = kafka.admin(config)
         self._holder = uuid.uuid4()
-        self._renew_at = self._prune_at = 0.0
+        self._renew_at = self._prune_at = self._inspect_at = 0.0
 
     @contextmanager
     def taken(self) -> Iterator[None]:
@@ -75,6 +77,8 @@ class Duty:
             self.confirm_topic()
         if time.monotonic() >= self._prune_at:
             self._prune()
+        if time.monotonic() >= self._inspect_at:
+            self._inspect()
 
     def confirm_topic(self) -> None:
         """Offsets that were learnt before this call belong to `topic_id`."""
@@ -105,6 +109,14 @@ class Duty:
             )
         self._renew_at = time.monotonic() + RENEW_SECONDS
         return bool(held)
+
+    def _inspect(self) -> None:
+        """A table that has lost its triggers is silent, and would look like one that nobody writes to."""
+        self._inspect_at = time.monotonic() + INSPECT_SECONDS
+        try:
+            triggers.verify(self.connection, self.config)
+        except LanewayError as error:
+            log.error("capture needs repair", error=describe(error))
 
     def _prune(self) -> None:
         """One page at a time, so that events do not wait long behind it."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import connect
-from . import debezium, registry, slot, triggers
+from . import debezium, slot, triggers
 from .connect import Status
 from .duty import LEASE_SECONDS
 from .install import verify_schema
@@ -54,20 +54,9 @@ def backlog(config: Config) -> Backlog:
 
 def check_capture(config: Config) -> None:
     """Each captured table is as `init` found it, with its triggers enabled on every partition."""
-    problems = []
     with connect(config.postgres.dsn, "check") as connection:
         verify_schema(connection, config)
-        rows = connection.execute(f"SELECT folded, relation::oid, key FROM {schema_of(config)}.types")
-        stored = {folded: (relation, key) for folded, relation, key in rows}
-        for name in config.types:
-            kind = registry.resolve(connection, config, name)
-            if stored.get(kind.folded) != (kind.relation, kind.key):
-                problems.append(f"the table or the key of '{name}' is not the one that was installed")
-            elif kind.relation is not None:
-                problems += [problem for problem, _ in triggers.changes(connection, config, kind)]
-    if problems:
-        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
-        raise LanewayError(f"{problems[0]}{more}; run `laneway init`. Writes since then may not be captured")
+        triggers.verify(connection, config)
 
 
 def check_replication(config: Config) -> None:

@@ -126,7 +126,7 @@ def _patiently(connection: Connection, purpose: str, action: Callable[[], object
             return
     oldest = connection.execute(
         "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        " AND xact_start IS NOT NULL ORDER BY xact_start LIMIT 1"
+        " AND backend_type = 'client backend' AND xact_start IS NOT NULL ORDER BY xact_start LIMIT 1"
     ).fetchone()
     suspect = f" (the oldest has the process id {oldest[0]})" if oldest else ""
     raise LanewayError(

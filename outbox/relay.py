@@ -21,7 +21,10 @@ FIRST_DELAY_SECONDS = 0.1
 MAX_DELAY_SECONDS = 5.0
 # The outbox is usually empty when it is analysed, and plans made for that would crawl through a backlog.
 # A delete that a crash undoes only repeats its events, so it need not wait for the disk.
-_SESSION = "SET enable_seqscan = off; SET jit = off; SET synchronous_commit = off"
+# A frozen process loses its session, and with it the lock on the connector.
+_SESSION = (
+    "SET enable_seqscan = off; SET jit = off; SET synchronous_commit = off; SET idle_session_timeout = '60s'"
+)
 
 log = structlog.get_logger()
 

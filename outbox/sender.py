@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import structlog
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmur2
 
 from ..schemas import kafka
 from ..schemas.config import Config
@@ -38,6 +38,7 @@ class Sender:
 
     def __init__(self, config: Config, while_waiting: Callable[[], None]) -> None:
         self._topic, self._while_waiting = config.events_topic, while_waiting
+        self._partitions = config.partitions
         self._ends: dict[int, int] = {}
         self._failure: KafkaError | None = None
         self._unacknowledged = 0
@@ -106,11 +107,13 @@ class Sender:
         topic, produce, report = self._topic, producer.produce, self._report
         self._unacknowledged = len(records)
         for key, value, headers in records:
+            # Not left to the producer, which would start using added partitions before we could halt.
+            partition = murmur2(key, self._partitions)
             try:
-                produce(topic, value, key, on_delivery=report, headers=headers)
+                produce(topic, value, key, partition, on_delivery=report, headers=headers)
             except BufferError:  # [kafka] may set a queue smaller than a batch.
                 self._flush(producer)
-                produce(topic, value, key, on_delivery=report, headers=headers)
+                produce(topic, value, key, partition, on_delivery=report, headers=headers)
         self._flush(producer)
         if self._unacknowledged:
             raise LanewayError(f"Kafka did not acknowledge {self._unacknowledged} events")

@@ -5,9 +5,10 @@ import hashlib
 from psycopg import sql
 
 from ..schemas.config import Config
+from ..schemas.errors import LanewayError
 from ..schemas.postgres import Connection
 from .queries import schema_of, source
-from .registry import Type
+from .registry import Type, resolve
 
 _EVENTS = {
     "insert": "AFTER INSERT ON {} REFERENCING NEW TABLE AS new_rows",
@@ -73,6 +74,22 @@ def changes(connection: Connection, config: Config, kind: Type) -> list[tuple[st
         drop = f"DROP TRIGGER {sql.Identifier(name).as_string()} ON {table}"
         found.append((f"{table} is no longer captured, but has the trigger {name}", drop))
     return found
+
+
+def verify(connection: Connection, config: Config) -> None:
+    """Raise a LanewayError if `install` has anything to repair."""
+    rows = connection.execute(f"SELECT folded, relation::oid, key FROM {schema_of(config)}.types")
+    stored = {folded: (relation, key) for folded, relation, key in rows}
+    problems = []
+    for name in config.types:
+        kind = resolve(connection, config, name)
+        if stored.get(kind.folded) != (kind.relation, kind.key):
+            problems.append(f"the table or the key of '{name}' is not the one that was installed")
+        elif kind.relation is not None:
+            problems += [problem for problem, _ in changes(connection, config, kind)]
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
+        raise LanewayError(f"{problems[0]}{more}; run `laneway init`. Writes since then may not be captured")
 
 
 def remove(connection: Connection, config: Config, folded: str) -> None:

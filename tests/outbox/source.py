@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psycopg
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from psycopg.rows import namedtuple_row
 
 from laneway.ops.setup import initialise
@@ -135,6 +136,12 @@ class Relayed(Source):
 
     def connector(self):
         return self.cleanup.enter_context(closing(debezium.connector_of(self.config)))
+
+    def limit_topic(self, size):
+        entry = ConfigEntry("max.message.bytes", str(size), incremental_operation=AlterConfigOpType.SET)
+        topic = ConfigResource("topic", self.config.events_topic, incremental_configs=[entry])
+        self.admin.incremental_alter_configs([topic])[topic].result()
+        until(lambda: self.admin.describe_configs([topic])[topic].result()[entry.name].value == entry.value)
 
     def drained(self):
         """Every record of the topic, once the outbox is empty."""

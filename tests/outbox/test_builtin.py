@@ -6,11 +6,10 @@ import sys
 from contextlib import contextmanager
 
 import pytest
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics, verify_topics
-from laneway.outbox import duty
+from laneway.outbox import duty, sender
 from laneway.schemas.errors import LanewayError
 from tests.outbox.source import first_copies
 from tests.support.waiting import until
@@ -52,10 +51,7 @@ def fill(relayed, lanes, events):
 @pytest.mark.parametrize("followers", [1, 10], ids=["waves", "transaction"])
 def test_no_event_passes_one_that_kafka_refused(make_relayed, followers):
     relayed = make_relayed("builtin", max_event_bytes="2MB")
-    entry = ConfigEntry("max.message.bytes", "100000", incremental_operation=AlterConfigOpType.SET)
-    topic = ConfigResource("topic", relayed.config.events_topic, incremental_configs=[entry])
-    relayed.admin.incremental_alter_configs([topic])[topic].result()
-    until(lambda: relayed.admin.describe_configs([topic])[topic].result()[entry.name].value == entry.value)
+    relayed.limit_topic(100_000)
     with pytest.raises(LanewayError, match="too low for max_event_bytes"):
         verify_topics(relayed.config)
     # Larger than a batch, so that its followers travel apart from it.
@@ -123,3 +119,28 @@ def test_old_idempotency_keys_are_pruned_in_pages(make_relayed, monkeypatch):
     relayed.sql("UPDATE laneway.idempotency_keys SET created_at = now() - interval '8 days' WHERE key < '7'")
     relayed.start()
     until(lambda: relayed.sql("SELECT array_agg(key) FROM laneway.idempotency_keys") == ["7"], timeout=30)
+
+
+def test_a_table_that_was_created_again_is_reported(make_relayed):
+    relayed = make_relayed("builtin")
+    create = "DROP TABLE IF EXISTS orders; CREATE TABLE orders (id int PRIMARY KEY)"
+    relayed.sql(create)
+    relayed.install(order={"table": "orders"})
+    relayed.sql(create)
+    with capture_logs() as logs:
+        relayed.start()
+        until(lambda: logged(logs, "'order' is not the one that was installed"))
+    relayed.switch("builtin")
+    relayed.sql("INSERT INTO orders VALUES (1)")
+    assert [record.key for record in relayed.drained()] == [b"order:1"]
+
+
+def test_a_busy_lane_flows_without_transactions(make_relayed):
+    relayed = make_relayed("builtin")
+    written = fill(relayed, 1, 20)
+    with capture_logs() as logs, pytest.MonkeyPatch.context() as patch:
+        # The broker refuses a transaction timeout above its limit of 15 minutes.
+        patch.setattr(sender, "DELIVERY_SECONDS", 1000)
+        relayed.start()
+        assert first_copies(relayed.drained()) == written
+    assert logged(logs, "transactions are not ready")

@@ -1,7 +1,11 @@
+import random
+import secrets
+
 import psycopg
 import pytest
 from structlog.testing import capture_logs
 
+from laneway.ops.topics import create_topics
 from laneway.outbox import health, slot
 from laneway.schemas import kafka
 from laneway.schemas.errors import Halt, LanewayError
@@ -29,13 +33,6 @@ def confirmed(relayed):
     until(lambda: (slot.find(relayed.db, relayed.config).confirmed or 0) > now)
 
 
-def stop_connector(relayed):
-    confirmed(relayed)
-    relayed.connector().stop()
-    until(lambda: not slot.find(relayed.db, relayed.config).reader)
-    return slot.slot_name(relayed.config)
-
-
 def test_the_slot_advances_while_only_others_write_and_nothing_else_becomes_an_event(relayed, make_database):
     relayed.sql(
         "SELECT pg_logical_emit_message(true, 'other', 'x'), pg_logical_emit_message(false, 'o', 'y')"
@@ -53,7 +50,10 @@ def test_the_slot_advances_while_only_others_write_and_nothing_else_becomes_an_e
 
 
 def test_events_published_without_a_slot_arrive_from_the_outbox(relayed):
-    name = stop_connector(relayed)
+    confirmed(relayed)
+    relayed.connector().stop()
+    until(lambda: not slot.find(relayed.db, relayed.config).reader)
+    name = slot.slot_name(relayed.config)
     relayed.sql("SELECT pg_drop_replication_slot(%s)", [name])
     with pytest.raises(LanewayError, match=f"slot {name} is missing; run `laneway init`"):
         health.check_replication(relayed.config)
@@ -76,11 +76,12 @@ def test_a_slot_dropped_under_the_running_connector(relayed):
     assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
 
 
-def test_a_slot_moved_past_an_event_halts_until_init(relayed):
-    name = stop_connector(relayed)
+def test_an_event_that_debezium_skipped_halts_until_init(relayed):
+    confirmed(relayed)
+    alter = f"ALTER PUBLICATION {slot.slot_name(relayed.config)} {{}} TABLE laneway.outbox"
+    relayed.sql(alter.format("DROP"))
     publish_more(relayed)
-    relayed.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", [name])
-    relayed.connector().resume()
+    relayed.sql(alter.format("ADD"))
     for _ in range(2):
         with pytest.raises(Halt, match=f"passed version {relayed.versions[1]}.*run `laneway init`"):
             relayed.start().result(60)
@@ -129,15 +130,21 @@ def test_a_foreign_record_removes_no_row(relayed):
 
 def test_a_failed_task_is_restarted_and_a_deleted_connector_registered(relayed):
     connector = relayed.connector()
-    relayed.start()
+    relayed.limit_topic(10_000)
+    relayed.versions.append(relayed.publish({"id": 1, "text": random.Random(0).randbytes(50_000).hex()}))
+    until(lambda: connector.status().state == "FAILED")
+    with pytest.raises(LanewayError, match=r"is FAILED .*RecordTooLarge"):
+        health.check_connector(relayed.config)
+    create_topics(relayed.config)
     with capture_logs() as logs:
-        good = connector.properties()
-        connector.configure(good | {"producer.override.max.request.size": "100"})
-        until(lambda: any("restarting the failed" in entry["event"] for entry in logs))
-    publish_more(relayed)
+        relayed.start()
+        relayed.drained()
+    assert any("restarting the failed" in entry["event"] for entry in logs)
+    relayed.stop()
     connector.delete()
+    publish_more(relayed)
+    relayed.start()
     assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
-    assert connector.properties() == good
 
 
 def test_the_source_is_created_again_under_a_running_connector(relayed):
@@ -165,3 +172,10 @@ def test_switching_to_builtin_while_connect_is_down_frees_the_wal(relayed, conne
     del relayed.document["relay"]["connect_url"]
     relayed.switch("builtin")
     assert connector.status().state == "MISSING"
+
+
+@pytest.mark.parametrize("name", [f"7.Shop-{secrets.token_hex(4)}-{'x' * 40}"], ids=["odd"])
+def test_any_valid_name_works(relayed):
+    (record,) = relayed.records()
+    assert record.headers["ce_source"] == f"/laneway/{relayed.config.name}".encode()
+    confirmed(relayed)
