@@ -20,7 +20,7 @@ def install(connection: Connection, schema: str) -> None:
             _MIGRATIONS.verify(connection, schema)  # Unlike applying, it needs no right to create.
         except LanewayError:
             _MIGRATIONS.apply(connection, schema)
-        tables = [quoted(schema, name) for name in ("fences", "owners", "carried_columns")]
+        tables = [quoted(schema, name) for name in ("fences", "fence_owners", "carried_columns")]
         for table in tables:
             require_rights(Cursor(connection), table, ["SELECT", "INSERT", "UPDATE"])
     except LanewayError as error:

@@ -25,7 +25,7 @@ _VARIABLES = Inputs("sift.keys", "sift.heads", "sift.payloads")
 class Statements:
     def __init__(self, table: Table, schema: str, inputs: Inputs = _PARAMETERS) -> None:
         self._table, self._schema, self._inputs = table, schema, inputs
-        fences, owners = quoted(schema, "fences"), quoted(schema, "owners")
+        fences, owners = quoted(schema, "fences"), quoted(schema, "fence_owners")
         relation = f"{table.oid}::oid::regclass"
         # The columns that come from the event and not from its payload, with their values.
         self._fixed = {column: _value(column, f"e.k{i}") for i, column in enumerate(table.key)}

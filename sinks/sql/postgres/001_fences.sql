@@ -13,7 +13,7 @@ CREATE TABLE @schema@.fences (
 ) WITH (fillfactor = 85);
 
 -- The types and tenants that have fences. While a table has one owner, no key needs a check for collisions.
-CREATE TABLE @schema@.owners (
+CREATE TABLE @schema@.fence_owners (
     relation regclass NOT NULL,
     type     text COLLATE "C" NOT NULL,
     tenant   text COLLATE "C" NOT NULL,
