@@ -13,7 +13,6 @@ from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[a
 
 from ..outbox import health
 from ..outbox import install as outbox
-from ..outbox.connect import public_url
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describe
@@ -23,8 +22,8 @@ from ..streams import ledger
 from ..streams.reports import halt_of, read_reports
 from .topics import plans, verify_topics
 
-#: What one server is given to answer. The longer limit is for a probe whose own timeouts do not end it.
-ANSWER_SECONDS, PROBE_SECONDS = 5.0, 15.0
+#: What a sink's client is given. The longer limit is for a probe whose own timeouts do not end it.
+SINK_SECONDS, PROBE_SECONDS = 5.0, 15.0
 Result = TypeVar("Result")
 Verdict = Literal["ok", "warning", "failed", "skipped"]
 
@@ -64,7 +63,8 @@ def _probes(config: Config) -> Iterator[_Probe]:
     yield _Probe("outbox", partial(outbox.verify, config), ["source"])
     yield _Probe("capture", partial(health.check_capture, config), ["outbox"])
     yield _Probe("replication", partial(health.check_replication, config), ["outbox"])
-    yield _Probe("connector", partial(_connector, config))
+    if _may_use_debezium(config):
+        yield _Probe("connector", partial(health.check_connector, config))
     yield _Probe("relay", partial(health.check_flow, config), ["outbox"])
     yield _Probe("ledger", partial(_ledger, config))
     yield _Probe("topics", partial(_topics, config))
@@ -72,6 +72,13 @@ def _probes(config: Config) -> Iterator[_Probe]:
     needs = [] if all(each.key for each in config.types.values()) else ["outbox"]
     for target in config.target_names:
         yield _Probe(f"target {target}", partial(_sink, config, target), needs)
+
+
+def _may_use_debezium(config: Config) -> bool:
+    try:
+        return config.relay.kind == "debezium"
+    except MissingVariable:  # The probe reports it.
+        return True
 
 
 def _judge(config: Config, probe: _Probe) -> Finding:
@@ -115,16 +122,6 @@ def _started(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def _connector(config: Config) -> None:
-    try:
-        _started(partial(health.check_connector, config)).result(ANSWER_SECONDS)
-    except TimeoutError:  # The relay's client is more patient than a person.
-        raise LanewayError(
-            f"no answer from Kafka Connect at {public_url(config.relay.connect_url)}; "
-            "check that it runs, and relay.connect_url"
-        ) from None
-
-
 def _ledger(config: Config) -> list[str]:
     """A halt is only a warning: its record stays until a worker runs, which a failed check might prevent."""
     with closing(ledger.connect(config, timeout=10)) as connection:
@@ -148,7 +145,7 @@ def _topics(config: Config) -> None:
 
 
 def _sink(config: Config, target: str) -> list[str]:
-    timeout = min(config.target(target).timeout, ANSWER_SECONDS)
+    timeout = min(config.target(target).timeout, SINK_SECONDS)
     with closing(sink_factory(config, target, outbox.type_keys(config), timeout)()) as sink:
         sink.open()
         return sink.advice()

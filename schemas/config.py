@@ -31,6 +31,7 @@ from .settings import (
 MAX_CONFIG_BYTES = 1_000_000
 _SECTIONS = ("postgres", "ledger", "kafka", "relay", "types", "targets")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
+_NAME = TypeAdapter(Name)
 _MISPLACED = "belongs at the top of the file, above the first [table]"
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -173,7 +174,7 @@ class Config:
         seen: dict[str, str] = {}
         for name in self._table(section):
             try:
-                TypeAdapter(Name).validate_python(name)
+                _NAME.validate_python(name)
             except ValidationError as error:
                 raise self.error(f"{section}.{name}", error.errors()[0]["ctx"]["error"]) from None
             if (twin := seen.setdefault(name.lower(), name)) != name:

@@ -40,7 +40,10 @@ def explain(model: type[BaseModel], error: ValidationError) -> tuple[str, str]:
 def explain_syntax(text: str, error: BaseException) -> str:
     """A chat or a word processor swaps quotes and spaces for characters that look the same."""
     if place := re.search(r"at line (\d+), column (\d+)", str(error)):
-        char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        line = text.split("\n")[int(place[1]) - 1]
+        if line.lstrip().startswith("```"):
+            return f"line {place[1]} is a Markdown fence; remove it"
+        char = line[int(place[2]) - 1 :][:1]
         if not char.isascii() and not char.isalnum():
             name = f"U+{ord(char):04X} {unicodedata.name(char, '')}".strip()
             return f"line {place[1]} has {name} in column {place[2]}; type it again in plain ASCII"

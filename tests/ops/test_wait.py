@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import psycopg
+import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from laneway.schemas import kafka
@@ -71,13 +72,14 @@ def test_only_its_own_lane_and_transaction_hold_a_version_up(shop, laneway):
     assert "was discarded" in laneway("wait", "--version", bad, "--timeout=9999", expect=1).stderr
     laneway("wait", "--timeout=60")
 
-    with closing(CatchUp(shop.config, ["reporting"])) as earlier:
-        earlier._waiting, targets = [], earlier._waiting  # Fix its offsets, and judge only later.
-        earlier.look()
-        healed = order(shop, 4, 9, total=-1)
+    order(shop, 5, 10, total=-1)
+    shop.caught_up()
+    with closing(CatchUp(shop.config, ["reporting"])) as barrier:
+        assert "customer:10" in barrier.look()[0].reason
+        shop.resolve("discarded")
+        healed = order(shop, 4, 9, total=-1)  # It comes after the barrier, so it does not count.
         until(shop.dead)
-        earlier._waiting = targets
-        assert earlier.wait(60) == []
+        assert barrier.wait(60) == []
     with ThreadPoolExecutor() as pool, closing(Visibility(shop.config, ["reporting"], healed)) as barrier:
         assert "parked lane" in barrier.look()[0].reason
         waited = pool.submit(barrier.wait, 60)
@@ -89,6 +91,35 @@ def test_only_its_own_lane_and_transaction_hold_a_version_up(shop, laneway):
     shop.produce([(broken.lane, broken.payload, [*broken.headers, ("ce_specversion", b"9")])])
     shop.caught_up()
     assert "parked lane" in refusal(laneway, "--version=42")
+
+
+@pytest.mark.parametrize("for_version", [True, False])
+def test_an_event_that_moves_between_two_reads_is_not_missed(shop, monkeypatch, for_version):
+    version = order(shop.init(), 1, 1, total=-1)
+    ends, committed = Offsets.ends, Offsets.committed
+
+    def relayed_just_after(offsets, topic, stable=False):
+        found = ends(offsets, topic, stable)
+        if not stable and not shop.workers:
+            shop.start("relay")
+            until(lambda: shop.sql("TABLE laneway.outbox") == [])
+        return found
+
+    def parked_just_before(offsets, *arguments):
+        if armed and len(shop.workers) == 1:
+            shop.start("lanes", targets=["reporting"])
+            shop.caught_up("reporting")
+        return committed(offsets, *arguments)
+
+    monkeypatch.setattr(Offsets, "ends", relayed_just_after)
+    monkeypatch.setattr(Offsets, "committed", parked_just_before)
+    arguments = (shop.config, ["reporting"])
+    with closing(Visibility(*arguments, version) if for_version else CatchUp(*arguments)) as barrier:
+        armed = False
+        assert "still in the outbox" in barrier.look()[0].reason
+        relayed_just_after(Offsets(shop.config), Offsets(shop.config).topic())
+        armed = True
+        assert "parked lane" in barrier.look()[0].reason
 
 
 def test_a_version_that_was_never_committed_is_refused_without_waiting(shop, laneway):

@@ -114,6 +114,7 @@ def test_other_spellings_mean_the_same(load, content):
         ('key = ["id"]', "", "types.note: give a table to capture"),
         ("{customer_id}", "{customer_id", "types.order.link_key: a '{' has no partner"),
         ("[relay]", "[relay", "line 10"),
+        ("name", "```toml\nname", "line 1 is a Markdown fence"),
     ],
     ids=lambda value: value[:20],
 )
