@@ -90,6 +90,11 @@ def test_the_agent_works_over_scram_and_mutual_tls_and_outlasts_a_restart_of_kaf
             "ssl.certificate.location": str(certificate),
             "ssl.key.pem": key.read_text(),
         }
+
+        def warm_up():  # A new JVM's first handshake can outlast the five seconds that Laneway gives Kafka.
+            kafka.admin(shop.config).list_topics(timeout=120)
+
+        warm_up()
         worker = shop.start("control")
         assert ask(shop, "before").status == "done"
 
@@ -100,6 +105,8 @@ def test_the_agent_works_over_scram_and_mutual_tls_and_outlasts_a_restart_of_kaf
             until(lambda: shop.ledger(f"SELECT EXISTS ({waiting})")[0][0])
             stack.stop("kafka")
         stack.start("kafka")
+        warm_up()
+        worker.logs('"id": "during"')
         assert ask(shop, "after").status == "done"
         assert {each.id for each in answered(shop, "after")} == {"before", "during", "after"}
         assert PASSWORD not in worker.log
