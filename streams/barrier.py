@@ -93,10 +93,15 @@ class Barrier(ABC):
         behind = {n: end - (committed[n].offset if n in committed else 0) for n, end in ends.items()}
         if not (behind := {n: count for n, count in behind.items() if count > 0}):
             return None
+        return Obstacle(target, f"lags by {sum(behind.values())} offsets{self._trouble(target, behind)}")
+
+    def _trouble(self, target: str, partitions: Collection[int]) -> str:
+        """The end of a sentence: why nobody works on these partitions, if that is so."""
         reports = read_reports(self._ledger, self._config, target)
-        state, reason = state_of(reports, live(self._config, target, reports), behind)
-        because = f"it is {state}: {reason}" if state in ("paused", "halted") else reason or "it is running"
-        return Obstacle(target, f"lags by {sum(behind.values())} offsets; {because}")
+        state, reason = state_of(reports, live(self._config, target, reports), partitions)
+        if state in ("paused", "halted"):
+            return f"; the target is {state}: {reason}"
+        return f"; {reason}" if reason else ""
 
 
 class CatchUp(Barrier):
@@ -127,7 +132,7 @@ class CatchUp(Barrier):
         values = {"deployment": self._config.name, "target": target, "since": self._since}
         ends = [self._ends[n] for n in range(topic.partitions)]
         if lane := self._ledger.execute(statement("held_before"), values | {"ends": ends}).fetchone():
-            return Obstacle(target, f"an event is {held_in(*lane)}")
+            return Obstacle(target, f"an event is {held_in(*lane)}{self._trouble(target, self._ends)}")
         reports = read_reports(self._ledger, self._config, target)
         if halt := halt_of(reports):
             return Obstacle(target, f"it is halted: {halt.detail}")
@@ -144,7 +149,7 @@ def held_in(link_key: str, letter: int | None, code: str | None, error: str | No
     lane = f"held in the parked lane '{link_key}'"
     if letter is not None:
         return f"{lane} by dead letter {letter} ({code}: {error}); fix the cause, then `laneway dlq requeue`"
-    return f"{lane}, which is being retried ({code}: {error})" if code else f"{lane}, which is due to drain"
+    return f"{lane}, which a worker has yet to try" + (f" again ({code}: {error})" if code else "")
 
 
 def lost_writes(

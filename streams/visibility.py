@@ -115,7 +115,8 @@ class Visibility(Barrier):
             if discarded:
                 reason = f"version {self._version} was discarded as dead letter {lane[1]}"
                 return Obstacle(target, f"{reason}; write the record again", final=True)
-            return Obstacle(target, f"version {self._version} is {held_in(*lane)}")
+            trouble = self._trouble(target, [self._parked_in[target]])
+            return Obstacle(target, f"version {self._version} is {held_in(*lane)}{trouble}")
         if (partition := self._parked_in.get(target)) is None:
             if (place := search.found) is None:
                 return missing
