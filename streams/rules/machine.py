@@ -35,7 +35,7 @@ from .ownership import Ownership
 from .policy import Policy
 from .steps import Fenced, Interrupted, Position, ReadFences, Standing, State, Step, Write, ask
 from .suspects import lane_token
-from .waves import write_in_order
+from .waves import Window, Written, write_in_order
 
 #: Seconds between reports. While anything is parked they also bring news of requeues, so they come sooner.
 REPORT_INTERVAL, PARKED_REPORT_INTERVAL = 5.0, 0.5
@@ -65,6 +65,7 @@ class Machine:
         self._policy, self._random = policy, random
         self._inbox = Inbox(policy.batch_size, policy.batch_bytes)
         self._owned = Ownership(policy.target, policy.filter_bits)
+        self._window = Window(policy.batch_size)
         self._turn: Turn | None = None
         self._waiting = False
         self._now = 0.0
@@ -219,8 +220,7 @@ class Machine:
             batch.events = [event for event in batch.events if id(event) not in held]
 
         if batch.events:
-            written = yield from write_in_order(batch.events, self._policy.ordered, self._policy.heal)
-            self._note_sink(written.outage)
+            written = yield from self._write(batch.events)
             batch.events = written.stopped + written.waiting
             if written.stopped:
                 self._owned.suspects.add(map(lane_token, written.failures))
@@ -248,9 +248,7 @@ class Machine:
         policy, claims = self._policy, self._owned.claims()
         due = yield from ask(lambda ledger: ledger.due(claims, policy.batch_size, policy.batch_bytes))
         events = [held.event for held in due if held.event is not None]
-        written = yield from write_in_order(events, policy.ordered, policy.heal)
-        if events:
-            self._note_sink(written.outage)
+        written = yield from self._write(events)
 
         unfinished = set(map(id, written.stopped + written.waiting))
         finished, overtaken, failed = [], [], []
@@ -282,6 +280,14 @@ class Machine:
         ]
         if overtaken:
             self._note((yield from ask(lambda ledger: ledger.settle(claims, (), overtaken, ()))))
+
+    def _write(self, events: list[Event]) -> Generator[Step, Any, Written]:
+        written = yield from write_in_order(events, self._policy.ordered, self._policy.heal, self._window)
+        if len(written.waiting) < len(events):
+            self._sink.end()  # It got somewhere, so an outage now is a new one.
+        if events:
+            self._note_sink(written.outage)
+        return written
 
     def _note(self, standing: Standing) -> None:
         self._owned.note_marks(standing.marks)

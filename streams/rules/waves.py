@@ -24,14 +24,35 @@ class Written:
     outage: Unavailable | None = None
 
 
-def write_in_order(events: list[Event], ordered: bool, coalesce: bool) -> Generator[Step, Any, Written]:
+@dataclass
+class Window:
+    """The most events in one write. It shrinks in an outage, and grows back as full writes succeed.
+
+    Otherwise a backend that is only too slow for a whole batch would time out on the same one for ever.
+    """
+
+    size: int
+    _successes: int = 0
+
+    def note(self, events: int, answered: bool) -> None:
+        if not answered:
+            self.size, self._successes = max(1, events // 4), 0
+        elif events == self.size:
+            self._successes += 1
+            if self._successes % 8 == 0:  # Not at once: finding the limit again costs a whole timeout.
+                self.size *= 2
+
+
+def write_in_order(
+    events: list[Event], ordered: bool, coalesce: bool, window: Window
+) -> Generator[Step, Any, Written]:
     written = Written()
     runs = _Runs()
     pending = runs.coalesce(events) if coalesce else events
     while pending and not written.outage:
         failures: dict[bytes, Failure] = {}
         wave, later = _next_wave(pending, ordered, failures)
-        unfinished, written.outage = yield from _write_wave(wave, failures)
+        unfinished, written.outage = yield from _write_wave(wave, failures, window)
         pending = []
         for event in unfinished + later:
             if event.lane in written.failures:
@@ -113,7 +134,7 @@ def _next_wave(
 
 
 def _write_wave(
-    wave: list[Event], failures: dict[bytes, Failure]
+    wave: list[Event], failures: dict[bytes, Failure], window: Window
 ) -> Generator[Step, Any, tuple[list[Event], Unavailable | None]]:
     """Returns the unfinished events, in lane order. `failures` gains the lanes whose first one failed."""
     unfinished: list[Event] = []
@@ -128,7 +149,11 @@ def _write_wave(
         if outage or not part:
             unfinished += part
             continue
+        if len(part) > window.size:
+            parts.append(part[window.size :])
+            part = part[: window.size]
         answer = yield Write(part)
+        window.note(len(part), answered=not isinstance(answer, Unavailable))
         if isinstance(answer, Failure) and not isinstance(answer, Unavailable) and len(part) > 1:
             parts += [part[len(part) // 2 :], part[: len(part) // 2]]
             continue

@@ -11,6 +11,7 @@ from tests.simulator.world import World
 FAULTS = {
     *("crash", "rebalance", "freeze", "repeated event", "outage", "lands late", "reply lost", "fenced"),
     *("partial batch", "commit refused", "requeued", "discarded", "ledger restored", "halt"),
+    "write too slow",
 }
 
 
@@ -26,7 +27,7 @@ def test_a_seed_replays_exactly(capsys):
     traces = []
     for _ in range(2):
         World(4711, verbose=True).run()
-        traces.append([line for line in capsys.readouterr().out.splitlines() if "0x" not in line])
+        traces.append(capsys.readouterr().out.splitlines())
     assert traces[0] == traces[1] != []
 
 

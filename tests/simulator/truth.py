@@ -121,8 +121,8 @@ class Truth:
     def _overtaken(self, blocker, lane, probe):
         if probe:
             return self.fences[blocker.record] > blocker.version
-        # Without the probe, only what was applied from the lane itself is known. An unreadable event that
-        # comes again after that is never shown to the fence.
+        # Without the probe, only what was applied from the lane itself is known. A copy that comes after
+        # that, and fails for a reason of its own before it meets the fence, stays a dead letter.
         later = [each for each in lane if each.record == blocker.record and each.version > blocker.version]
         healed = any(each.version in self.applied and not self._has_failed(each.version) for each in later)
-        return healed and blocker.version not in self.unreadable
+        return healed and blocker.version not in self.unreadable and not self.retried[blocker.version]

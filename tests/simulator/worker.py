@@ -18,6 +18,7 @@ class _Witness:
         worker, world = self._worker, self._worker.world
 
         def call(*arguments):
+            world.trace(worker.name, "calls", method, *arguments[1:])
             result = getattr(world.ledger, method)(*arguments)
             if method == "claim" and worker.member and not worker.outdated:
                 world.claimants |= dict.fromkeys(arguments[0], worker)
@@ -106,6 +107,8 @@ class Worker:
 
     def _write(self, events, down):
         world = self.world
+        if len(events) > world.largest_write:
+            return world.note("write too slow") and down
         zombie = self.outdated or not self.member
         if len(events) > 1 and not world.kind.endswith("atomic") and world.fault("partial batch"):
             count = 1 + world.pick(len(events) - 1)

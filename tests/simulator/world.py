@@ -7,6 +7,7 @@ from random import Random
 from msgspec.structs import replace
 
 from laneway.schemas.errors import Halt
+from laneway.schemas.event import Event
 from laneway.schemas.settings import RetrySettings
 from laneway.schemas.wire import Decoder, make_event
 from laneway.streams.rules.policy import Policy
@@ -24,6 +25,16 @@ def _event(record, version, lane, readable):
     event = make_event("row", {"id": record}, version, link_key=f"lane {lane}", deleted=version % 5 == 0)
     payload = event.payload if readable else b"not JSON"
     return Decoder(["row"], 1000).decode(event.lane, payload, event.headers, 0, 0)
+
+
+def _brief(value):
+    if isinstance(value, Event):
+        return f"v{value.version}"
+    if isinstance(value, Write | ReadFences):
+        return f"{type(value).__name__} {_brief(value.events)}"
+    if isinstance(value, list | tuple):
+        return f"[{' '.join(map(_brief, value))}]"
+    return "Ask" if isinstance(value, Ask) else repr(value) if isinstance(value, Exception) else str(value)
 
 
 class World:
@@ -50,10 +61,11 @@ class World:
         self.lane_count = choose([1, 2, 4])
         self.homes = [self.pick(self.lane_count) for _ in range(choose([2, 4, 8]))]  # each record's lane
         self.fault_rate, self.bad_rate = choose([0.01, 0.05, 0.15]), choose([0.05, 0.2, 0.4])
+        self.largest_write = choose([1, 2, 1000, 1000, 1000])  # a slow sink times out on more
         self.now, self.committed, self.late = 0.0, {}, []
         self.sink_down = self.ledger_down = self.restored = False
         self.backup = None
-        self.claimants = {}
+        self.claimants, self.writes = {}, 0
         self.workers = [Worker(self, f"worker {n}") for n in range(choose([1, 2, 3]))]
         self.owners = [choose(self.workers) for _ in self.log]
         # Each world has only some kinds of fault, so that a rare one gets to happen often.
@@ -110,7 +122,7 @@ class World:
 
     def trace(self, *words):
         if self.verbose:
-            print(f"{self.now:7.2f}", *words)
+            print(f"{self.now:7.2f}", *map(_brief, words))
 
     # The servers
 
@@ -128,6 +140,7 @@ class World:
         return True
 
     def write(self, events, zombie):
+        self.writes += 1
         # A write that was on its way when an operator discarded its event cannot be called back.
         return self.truth.write(events, self.kind, may_revive=zombie or self.restored)
 
@@ -266,7 +279,7 @@ class World:
         for _ in range(500):
             self.tick(6)
             halted = self._guarded(self._calm_spell)
-            after = (dict(self.committed), self.ledger.held_versions(), self.truth.retried.total())
+            after = (dict(self.committed), self.ledger.held_versions(), self.writes)
             quiet, before = (quiet + 1 if after == before and not halted else 0), after
             if quiet == 2:
                 return self.truth.check_dead(self.ledger.dead_versions())
