@@ -1,0 +1,38 @@
+"""An optional ability of a sink: reading back what it holds, to compare a copy with its source."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ..schemas.event import Event, KeyValue
+
+
+class StoredKey(NamedTuple):
+    key: dict[str, KeyValue]
+    """Where the backend keeps only a name, such as `order:7`, the values are text."""
+    type: str | None = None
+    tenant: str | None = None
+    """Both are None where the destination does not say."""
+
+
+class Readable(ABC):
+    """A second base class for a `Sink`. Its methods follow `open`, only read, and raise `Unavailable`.
+
+    They look at the data as a user of the backend would, never at the fences alone, so they see what was
+    edited, deleted or added by hand.
+    """
+
+    @abstractmethod
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        """What is stored for each event's record, or None if it is absent or deleted."""
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        """What `read` would give had each event just been written. Override it if the backend converts."""
+        return [None if event.deleted else event.data for event in events]
+
+    @abstractmethod
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        """The records that the destination holds, in pages of about `page_size` and in bounded memory.
+
+        One that is there throughout comes at least once. What cannot be this target's never comes.
+        """
