@@ -37,6 +37,9 @@ class Postgres(Service):
         data = site.directory / "data"
         if not data.exists():
             self._initialize(site, data)
+        # After a crash its pid may be an unreaped process's, or a stranger's, and Postgres would not start.
+        # It still refuses while any old backend is attached to the shared memory.
+        (data / "postmaster.pid").unlink(missing_ok=True)
         settings = {**SETTINGS, "listen_addresses": HOST, "port": site.ports["client"]}
         return self._command("postgres", data, *(f"--{name}={value}" for name, value in settings.items()))
 

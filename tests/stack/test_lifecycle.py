@@ -221,3 +221,14 @@ def test_a_repeated_signal_does_not_break_into_the_cleanup():
     finally:
         signal.signal(signal.SIGTERM, usual)
     assert steps == ["cleaned up"]
+
+
+def test_postgres_starts_again_while_its_crashed_process_is_not_yet_reaped(stack):
+    script = "import sys, laneway.ops.stack as s; s.Stack(sys.argv[1]).up('postgres'); print(); input()"
+    command = [sys.executable, "-u", "-c", script, stack.directory]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as idle_parent:
+        idle_parent.stdout.readline()
+        stack.stop("postgres", kill=True)
+        stack.start("postgres")
+        assert stack.status() == {"postgres": True}
+        idle_parent.communicate(b"\n")
