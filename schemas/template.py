@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from urllib.parse import unquote
 
 from .errors import suggest
-from .event import Event
+from .event import Event, KeyValue
 from .wire import key_text
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]|[^{}]+")
@@ -38,13 +39,7 @@ def destination(text: str, keys: Mapping[str, Sequence[str]], escape: str = "") 
     """
     template = Template(text)
     _check_fields(template, keys)
-    special = set(escape)
-    for literal in template.literals[1:-1]:
-        separator = next((char for char in literal if not char.isalnum() and char != "%"), None)
-        if separator is None:
-            raise ValueError("put a separator such as ':' between fields, or different keys would collide")
-        special.add(separator)
-    table = {ord(c): "".join(f"%{b:02X}" for b in c.encode()) for c in special | {"%"}} if special else {}
+    table = _escapes(template, escape)
     first, rest = template.literals[0], list(zip(template.fields, template.literals[1:], strict=True))
 
     def render(event: Event) -> str:
@@ -60,6 +55,48 @@ def destination(text: str, keys: Mapping[str, Sequence[str]], escape: str = "") 
         return name
 
     return render
+
+
+def origin(
+    text: str, keys: Mapping[str, Sequence[str]], escape: str = ""
+) -> Callable[[str], tuple[dict[str, KeyValue], str | None, str | None] | None]:
+    """Compile the inverse of `destination`: from a name to its record's key, type and tenant.
+
+    Key values come back as text. The type and the tenant are None where the name does not hold them.
+    The function returns None for a name that `destination` gives to no record.
+    """
+    template = Template(text)
+    _check_fields(template, keys)
+    table = _escapes(template, escape)
+    banned = "".join(re.escape(chr(code)) for code in table if code != ord("%"))
+    pattern = re.compile(f"([^\\0{banned}]*)".join(map(re.escape, template.literals)))
+
+    def parse(name: str) -> tuple[dict[str, KeyValue], str | None, str | None] | None:
+        found = pattern.fullmatch(name)
+        if not found:
+            return None
+        values: dict[str, str] = {}
+        for field, part in zip(template.fields, found.groups(), strict=True):
+            value = unquote(part) if table else part
+            if value.translate(table) != part or values.setdefault(field, value) != value:
+                return None
+        for type_name, key in keys.items():
+            rest = {field: value for field, value in values.items() if field not in key}
+            if rest.get("type", type_name) == type_name:
+                return {field: values[field] for field in key}, rest.get("type"), rest.get("tenant") or None
+        return None
+
+    return parse
+
+
+def _escapes(template: Template, escape: str) -> dict[int, str]:
+    special = set(escape)
+    for literal in template.literals[1:-1]:
+        separator = next((char for char in literal if not char.isalnum() and char != "%"), None)
+        if separator is None:
+            raise ValueError("put a separator such as ':' between fields, or different keys would collide")
+        special.add(separator)
+    return {ord(c): "".join(f"%{b:02X}" for b in c.encode()) for c in special | {"%"}} if special else {}
 
 
 def _check_fields(template: Template, keys: Mapping[str, Sequence[str]]) -> None:

@@ -3,10 +3,10 @@ from decimal import Decimal
 from itertools import product
 
 import pytest
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 
-from laneway.schemas.template import Template, destination
+from laneway.schemas.template import Template, destination, origin
 from laneway.schemas.wire import make_event
 from tests.schemas.properties import seeded
 
@@ -66,3 +66,40 @@ def test_different_keys_never_collide(before, separator, after):
     for event.key["a"], event.key["b"] in product(values, repeat=2):
         names.add(render(event))
     assert len(names) == len(values) ** 2
+
+
+AWKWARD = st.text("x3A%:/{}.*\\\n\u2192 ", max_size=4)
+
+
+@seeded
+@given(st.lists(AWKWARD, min_size=5, max_size=5), st.lists(AWKWARD, min_size=3, max_size=3), st.data())
+def test_a_name_leads_back_to_its_record_and_no_other_name_does(literals, values, data):
+    fields = data.draw(st.permutations(["a", "b", "tenant", "type"]))[: data.draw(st.integers(1, 4))]
+    escape = data.draw(st.sampled_from(["", "/", ".\u2192"]))
+    text = escaped(literals[0]) + "".join(
+        f"{{{field}}}{escaped(literal)}" for field, literal in zip(fields, literals[1:], strict=False)
+    )
+    key = {field: value for field, value in zip("ab", values, strict=False) if field in fields}
+    try:
+        render = destination(text, {"order": list(key)}, escape)
+    except ValueError:
+        reject()
+    parse = origin(text, {"order": list(key)}, escape)
+    name = render(make_event("order", key, 1, tenant=values[2]))
+    tenant = values[2] if values[2] and "tenant" in fields else None
+    assert parse(name) == (key, "order" if "type" in fields else None, tenant)
+
+    cut = data.draw(st.integers(0, len(name)))
+    other = name[:cut] + data.draw(AWKWARD) + name[cut + 1 :]
+    if found := parse(other):
+        assert render(make_event("order", found[0], 1, tenant=found[2])) == other
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["user:1:1", "order:1:2", "order:1", "order:%3a:%3a", "order:%41:%41", "order:%FF:%FF", "order:\0:\0"],
+)
+def test_a_foreign_name_has_no_origin(name):
+    parse = origin("{type}:{id}:{id}", {"order": ["id"]})
+    assert parse("order:%3A:%3A") == ({"id": ":"}, "order", None)
+    assert parse(name) is None
