@@ -12,6 +12,8 @@ from .service import HOST, Service, Site
 
 
 class Redis(Service):
+    variable = "REDIS_URL"
+
     def install(self) -> Path:
         return cache.conda("redis", "redis-server=8.8.0") / "bin" / "redis-server"
 
@@ -26,4 +28,4 @@ class Redis(Service):
             return False
 
     def env(self, site: Site) -> dict[str, str]:
-        return {"REDIS_URL": f"redis://{HOST}:{site.ports['client']}/0"}
+        return {self.variable: f"redis://{HOST}:{site.ports['client']}/0"}

@@ -5,16 +5,26 @@ from collections.abc import Iterable
 from ...schemas.errors import LanewayError
 from .connect import Connect
 from .kafka import Kafka
+from .minio import MinIO
+from .mongodb import MongoDB
+from .neo4j import Neo4j
+from .opensearch import OpenSearch
 from .postgres import Postgres
 from .redis import Redis
 from .service import Service
+from .valkey import Valkey
 
 # In launch order: a service comes after those it needs.
 SERVICES: dict[str, Service] = {
     "postgres": Postgres(),
     "redis": Redis(),
+    "valkey": Valkey(),
     "kafka": Kafka(),
     "connect": Connect(),
+    "mongodb": MongoDB(),
+    "minio": MinIO(),
+    "opensearch": OpenSearch(),
+    "neo4j": Neo4j(),
 }
 DEFAULT = ("postgres", "redis", "kafka", "connect")
 
