@@ -13,16 +13,17 @@ from typing import Any, TypeVar
 import psycopg
 from pydantic import Field
 
-from ..schemas.event import Event
+from ..schemas.event import Event, KeyValue, exact_json
 from ..schemas.postgres import Connection, connect
 from ..schemas.settings import Dsn, Schema, Settings, Text
 from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Status
 from .ordering import write_around
 from .postgres_batch import field_sets, in_lane_order, keys_and_heads, payloads
 from .postgres_errors import AMBIGUOUS, fault, is_outage, outage
-from .postgres_fences import carry, install
-from .postgres_statements import Statements
+from .postgres_fences import carried_columns, carry, install
+from .postgres_reading import Queries
 from .postgres_table import Cursor, find_table, literal, quoted, read_table, sql_file
+from .reading import Readable, StoredKey
 
 MAX_DEADLOCK_TRIES = 3
 MAX_STATEMENTS = 200  # Past this many round trips for a batch, the server's own loop is the better way.
@@ -40,7 +41,7 @@ class _OneByOne(Exception):
     """The batch cannot be handled whole, mostly because some event may be at fault."""
 
 
-class PostgresSink(Sink):
+class PostgresSink(Sink, Readable):
     Options = PostgresOptions
     ordered = True
 
@@ -84,11 +85,31 @@ class PostgresSink(Sink):
         return write_around(events, self._unidentified(events), partial(self._transact, self._sift))
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        try:
-            return self._transact(self._versions, events, suspect=AMBIGUOUS)
-        except (_OneByOne, Reject):  # A key that does not fit its column has no fence.
-            half = len(events) // 2
-            return [*self.versions(events[:half]), *self.versions(events[half:])] if half else [None]
+        return self._ask(self._versions, events)
+
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        return self._ask(partial(self._rows, stored=True), events)
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        rows = iter(self._ask(partial(self._rows, stored=False), [e for e in events if not e.deleted]))
+        return [None if event.deleted else next(rows) or event.data for event in events]
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        types = {name.lower(): name for name in self._context.keys}
+        after: list[str] = []
+
+        def page(_: object) -> list[Any]:
+            return self._cursor.execute(self._statements.page(not after), [page_size, *after]).fetchall()
+
+        while rows := self._transact(page, ()):
+            after = rows[-1][3]
+            found = []
+            for text, tenant, owner, _ in rows:
+                key, (kind, fenced_tenant) = exact_json.decode(text), owner or (None, None)
+                if (not owner or kind in types) and all(isinstance(v, KeyValue) for v in key.values()):
+                    found.append(StoredKey(key, types.get(kind), fenced_tenant or tenant))
+            if found:
+                yield found
 
     def advice(self) -> list[str]:
         fences = quoted(self._options.fence_schema, "fences")
@@ -100,7 +121,17 @@ class PostgresSink(Sink):
 
     def _read_table(self) -> None:
         self._table = read_table(self._cursor, self._name, sorted(self._key), self._options.tenant_column)
-        self._statements = Statements(self._table, self._options.fence_schema)
+        self._statements = Queries(self._table, self._options.fence_schema)
+
+    def _ask(
+        self, query: Callable[[Sequence[Event]], Sequence[Result]], events: Sequence[Event]
+    ) -> list[Result | None]:
+        """An answer for each event, or None for one that does not fit the table's columns."""
+        try:
+            return list(self._transact(query, events, suspect=AMBIGUOUS)) if events else []
+        except (_OneByOne, Reject):
+            half = len(events) // 2
+            return self._ask(query, events[:half]) + self._ask(query, events[half:]) if half else [None]
 
     def _transact(
         self, work: Callable[[Sequence[Event]], Result], events: Sequence[Event], suspect: Sequence[str] = ()
@@ -174,6 +205,15 @@ class PostgresSink(Sink):
 
     def _versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         return [row[0] for row in self._cursor.execute(self._statements.versions, keys_and_heads(events))]
+
+    def _rows(self, events: Sequence[Event], stored: bool) -> Sequence[dict[str, Any] | None]:
+        queries, batch = self._statements, keys_and_heads(events)
+        known = carried_columns(self._cursor, self._options.fence_schema, self._table)
+        if stored:
+            rows = self._cursor.execute(queries.stored(), batch)
+        else:
+            rows = self._cursor.execute(queries.expected(), [*batch, payloads(events)])
+        return [row and queries.comparable(row, e, known) for (row,), e in zip(rows, events, strict=True)]
 
     def _unidentified(self, events: Sequence[Event]) -> dict[int, Reject]:
         """The events that name no row. A null in a unique index would add a row with each write."""

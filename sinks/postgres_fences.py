@@ -49,3 +49,8 @@ def carry(cursor: Cursor, schema: str, table: Table, columns: Iterable[str]) -> 
         [table.oid, new],
     )
     return {*new, *(name for (name,) in rows)}
+
+
+def carried_columns(cursor: Cursor, schema: str, table: Table) -> set[str]:
+    query = f"SELECT name FROM {quoted(schema, 'carried_columns')} WHERE relation = $1::oid"
+    return {name for (name,) in cursor.execute(query, [table.oid])}

@@ -3,7 +3,7 @@
 The statements read the three arrays of `postgres_batch.py` side by side. No value is part of their text.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from .postgres_errors import AMBIGUOUS, COLLISION, INEXACT, OUTAGE_CLASSES
@@ -28,13 +28,10 @@ class Statements:
         fences, owners = quoted(schema, "fences"), quoted(schema, "fence_owners")
         relation = f"{table.oid}::oid::regclass"
         # The columns that come from the event and not from its payload, with their values.
-        self._fixed = {column: _value(column, f"e.k{i}") for i, column in enumerate(table.key)}
-        key = f'ROW({", ".join(_text(*each) for each in self._fixed.items())})::text COLLATE "C"'
-        tenant = "e.tenant"
+        self._fixed = {column: stored_value(column, f"e.k{i}") for i, column in enumerate(table.key)}
         if table.tenant:
             self._fixed[table.tenant] = f"e.tenant::{table.tenant.bare}"
-            tenant = _text(table.tenant, self._fixed[table.tenant])
-        tenant = f"coalesce({tenant}, '') COLLATE \"C\""
+        key, tenant = fence_identity(table, self._fixed)
         self._identity = [*table.key, table.tenant] if table.tenant and table.per_tenant else table.key
 
         events = self._events()
@@ -52,12 +49,12 @@ class Statements:
         # A scalar subquery stays one index lookup per event, whatever the statistics say.
         rival = f"(SELECT true {fence} AND f.live AND {other} LIMIT 1)"
         same_row = " AND ".join(f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity)
+        self._own_row = f"{same_row} AND ({shared} AND {rival}) IS NOT TRUE"
 
         self.claim = sql_file("claim").format(
             fences=fences, owners=owners, relation=relation, events=events, fence_key=key, fence_tenant=tenant
         )
-        self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {same_row}"
-        self.delete += f" AND ({shared} AND {rival}) IS NOT TRUE"
+        self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {self._own_row}"
         # Asked after the rows are written. Two owners have separate fences, so only the row itself makes
         # one wait for the other; by then the other's fence is committed and can be seen.
         self.collides = f"SELECT {shared} AND EXISTS (SELECT FROM {events} WHERE {rival})"
@@ -70,7 +67,7 @@ class Statements:
         columns = [column for name, column in self._table.columns.items() if name in carried]
         values, defaults = dict(self._fixed), False
         for i, column in enumerate(columns):
-            values[column] = _value(column, f"e.c{i}")
+            values[column] = stored_value(column, f"e.c{i}")
             if column.default and column.name not in always:
                 defaults = True
                 values[column] = (
@@ -123,6 +120,13 @@ class Statements:
         return f"ROWS FROM ({', '.join(sources)}) WITH ORDINALITY AS e ({', '.join(names)}, n)"
 
 
+def fence_identity(table: Table, values: Mapping[Column, str]) -> tuple[str, str]:
+    """The key and the tenant of a fence, from the values of the table's key and tenant columns."""
+    key = ", ".join(_text(column, values[column]) for column in table.key)
+    tenant = _text(table.tenant, values[table.tenant]) if table.tenant else "e.tenant"
+    return f'ROW({key})::text COLLATE "C"', f"coalesce({tenant}, '') COLLATE \"C\""
+
+
 def _names(columns: Collection[Column]) -> str:
     return ", ".join(quoted(column.name) for column in columns)
 
@@ -140,7 +144,7 @@ def _read_as(column: Column) -> str:
     return column.base
 
 
-def _value(column: Column, field: str) -> str:
+def stored_value(column: Column, field: str) -> str:
     """What is stored for a field that was read with `_read_as`."""
     if column.bare.removesuffix("[]") == "numeric" and column.base != column.bare:
         # Plain SQL cannot raise an error, but it can attempt a cast that fails with a text we know.
@@ -160,6 +164,6 @@ def _probe(column: Column, source: str) -> str:
     name, field = literal(column.name), f"r.{quoted(column.name)}"
     return (
         f"field := {name}; IF {source} -> {name} IS NOT NULL THEN "
-        f"PERFORM ({_value(column, field)})::{column.declared} "
+        f"PERFORM ({stored_value(column, field)})::{column.declared} "
         f"FROM json_to_record({source}) AS r ({_fields([column])}); END IF;"
     )

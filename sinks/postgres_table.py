@@ -50,8 +50,13 @@ class Table:
     """Those that payload fields can fill."""
     key: tuple[Column, ...]
     tenant: Column | None
-    per_tenant: bool
-    """Whether the tenant is part of a row's identity, so that two tenants can use one key."""
+    index: Sequence[str]
+    """The columns that identify a row, in the order of their unique index."""
+
+    @property
+    def per_tenant(self) -> bool:
+        """Whether the tenant is part of a row's identity, so that two tenants can use one key."""
+        return self.tenant is not None and self.tenant.name in self.index
 
 
 def find_table(cursor: Cursor, written: str) -> str:
@@ -91,12 +96,12 @@ def read_table(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None
                 f"{'tenant' if field == tenant else 'key'}; add it",
                 code="missing_column",
             )
-    per_tenant = _keyed_by_tenant(cursor, name, key, tenant)
+    index = _unique_index(cursor, name, key, tenant)
     key_columns = tuple(columns.pop(field) for field in sorted(key))
-    return Table(name, oid, columns, key_columns, columns.pop(tenant) if tenant else None, per_tenant)
+    return Table(name, oid, columns, key_columns, columns.pop(tenant) if tenant else None, index)
 
 
-def _keyed_by_tenant(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> bool:
+def _unique_index(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> Sequence[str]:
     indexes = cursor.execute(sql_file("indexes"), [name]).fetchall()
     for wanted in [{*key}, {*key, tenant}] if tenant else [{*key}]:
         found = [deferrable for columns, deferrable in indexes if set(columns) == wanted]
@@ -107,7 +112,7 @@ def _keyed_by_tenant(cursor: Cursor, name: str, key: Sequence[str], tenant: str 
                 code="missing_index",
             )
         if found:
-            return tenant in wanted
+            return next(list(columns) for columns, _ in indexes if set(columns) == wanted)
     columns = ", ".join(map(quoted, [tenant, *key] if tenant else key))
     hint = "" if tenant else ", or set tenant_column if keys are unique only within a tenant"
     raise Unavailable(

@@ -2,8 +2,10 @@
 --
 -- KEYS: n data keys, then their n fence keys.
 -- ARGV: n payloads (empty for a delete), n fences as each event would leave its own, the ttl in ms or ''.
--- Returns a letter per event: (a)pplied, (s)tale, (c)ollision, (w)rong type. If any is c or w, nothing
--- was written. A script does not roll back, so everything is decided before the first write.
+-- Where fences expire, there follow fence_ttl and the clock skew allowed, in ms, and n event times.
+-- Returns a letter per event: (a)pplied, (s)tale, (c)ollision, (w)rong type, too (o)ld, from the (f)uture,
+-- (n)o time. Unless all are a or s, nothing was written. A script does not roll back, so everything is
+-- decided before the first write.
 --
 -- A fence is '<format> <version> <+|-> <owner>': + while the record exists, - once it is deleted. The
 -- owner is a type and a tenant. Other owners that were deleted at this key follow as '\0<version> <owner>'.
@@ -12,7 +14,28 @@ local call, match = redis.call, string.match
 local FENCE = '^1 (%d+) ([+-]) ([^%z]*)(.*)$'
 local CHUNK = 1000 -- unpack() gives up near 8,000 values
 local n = #KEYS / 2
-local ttl = ARGV[2 * n + 1]
+local ttl, fence_ttl, skew = ARGV[2 * n + 1], tonumber(ARGV[2 * n + 2]), tonumber(ARGV[2 * n + 3])
+
+-- Age is judged here, by the clock that expires the fences: a worker that checked it and then froze could
+-- write after the fence had gone. A fence outlives fence_ttl by the skew, so once it is gone, every event
+-- that was published before it was written is too old.
+local now
+if fence_ttl then
+  local clock = call('TIME')
+  now = clock[1] * 1000 + clock[2] / 1000
+end
+
+local function timely(time)
+  if not time then return 'n' end
+  return time <= now - fence_ttl and 'o' or time > now + skew and 'f' or 'a'
+end
+
+-- How long a fence lives, or nil for ever. It never goes before its data, whose owner it names.
+local function lifetime(fence)
+  local live = match(fence, '^1 %d+ (.)') == '+'
+  if live and ttl == '' then return nil end
+  return string.format('%.0f', math.max(fence_ttl, live and tonumber(ttl) or 0) + skew)
+end
 
 -- Splits the deleted owners into this owner's version and the rest.
 local function take(others, owner)
@@ -52,6 +75,10 @@ for first = 1, n, CHUNK do
       letter, fence, foreign = judge(old, fence)
       if not letter then return {i - 1, old} end
     end
+    if fence_ttl and letter ~= 's' then
+      local verdict = timely(tonumber(ARGV[2 * n + 3 + i]))
+      if verdict ~= 'a' then letter = verdict end
+    end
     if letter == 'a' and not foreign then
       local kind = any_exists and call('TYPE', key).ok or 'none'
       if kind == 'string' or kind == 'none' then writers[key] = i else letter = 'w' end
@@ -79,7 +106,12 @@ for i = 1, n do
       end
     end
     if not writer or writer == i then
-      pending[count + 1], pending[count + 2], count = KEYS[n + i], fences[key], count + 2
+      local life = fence_ttl and lifetime(fences[key])
+      if life then
+        call('SET', KEYS[n + i], fences[key], 'PX', life)
+      else
+        pending[count + 1], pending[count + 2], count = KEYS[n + i], fences[key], count + 2
+      end
     end
   end
   if count >= CHUNK or (i == n and count > 0) then

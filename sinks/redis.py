@@ -1,36 +1,27 @@
-"""A string key per record, holding the payload's bytes. One script call fences and writes a batch."""
+"""A string key per record, holding the payload's bytes.
 
-import math
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+One script call fences and writes a batch, or on a cluster the part of it that lies in one slot.
+"""
 
-from pydantic import AfterValidator, Field
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
-from ..schemas.event import Event
-from ..schemas.settings import Settings, Text
-from ..schemas.template import destination
-from ..schemas.units import Duration
-from .base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
+from ..schemas.event import Event, exact_json
+from ..schemas.template import Template, destination, origin
+from .base import APPLIED, NOT_ATTEMPTED, Failure, OptionError, Outcome, Reject, Sink, SinkContext
 from .ordering import write_around
-from .redis_connection import Connection, check_url
-from .redis_fences import PREFIX, fence_key, fence_value, unreadable, version_in
-
-# Sent whole with each batch, at 4 kB a call, so that no restart, failover or SCRIPT FLUSH can lose it.
-_SCRIPT = Path(__file__).with_suffix(".lua").read_bytes()
-_WRITTEN = {ord("a"): APPLIED, ord("s"): STALE}
-_COLLISION = ord("c")
-
-
-class RedisOptions(Settings):
-    url: Annotated[str, AfterValidator(str.strip), AfterValidator(check_url)] = Field(
-        repr=False, description="The server, as redis://, rediss:// or unix://."
-    )
-    key: Text = Field(description="A template for each record's key, such as order:{id}.")
-    ttl: Duration | None = Field(None, description="How long a key lives after its last write.")
+from .reading import Readable, StoredKey
+from .redis_connection import Command, Connection
+from .redis_fences import PREFIX, fence_key, holder, unreadable, version_in
+from .redis_options import RedisOptions, address
+from .redis_script import WRITTEN, Script, refusal
+from .redis_servers import Server, connect
 
 
-class RedisSink(Sink):
+class RedisSink(Sink, Readable):
     Options = RedisOptions
     ordered = True
 
@@ -41,59 +32,129 @@ class RedisSink(Sink):
             self._key = destination(options.key, context.keys)
         except ValueError as error:
             raise OptionError("key", error) from None
-        self._ttl = str(math.ceil(options.ttl * 1000)) if options.ttl else ""
-        self._redis = Connection(options.url, context.timeout)
+        # Removing a key is right at any time and in any order, so invalidation needs no fences.
+        self._stores = options.mode == "store"
+        for option in ("ttl", "fence_ttl"):
+            if getattr(options, option) and not self._stores:
+                raise OptionError(option, 'with mode = "invalidate" nothing is stored; remove this option')
+        self._options, self._context = options, context
+        self._script = Script(options.ttl, options.fence_ttl)
+        self._redis = Server(Connection(options.url, context.timeout))
 
     def open(self) -> None:
-        self._redis.require_primary()
-        self._redis.call("EVAL", "return 0", 1, PREFIX)  # Tries the rights to scripts and to fences.
+        options = self._options
+        self._redis = connect(options.url, [address(seed) for seed in options.seeds], self._context.timeout)
+        for node in self._redis.primaries():
+            node.ask("PING")
+        if self._stores:  # Tries the rights to scripts and to fences.
+            (slot,) = self._redis.slots([PREFIX]) or [0]
+            self._redis.run([(slot, ("EVAL", b"return 0", 1, PREFIX))])
 
     def close(self) -> None:
         self._redis.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
         keys, refused = self._keys(events)
-        if not refused:
-            letters = self._run(events, keys)
-            if not letters.translate(None, b"as"):
-                return [_WRITTEN[letter] for letter in letters]
-            refused = {i: _refusal(it, keys[i]) for i, it in enumerate(letters) if it not in _WRITTEN}
-        return write_around(events, refused, self.write)  # Nothing has been written yet.
+        if refused or not events:
+            return write_around(events, refused, self.write)
+        slots = self._redis.slots(keys)
+        if slots is None:
+            return self._outcomes(events, keys, *self._redis.run([(0, self._command(events, keys))]))
+
+        outcomes: list[Outcome] = [NOT_ATTEMPTED] * len(events)
+        stopped: set[bytes] = set()
+        for turn in _turns(events, slots):
+            groups: defaultdict[int, list[int]] = defaultdict(list)
+            for index in turn:
+                if events[index].lane not in stopped:
+                    groups[slots[index]].append(index)
+            parts = [([events[i] for i in group], [keys[i] for i in group]) for group in groups.values()]
+            replies = self._redis.run([(s, self._command(*p)) for s, p in zip(groups, parts, strict=True)])
+            for group, part, reply in zip(groups.values(), parts, replies, strict=True):
+                for index, outcome in zip(group, self._outcomes(*part, reply), strict=True):
+                    outcomes[index] = outcome
+                    if isinstance(outcome, Failure):
+                        stopped.add(events[index].lane)
+        return outcomes
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        if not self._stores:
+            return super().versions(events)
         keys, refused = self._keys(events)
         names = [fence_key(key) for key in keys]
-        fences = self._redis.call("MGET", *names) if names else []
+        fences = self._redis.get(names)
         return [
             None if fence is None or index in refused else version_in(name, fence, event)
             for index, (name, fence, event) in enumerate(zip(names, fences, events, strict=True))
         ]
 
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        if not self._stores:
+            return [None] * len(events)
+        keys, refused = self._keys(events)
+        found = self._redis.get([*keys, *map(fence_key, keys)])
+        return [
+            None
+            if index in refused or holder(fence) not in (None, (event.type.lower(), event.tenant or None))
+            else _parsed(value)
+            for index, (event, value, fence) in enumerate(
+                zip(events, found, found[len(keys) :], strict=False)
+            )
+        ]
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        return super().expected(events) if self._stores else [None] * len(events)
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        if not self._stores:
+            return
+        parse = origin(self._options.key, self._context.keys)
+        types = {name.lower(): name for name in self._context.keys}
+        literals = Template(self._options.key).literals
+        # Only the ends are matched: older servers take exponential time over a pattern with many stars.
+        pattern = "*".join(re.sub(r"[\\*?\[\]]", r"\\\g<0>", text) for text in (literals[0], literals[-1]))
+        for names in self._redis.scan(pattern, page_size):
+            found: dict[str, StoredKey] = {}
+            for name in names:
+                with suppress(UnicodeDecodeError):
+                    if not (key := name.decode()).startswith(PREFIX) and (parts := parse(key)):
+                        found[key] = StoredKey(*parts)
+            owners = map(holder, self._redis.get([fence_key(key) for key in found]))
+            if page := [
+                StoredKey(stored.key, types[owner[0]], owner[1]) if owner else stored
+                for stored, owner in zip(found.values(), owners, strict=True)
+                if not owner or owner[0] in types
+            ]:
+                yield page
+
     def advice(self) -> list[str]:
-        info, found = self._redis.info(), []
+        nodes = self._redis.primaries() if self._stores else []
+        return list(dict.fromkeys(line for node in nodes for line in self._advice(node.info())))
+
+    def _advice(self, info: dict[str, str]) -> Iterator[str]:
         if not info:
-            return ["this user may not run INFO, so eviction and persistence were not checked"]
-        policy = info.get("maxmemory_policy", "")
-        if policy.startswith("allkeys"):
-            found.append(
+            yield "this user may not run INFO, so eviction and persistence were not checked"
+        policy, expiring = info.get("maxmemory_policy", ""), self._options.fence_ttl
+        if policy.startswith("allkeys") or (policy.startswith("volatile") and expiring):
+            yield (
                 f"maxmemory-policy is {policy}, which can evict fences, so a replay could bring back old or "
-                "deleted records; use noeviction, or a volatile policy and the target's ttl"
+                "deleted records; use noeviction, or a volatile policy with ttl and without fence_ttl"
             )
         if info.get("aof_enabled") == "0":
-            found.append(
-                "appendonly is off, so a crash of Redis loses writes that are not sent again; turn it on"
-            )
-        return found
+            yield "appendonly is off, so a crash of Redis loses writes that are not sent again; turn it on"
 
-    def _run(self, events: Sequence[Event], keys: list[str]) -> bytes:
-        fences = [fence_key(key) for key in keys]
-        payloads = [b"" if event.deleted else event.payload for event in events]
-        reply = self._redis.call(
-            "EVAL", _SCRIPT, 2 * len(keys), *keys, *fences, *payloads, *map(fence_value, events), self._ttl
-        )
+    def _command(self, events: Sequence[Event], keys: list[str]) -> Command:
+        return self._script.command(events, keys) if self._stores else ("UNLINK", *keys)
+
+    def _outcomes(self, events: Sequence[Event], keys: list[str], reply: Any) -> Sequence[Outcome]:
+        if not self._stores:
+            return [APPLIED] * len(events)
         if not isinstance(reply, bytes):
-            raise unreadable(fences[reply[0]], reply[1])
-        return reply
+            raise unreadable(fence_key(keys[reply[0]]), reply[1])
+        if not reply.translate(None, b"as"):
+            return [WRITTEN[letter] for letter in reply]
+        refused = {i: refusal(it, events[i], keys[i]) for i, it in enumerate(reply) if it not in WRITTEN}
+        return write_around(events, refused, self.write)  # That call wrote nothing.
 
     def _keys(self, events: Sequence[Event]) -> tuple[list[str], dict[int, Reject]]:
         keys: list[str] = []
@@ -114,15 +175,22 @@ class RedisSink(Sink):
         return keys, refused
 
 
-def _refusal(letter: int, key: str) -> Reject:
-    if letter == _COLLISION:
-        return Reject(
-            f"a record of another tenant or type holds the key '{key[:200]}'; add {{tenant}} or {{type}} "
-            "to the target's key template",
-            code="collision",
-        )
-    return Reject(
-        f"the key '{key[:200]}' holds something other than a string, which Laneway did not write; delete "
-        "it, or change the target's key template",
-        code="wrong_type",
-    )
+def _turns(events: Sequence[Event], slots: Sequence[int]) -> list[list[int]]:
+    """Positions, by round trip. Slots succeed or fail apart, so a lane that changes slot waits a turn."""
+    turns: defaultdict[int, list[int]] = defaultdict(list)
+    reached: dict[bytes, tuple[int, int]] = {}
+    for index, (event, slot) in enumerate(zip(events, slots, strict=True)):
+        turn, last_slot = reached.get(event.lane, (0, slot))
+        turn += slot != last_slot
+        reached[event.lane] = turn, slot
+        turns[turn].append(index)
+    return list(turns.values())
+
+
+def _parsed(value: bytes | None) -> dict[str, Any] | None:
+    if value is None:
+        return None
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        if isinstance(parsed := exact_json.decode(value), dict):
+            return parsed
+    return {"(not a JSON object)": value.decode(errors="backslashreplace")}

@@ -1,6 +1,7 @@
 """One connection to Redis, on which every error is an outage: the script reports an event's own faults."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -8,14 +9,16 @@ import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
+from redis.exceptions import AskError, MovedError, NoScriptError, TryAgainError
 from redis.retry import Retry
 
 from ..schemas.errors import describe
 from .base import Unavailable
 
 CONNECT_TIMEOUT_SECONDS = 5
-_RIGHTS = "allow the user EVAL, MGET, MSET, SET, DEL, EXISTS and TYPE, on its keys and on _laneway:*"
-_CLUSTER = "Redis Cluster is not supported; point url at a single primary"
+Address = tuple[str, int]
+Command = tuple[Any, ...]
+_RIGHTS = "allow the user the commands that docs/sinks/redis.md lists, on its keys and on _laneway:*"
 #: Matched against the error's class and text. Inside a script, some servers wrap the original error.
 _CAUSES = [
     (r"^Authentication|WRONGPASS|NOAUTH", "authentication", "correct the user and password in url"),
@@ -24,7 +27,9 @@ _CAUSES = [
     (r"^ReadOnly|^MasterDown|READONLY", "read_only", "point url at the primary"),
     (r"^BusyLoading", "loading", "writes resume when it has loaded its data"),
     (r"MISCONF", "full", "Redis cannot save its data; free its disk"),
-    (r"^Cluster|^Moved|^Ask|CROSSSLOT", "unsupported", _CLUSTER),
+    (r"^ClusterDown", "cluster_down", "writes resume when every slot has a primary"),
+    (r"^Moved|^Ask|^TryAgain", "resharding", "if this lasts, run redis-cli --cluster check"),
+    (r"^ClusterCrossSlot", "permission_denied", "it is a cluster, so allow the user CLUSTER SLOTS"),
     (r"^Timeout", "timeout", "check the server and the network, or raise the target's timeout"),
     (r"^Connection", "unreachable", "check that it runs, and that url is right"),
 ]
@@ -47,7 +52,7 @@ def check_url(url: str) -> str:
     return url
 
 
-def _connection(url: str, timeout: float) -> Any:
+def _connection(url: str, timeout: float, node: Address | None = None) -> Any:
     options: dict[str, Any] = {
         "socket_timeout": timeout,
         "socket_connect_timeout": min(timeout, CONNECT_TIMEOUT_SECONDS),
@@ -56,48 +61,60 @@ def _connection(url: str, timeout: float) -> Any:
         "retry": Retry(NoBackoff(), 0),
         "decode_responses": False,
     }
+    if node:
+        options["host"], options["port"] = node
     return options.pop("connection_class", redis.Connection)(**options)
 
 
 class Connection:
-    """Connects at the first call."""
+    """Connects at the first call. With `node`, it goes there instead, with the url's other settings."""
 
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, url: str, timeout: float, node: Address | None = None) -> None:
         parts = urlsplit(url)
-        self.address = parts.netloc.rpartition("@")[2] + parts.path
-        self._connection = _connection(url, timeout)
+        self.address = f"{node[0]}:{node[1]}" if node else parts.netloc.rpartition("@")[2] + parts.path
+        self._connection = _connection(url, timeout, node)
+        self.host: str = getattr(self._connection, "host", "")
 
     def call(self, *command: Any) -> Any:
+        self.send([command])
+        reply = self.receive()
+        if isinstance(reply, redis.RedisError):
+            raise self.outage(reply)
+        return reply
+
+    def send(self, commands: Iterable[Command]) -> None:
         try:
             # redis-py would pass each of a batch's thousands of arguments through Python code first.
-            self._connection.send_packed_command([hiredis.pack_command(command)])
-            return self._connection.read_response()
+            self._connection.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
         except redis.RedisError as error:
-            raise self._outage(error) from None
+            raise self.outage(error) from None
 
-    def info(self) -> dict[str, str]:
-        """What INFO says, or nothing where the user may not ask."""
+    def receive(self) -> Any:
+        """The next reply. An error that asks for the command to be sent again is returned."""
         try:
-            lines = self.call("INFO").decode(errors="replace").splitlines()
+            return self._connection.read_response()
+        except (AskError, MovedError, TryAgainError, NoScriptError) as error:
+            return error
+        except redis.RedisError as error:
+            raise self.outage(error) from None
+
+    def ask(self, *command: Any) -> Any:
+        """The reply, or None where the server lacks the command or the user may not run it."""
+        try:
+            return self.call(*command)
         except Unavailable as error:
             if error.code in ("permission_denied", Unavailable.default_code):
-                return {}
+                return None
             raise
-        return dict(line.split(":", 1) for line in lines if ":" in line)
 
-    def require_primary(self) -> None:
-        info = self.info()
-        if info.get("cluster_enabled") == "1":
-            raise self._outage(redis.exceptions.ClusterError("it is a node of a cluster"))
-        if info.get("role") == "slave":
-            raise self._outage(redis.ReadOnlyError("it is a replica"))
-        if info.get("loading") == "1":
-            raise self._outage(redis.BusyLoadingError("it is starting"))
+    def info(self) -> dict[str, str]:
+        lines = (self.ask("INFO") or b"").decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _outage(self, error: redis.RedisError) -> Unavailable:
+    def outage(self, error: redis.RedisError) -> Unavailable:
         problem = f"Redis at {self.address}: {describe(error).rstrip('.')}"
         for pattern, code, fix in _CAUSES:
             if re.search(pattern, f"{type(error).__name__} {error}"):

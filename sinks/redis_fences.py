@@ -9,8 +9,14 @@ from .base import Unavailable
 
 PREFIX = "_laneway:"
 FORMAT = 1
-_SLOTS = 16384
+SLOTS = 16384
 _FENCE = re.compile(rb"1 (\d+) [+-] ([^\0]*)(.*)", re.DOTALL)
+
+
+def slot_of(key: str) -> int:
+    """The Cluster slot: a key is hashed whole, unless it has a tag between braces."""
+    tag, closed, _ = key.partition("{")[2].partition("}")
+    return crc_hqx((tag if tag and closed else key).encode(), 0) % SLOTS
 
 
 def fence_key(key: str) -> str:
@@ -20,7 +26,7 @@ def fence_key(key: str) -> str:
     tag, closed, _ = key.partition("{")[2].partition("}")
     if not (tag and closed):
         # The whole key is hashed, but cannot stand between braces. A number with its slot stands in.
-        tag = str(_slot_tags()[crc_hqx(key.encode(), 0) % _SLOTS])
+        tag = str(_slot_tags()[slot_of(key)])
     return f"{PREFIX}{{{tag}}}:{key}"
 
 
@@ -29,8 +35,8 @@ def _slot_tags() -> dict[int, int]:
     """The lowest number that hashes to each slot."""
     tags: dict[int, int] = {}
     number = 0
-    while len(tags) < _SLOTS:
-        tags.setdefault(crc_hqx(b"%d" % number, 0) % _SLOTS, number)
+    while len(tags) < SLOTS:
+        tags.setdefault(crc_hqx(b"%d" % number, 0) % SLOTS, number)
         number += 1
     return tags
 
@@ -47,6 +53,15 @@ def version_in(name: str, fence: bytes, event: Event) -> int | None:
     owner = fence_value(event).split(" ", 3)[3].encode()
     entries = [[found[1], found[2]], *(entry.split(b" ", 1) for entry in found[3].split(b"\0")[1:])]
     return next((int(version) for version, name in entries if name == owner), None)
+
+
+def holder(fence: bytes | None) -> tuple[str, str | None] | None:
+    """The type, in lower case, and the tenant of the record that a fence says is stored at its key."""
+    found = _FENCE.fullmatch(fence or b"")
+    if not found or found[0].split(b" ", 3)[2] != b"+":
+        return None
+    kind, _, tenant = found[2].decode(errors="replace").partition("\n")
+    return kind, tenant or None
 
 
 def unreadable(name: str, fence: bytes) -> Unavailable:

@@ -14,14 +14,17 @@ import pytest
 
 from .contract_backend import FIELDS, OUTAGES, WRONG_PASSWORD, Backend, Target, delete, put
 
-pytest.register_assert_rewrite(*(f"{__name__}_{part}" for part in ("failures", "fences", "records")))
+pytest.register_assert_rewrite(
+    *(f"{__name__}_{part}" for part in ("failures", "fences", "reading", "records"))
+)
 
 from .contract_failures import FailureTests  # noqa: E402
 from .contract_fences import FenceTests  # noqa: E402
+from .contract_reading import ReadingTests  # noqa: E402
 from .contract_records import RecordTests  # noqa: E402
 
 __all__ = ["FIELDS", "OUTAGES", "WRONG_PASSWORD", "Backend", "SinkContract", "Target", "delete", "put"]
 
 
-class SinkContract(FenceTests, FailureTests, RecordTests):
+class SinkContract(FenceTests, FailureTests, RecordTests, ReadingTests):
     """Subclass it, under a name that pytest collects, and supply a `backend` fixture."""

@@ -65,6 +65,9 @@ class Backend(ABC):
         """Payload fields with which a write of the record `id` fails. It may prepare the backend for that."""
         return {"n": "not a number"}
 
+    def add_foreign(self) -> None:  # noqa: B027
+        """Store something that cannot be this target's, where the destination is shared, as a bucket is."""
+
 
 def put(id: KeyValue, version: int, data: Mapping[str, Any] | None = None, **more: Any) -> Event:
     """An upsert. Unless `data` is given, its field `n` is its version."""

@@ -1,68 +1,15 @@
-from contextlib import contextmanager
-
 import pytest
-import redis
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.redis import RedisSink
-from laneway.testing.contract import WRONG_PASSWORD, Backend, SinkContract
-from tests.support.proxy import Proxy
+from laneway.testing.contract import SinkContract
+from tests.sinks.backends.redis import redis_backend
 
 pytestmark = pytest.mark.quick
-
-
-class RedisBackend(Backend):
-    sink = RedisSink
-
-    def __init__(self, stack, client, proxy):
-        self.stack, self.client, self.proxy = stack, client, proxy
-
-    def create(self, key, per_tenant):
-        fields = ["tenant", *key] if per_tenant else key
-        return {"url": self.proxy.url, "key": "data:" + ":".join(f"{{{field}}}" for field in fields)}
-
-    def records(self):
-        keys = self.client.keys("data:*")
-        return [exact_json.decode(value) for value in self.client.mget(keys) if value]
-
-    def restart(self):
-        self.stack.stop("redis", kill=True)
-        self.stack.start("redis")
-
-    def spoil(self, id):
-        self.client.delete(f"data:{id}")
-        self.client.hset(f"data:{id}", "field", "value")
-        return {}
-
-    @contextmanager
-    def outage(self, kind):
-        if kind == "password":
-            yield {"url": self.proxy.url.replace("//", f"//nobody:{WRONG_PASSWORD}@")}
-        elif kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
-        else:
-            cause, repair = {
-                "full": ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),
-                "read_only": (f"REPLICAOF 127.0.0.1 {self.proxy.port}", "REPLICAOF NO ONE"),
-                "no_replicas": ("CONFIG SET min-replicas-to-write 1", "CONFIG SET min-replicas-to-write 0"),
-                "denied": ("ACL SETUSER default -mset", "ACL SETUSER default +mset"),
-            }[kind]
-            self.client.execute_command(*cause.split())
-            try:
-                yield None
-            finally:
-                self.client.execute_command(*repair.split())
 
 
 class TestRedis(SinkContract):
     outages = ("down", "frozen", "full", "read_only", "password", "no_replicas", "denied")
 
-    @pytest.fixture
-    def backend(self, private_stack):
-        private_stack.up(["redis"])
-        url = private_stack.env()["REDIS_URL"]
-        with redis.from_url(url) as client, Proxy(url) as proxy:
-            client.flushall()
-            yield RedisBackend(private_stack, client, proxy)
+    @pytest.fixture(params=["redis", "valkey"])
+    def backend(self, private_stack, request):
+        with redis_backend(private_stack, request.param) as backend:
+            yield backend

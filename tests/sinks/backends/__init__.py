@@ -1,0 +1,1 @@
+"""For each sink, its real backend as the contract suite needs it, with a context manager that opens it."""
