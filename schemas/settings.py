@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from .template import Template
 from .units import Count, Duration, Size
+from .where import Where
 
 
 def _name(value: str) -> str:
@@ -52,6 +53,30 @@ def _template(value: str) -> str:
     return value
 
 
+def _where(value: str) -> str:
+    Where(value)
+    return value
+
+
+def _function(value: str) -> str:
+    module, _, name = value.strip().partition(":")
+    if module.endswith(".py") or not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise ValueError('write "module:function", as in "shop.search:embed" for shop/search.py')
+    return f"{module}:{name}"
+
+
+def _picked(value: Any) -> dict[str, str]:
+    """Each field's name in the target, and the one it has in the payload."""
+    value = [value] if isinstance(value, str) else value
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        value = {name: name for name in _distinct(tuple(value))}
+    if not (isinstance(value, dict) and value) or not all(
+        isinstance(name, str) and name and "\0" not in name for pair in value.items() for name in pair
+    ):
+        raise ValueError('write a list such as ["id", "total"], or a table such as { new_name = "old_name" }')
+    return value
+
+
 def _identifier(value: str) -> str:
     if not re.fullmatch(r"[a-z_][a-z0-9_]{0,39}", value):
         raise ValueError("write 1 to 40 lower-case letters, digits or '_', not starting with a digit")
@@ -77,6 +102,7 @@ Text = Annotated[str, Field(min_length=1)]
 Dsn = Annotated[str, AfterValidator(str.strip), AfterValidator(_dsn)]
 HttpUrl = Annotated[str, AfterValidator(str.strip), AfterValidator(_http_url)]
 Schema = Annotated[str, AfterValidator(_identifier)]
+Function = Annotated[str, AfterValidator(_function)]
 Names = Annotated[
     tuple[str, ...],
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
@@ -153,6 +179,13 @@ class TargetSettings(Settings):
 
     sink: Annotated[Text, AnyCase] = Field(description="The kind of backend.")
     types: Names = Field(("*",), description="The types it receives. `*` and `?` are wildcards.")
+    where: Annotated[str, AfterValidator(_where)] | None = Field(
+        None, description="Only records that match are kept in the target."
+    )
+    transform: Function | None = Field(None, description="A function that makes each record's payload.")
+    fields: Annotated[dict[str, str], BeforeValidator(_picked)] | None = Field(
+        None, description="The fields to keep, and their names in the target."
+    )
     retry: RetrySettings = Field(default_factory=RetrySettings, description="When to try again.")
     heal: bool = Field(True, description="Try a later version of a failed record in its place.")
     max_parked: Count = Field(1_000_000, description="Parked events at which the target pauses.")

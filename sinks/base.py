@@ -4,6 +4,7 @@ import enum
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import BaseModel
@@ -50,6 +51,15 @@ class Reject(Failure):
     default_code = "rejected"
 
 
+class Uncertain(Reject):
+    """The event may or may not have taken effect, and repeating it is not safe. An operator decides."""
+
+    default_code = "uncertain"
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(message)  # No other code: the ledger knows it by this one.
+
+
 Outcome = Status | Failure
 
 
@@ -69,6 +79,8 @@ class SinkContext:
     """The key fields of each type that the target receives."""
     timeout: float
     """Seconds that one call may take. Set the client's own timeouts to it."""
+    folder: Path | None = None
+    """Where the configuration file is, if there is one."""
 
 
 class Sink(ABC):
@@ -82,6 +94,12 @@ class Sink(ABC):
 
     Set it only if `write` is all or nothing, or never applies an event after an earlier one of its lane
     has failed. Either way a batch holds each record once.
+    """
+
+    coalesce: bool = True
+    """Whether the last of a record's adjacent versions in a batch may stand for them all.
+
+    If that one fails, the earlier ones are written after it has been tried. Clear this where that matters.
     """
 
     @abstractmethod

@@ -2,45 +2,99 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import entry_points
+from functools import partial
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
 
 from ..schemas.config import Config
-from ..schemas.errors import MissingVariable, suggest
+from ..schemas.errors import ConfigError, MissingVariable, describe, suggest
 from .base import OptionError, Sink, SinkContext
+from .shaping import shaped_factory
 
 ENTRY_POINT_GROUP = "laneway.sinks"
 
 
+class MissingPackage(ConfigError):
+    """A sink's client library cannot be imported. That is an error only where its target runs."""
+
+
 def sink_class(config: Config, target: str) -> type[Sink]:
-    kind = config.target(target).sink
-    installed = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
-    if kind not in installed:
-        raise config.error(f"targets.{target}.sink", f"no sink '{kind}'; {suggest(kind, installed)}")
-    found: type[Sink] = installed[kind].load()
+    entry = _entry(config, target)
+    try:
+        found = entry.load()
+    except ImportError as error:
+        raise _missing(config, target, error) from None
+    except AttributeError:
+        found = None
+    if not (isinstance(found, type) and issubclass(found, Sink) and hasattr(found, "Options")):
+        raise config.error(
+            f"targets.{target}.sink",
+            f"the entry point '{entry.name}' names {entry.value}; it must name a subclass of "
+            "laneway.sinks.Sink that has Options",
+        )
     return found
 
 
 def check_options(config: Config) -> None:
-    """Find misspelt sinks and options now, in every process, as far as its variables allow."""
+    """Find misspelt sinks and options now, in every process, as far as its variables and packages allow."""
     for target in config.target_names:
-        with suppress(MissingVariable):
+        with suppress(MissingVariable, MissingPackage):
             config.sink_options(target, sink_class(config, target).Options)
 
 
 def sink_factory(
     config: Config, target: str, keys: Mapping[str, Sequence[str]], timeout: float | None = None
 ) -> Callable[[], Sink]:
-    """Check a target's options now, and return what makes unopened sinks for it.
+    """Check a target's options and import its code now, and return what makes unopened sinks for it.
 
     `keys` has the key fields of every type. `timeout` replaces the target's own.
     """
     settings, kind = config.target(target), sink_class(config, target)
-    options = config.sink_options(target, kind.Options)
+    build = partial(kind, config.sink_options(target, kind.Options))
+    file = Path(config.source)
     context = SinkContext(
-        config.name, target, {name: keys[name] for name in settings.types}, timeout or settings.timeout
+        config.name,
+        target,
+        {name: keys[name] for name in settings.types},
+        timeout or settings.timeout,
+        file.absolute().parent if file.is_file() else None,
     )
+    types = [config.types[name] for name in settings.types]
     try:
-        kind(options, context)
+        return shaped_factory(build, context, settings, types, config.max_event_bytes)
     except OptionError as error:
         raise config.error(f"targets.{target}.{error.option}", error) from None
-    return lambda: kind(options, context)
+    except ImportError as error:  # A sink may import its client only once it is built.
+        raise _missing(config, target, error) from None
+
+
+def _entry(config: Config, target: str) -> EntryPoint:
+    kind = config.target(target).sink
+    installed = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
+    if kind not in installed:
+        raise config.error(f"targets.{target}.sink", f"no sink '{kind}'; {suggest(kind, installed)}")
+    return installed[kind]
+
+
+def _missing(config: Config, target: str, error: ImportError) -> MissingPackage:
+    entry = _entry(config, target)
+    problem = f"the sink '{entry.name}' cannot be loaded ({describe(error)}); {_remedy(entry)}"
+    return MissingPackage(*config.error(f"targets.{target}.sink", problem).args)
+
+
+def _remedy(entry: EntryPoint) -> str:
+    """A sink's extra is named as its module is, or as one of the entry points that share that module."""
+    if (package := entry.dist) is None:
+        return "install what it imports"
+    twins = [each.name for each in package.entry_points if each.module == entry.module]
+    extras = package.metadata.get_all("Provides-Extra") or []
+    extra = next((name for name in (entry.module.rpartition(".")[2], *twins) if name in extras), None)
+    suffix = f"[{extra}]" if extra else ""
+    if package.name != "laneway":
+        return f"run: pip install '{package.name}{suffix}'"
+    # Not `pip install laneway[...]`, which could fetch a stranger's package of that name from an index.
+    wheel = f"laneway-{package.version}-py3-none-any.whl"
+    return (
+        f"run `pip install '.{suffix}'` in Laneway's checkout, "
+        f"or `pip install '{wheel}{suffix}'` where its wheel is"
+    )

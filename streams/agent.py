@@ -24,8 +24,8 @@ from .background import Background, StillRunning
 from .continuity import check_history, check_partition_count
 from .feed import Feed, TopicReplaced
 from .ledger.owner import History, OwnerLedger, record_halt
+from .policies import policy_for
 from .rules.machine import Machine
-from .rules.policy import Policy
 from .rules.steps import Ask, Interrupted, Prove, Step
 from .topic import EventsTopic
 from .writer import Writer
@@ -73,18 +73,8 @@ class _Agent:
         topic: Topic,
     ) -> None:
         self._config, self._target, self._topic = config, target, topic
-        settings, sink = config.target(target), make_sink()
-        policy = Policy(
-            target=target,
-            retry=settings.retry,
-            heal=settings.heal,
-            ordered=sink.ordered,
-            probe=settings.heal and type(sink).versions is not Sink.versions,
-            max_parked=settings.max_parked,
-            batch_size=settings.batch_size,
-            batch_bytes=settings.batch_bytes,
-        )
-        self._machine = Machine(policy, Random())
+        settings = config.target(target)
+        self._machine = Machine(policy_for(target, settings, make_sink()), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
         self._halt: Halt | None = None

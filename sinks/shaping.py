@@ -1,0 +1,165 @@
+"""Puts a target's `where`, `transform` and `fields` in front of its sink. Without them it is not there."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from ..schemas.errors import suggest
+from ..schemas.event import Event
+from ..schemas.settings import TargetSettings, TypeSettings
+from ..schemas.where import Where
+from .base import NOT_ATTEMPTED, STALE, Failure, OptionError, Outcome, Sink, SinkContext, Unavailable
+from .ordering import write_around
+from .reading import Readable, StoredKey
+from .shape import Shape, key_names, rekeyed
+from .transform import Transform
+from .user_code import load_function
+
+#: The part of the target's timeout after which a write shapes no more events, and leaves them to the next.
+SHAPING_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Shaping:
+    shape: Shape
+    renamed: Mapping[str, str]
+    """The key fields that the sink knows by another name."""
+    seconds: float
+    batch_bytes: int
+
+
+class Shaped(Sink):
+    def __init__(self, inner: Sink, shaping: Shaping) -> None:
+        self.inner, self._shaping = inner, shaping
+        self.ordered, self.coalesce = inner.ordered, inner.coalesce
+
+    def open(self) -> None:
+        self.inner.open()
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def advice(self) -> list[str]:
+        return self.inner.advice()
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        return self.inner.versions(self._rekeyed(events))
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        shaped, refused = self._shape(events)
+        outcomes = write_around(shaped, refused, self._write) if refused else self._write(shaped)
+        if refused:
+            outcomes = self._excuse(events, refused, list(outcomes))
+        return [*outcomes, *[NOT_ATTEMPTED] * (len(events) - len(shaped))]
+
+    def _shape(self, events: Sequence[Event]) -> tuple[list[Event], dict[int, Failure]]:
+        """The front of the batch: a transform may be slow, and may make events far larger than they were."""
+        shaped: list[Event] = []
+        refused: dict[int, Failure] = {}
+        stopped: set[bytes] = set()
+        shape, room = self._shaping.shape, self._shaping.batch_bytes
+        deadline = time.monotonic() + self._shaping.seconds
+        for event in events:
+            if event.lane not in stopped:
+                try:
+                    room += len(event.payload)
+                    event = shape(event)
+                except Failure as failure:
+                    refused[len(shaped)] = failure
+                    stopped.add(event.lane)
+                    if isinstance(failure, Unavailable):
+                        deadline = 0
+                room -= len(event.payload)
+            shaped.append(event)
+            if room < 0 or time.monotonic() > deadline:
+                break
+        return shaped, refused
+
+    def _excuse(
+        self, events: Sequence[Event], refused: Mapping[int, Failure], outcomes: list[Outcome]
+    ) -> list[Outcome]:
+        """A replay must not park a lane on a version that the backend has long left behind."""
+        failed = [index for index, failure in refused.items() if outcomes[index] is failure]
+        fences = self.versions([events[index] for index in failed]) if failed else ()
+        for index, fence in zip(failed, fences, strict=True):
+            if fence is not None and fence >= events[index].version:
+                outcomes[index] = STALE
+        return outcomes
+
+    def _write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        return self.inner.write(self._rekeyed(events))
+
+    def _rekeyed(self, events: Sequence[Event]) -> Sequence[Event]:
+        renamed = self._shaping.renamed
+        return [rekeyed(event, renamed) for event in events] if renamed else events
+
+
+class ReadableShaped(Shaped, Readable):
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        return cast(Readable, self.inner).read(self._rekeyed(events))
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        """Raises the `Failure` of an event that cannot be shaped."""
+        shaped = [self._shaping.shape(event) for event in events]
+        return cast(Readable, self.inner).expected(self._rekeyed(shaped))
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        old = {new: old for old, new in self._shaping.renamed.items()}
+        for page in cast(Readable, self.inner).keys(page_size):
+            yield [each._replace(key={old.get(k, k): v for k, v in each.key.items()}) for each in page]
+
+
+def shaped_factory(
+    build: Callable[[SinkContext], Sink],
+    context: SinkContext,
+    settings: TargetSettings,
+    types: Sequence[TypeSettings],
+    max_event_bytes: int,
+) -> Callable[[], Sink]:
+    """Check the options and load the user's code now, and return what makes sinks. Raises `OptionError`."""
+    if not (settings.where or settings.transform or settings.fields):
+        build(context)
+        return lambda: build(context)
+
+    where = Where(settings.where) if settings.where else None
+    if where:
+        _check_columns("where", [[name] for name in sorted(where.fields)], types, context)
+    if settings.fields and not settings.transform:
+        spellings = [[name, name.partition(".")[0]] for name in settings.fields.values()]
+        _check_columns("fields", spellings, types, context)
+    try:
+        renamed = key_names(settings.fields or {}, context.keys)
+    except ValueError as error:
+        raise OptionError("fields", error) from None
+    transform = None
+    if name := settings.transform:
+        try:
+            transform = Transform(load_function(name, context.folder), name, max_event_bytes)
+        except ValueError as error:
+            raise OptionError("transform", error) from None
+    shape = Shape(where, transform, settings.fields, renamed)
+
+    keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
+    seen = replace(context, keys=keys)
+    try:
+        sink = build(seen)
+    except OptionError:  # Its templates may use the key's own names.
+        if not renamed:
+            raise
+        seen, renamed, sink = context, {}, build(context)
+    shaping = Shaping(shape, renamed, context.timeout * SHAPING_SHARE, settings.batch_bytes)
+    wrapper = ReadableShaped if isinstance(sink, Readable) else Shaped
+    return lambda: wrapper(build(seen), shaping)
+
+
+def _check_columns(
+    option: str, wanted: Sequence[Sequence[str]], types: Sequence[TypeSettings], context: SinkContext
+) -> None:
+    """A misspelt field is absent from every record. That can be known where the types list their columns."""
+    if types and all(each.columns for each in types):
+        known = {name for each in types for name in each.columns or ()}.union(*context.keys.values())
+        for spellings in wanted:
+            if known.isdisjoint(spellings):
+                name = spellings[-1]
+                raise OptionError(option, f"'{name}' is not among the types' columns; {suggest(name, known)}")

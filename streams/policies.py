@@ -1,0 +1,20 @@
+"""What the lane rules need to know of a target and its sink."""
+
+from ..schemas.settings import TargetSettings
+from ..sinks.base import Sink
+from ..sinks.shaping import Shaped
+from .rules.policy import Policy
+
+
+def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
+    backend = sink.inner if isinstance(sink, Shaped) else sink
+    return Policy(
+        target=target,
+        retry=settings.retry,
+        heal=settings.heal and sink.coalesce,  # The ledger heals by the target's own setting.
+        ordered=sink.ordered,
+        probe=settings.heal and type(backend).versions is not Sink.versions,
+        max_parked=settings.max_parked,
+        batch_size=settings.batch_size,
+        batch_bytes=settings.batch_bytes,
+    )
