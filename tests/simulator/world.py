@@ -12,7 +12,7 @@ from laneway.schemas.settings import RetrySettings
 from laneway.schemas.wire import Decoder, make_event
 from laneway.streams.rules.policy import Policy
 from laneway.streams.rules.steps import Ask, Interrupted, ReadFences, Write
-from tests.simulator.ledger import ModelLedger
+from laneway.testing.ledger import ModelLedger
 from tests.simulator.truth import Broken, Truth
 from tests.simulator.worker import Worker
 

@@ -1,0 +1,178 @@
+"""Runs a handler under the real lane rules, with a ledger in memory and a clock that jumps."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from random import Random
+from typing import Any, Literal, NamedTuple
+
+from ..schemas.event import Event, KeyValue
+from ..schemas.settings import TargetSettings
+from ..schemas.wire import make_event
+from ..sinks.base import APPLIED, NOT_ATTEMPTED, Failure, Outcome, Retry, Unavailable
+from ..sinks.handler import Handler
+from ..sinks.ordering import write_around
+from ..sinks.python import HandlerSink, PythonOptions
+from ..sinks.user_code import check_function, name_of
+from ..streams.policies import policy_for
+from ..streams.rules.machine import Machine
+from ..streams.rules.steps import Ask, Position, Step, Write
+from .ledger import ModelLedger
+
+#: How many writes in a row may meet an outage before `run` returns with the target paused.
+MAX_OUTAGE_WRITES = 20
+
+
+class Delivery(NamedTuple):
+    """One try at one event."""
+
+    event: Event
+    outcome: Outcome
+
+
+class DeadLetter(NamedTuple):
+    event: Event
+    code: str
+    error: str
+    attempts: int
+
+
+class Harness:
+    """One target with `sink = "python"`. The keywords are that target's keys in laneway.toml."""
+
+    def __init__(
+        self,
+        handler: Callable[[Any], Any],
+        *,
+        batch: bool | int = False,
+        concurrency: int = 1,
+        heal: bool = True,
+        retry: Mapping[str, Any] | None = None,
+        timeout: str = "30s",
+    ) -> None:
+        name = name_of(handler)
+        check_function(handler, name)
+        options = PythonOptions(handler="any:name", batch=batch, concurrency=concurrency)
+        settings = TargetSettings.model_validate(
+            {"sink": "python", "heal": heal, "retry": retry or {}, "timeout": timeout}
+        )
+        self._sink = HandlerSink(Handler(handler, name, options.batch, options.concurrency), settings.timeout)
+        self._policy = policy_for("harness", settings, self._sink)
+        self._ledger = ModelLedger(settings.heal)
+        self._log: list[Event] = []
+        self._faults: dict[int, list[Failure]] = {}  # By version.
+        self._outages = 0
+        self.deliveries: list[Delivery] = []
+        """Every try so far. Those of one lane are in order."""
+        self._start_worker()
+
+    def send(
+        self,
+        type: str,
+        data: Mapping[str, Any],
+        *,
+        key: str | Sequence[str] = "id",
+        deleted: bool = False,
+        link_key: str | None = None,
+        tenant: str | None = None,
+    ) -> Event:
+        """Publish an event with the next version. `key` names the key fields in `data`."""
+        fields: dict[str, KeyValue] = {}
+        for name in [key] if isinstance(key, str) else key:
+            if data.get(name) is None:
+                raise ValueError(f"the data has no key field '{name}'; add it, or name the fields with key=")
+            fields[name] = data[name]
+        offset = len(self._log)
+        event = make_event(type, fields, offset + 1, data, deleted=deleted, link_key=link_key, tenant=tenant)
+        event.offset = offset
+        self._log.append(event)
+        self._machine.feed([event], {0: offset + 1})
+        return event
+
+    def fail(self, event: Event, failure: Failure | None = None, *, times: int = 1) -> None:
+        """Make the next tries at an event fail, by default with `Retry`, without calling the handler."""
+        self._faults.setdefault(event.version, []).extend([failure or Retry("failed by the test")] * times)
+
+    def run(self, seconds: float = math.inf) -> None:
+        """Work until nothing is left that happens by itself, or until the clock has moved by `seconds`."""
+        ledger, machine, self._outages = self._ledger, self._machine, 0
+        end = ledger.now + seconds
+        while self._outages < MAX_OUTAGE_WRITES or end < math.inf:
+            if (step := machine.start(ledger.now)) is not None:
+                while step is not None:
+                    step = machine.answer(self._perform(step), ledger.now)
+            elif machine.wake_at > end or not (machine.pause or ledger.is_waiting):
+                break
+            else:
+                ledger.now = max(machine.wake_at, math.nextafter(ledger.now, math.inf))
+        if end < math.inf:
+            ledger.now = end
+
+    def redeliver(self) -> None:
+        """Crash before any offset is committed: a new worker reads every event again. Then `run`."""
+        self._start_worker()
+        self.run()
+
+    def requeue(self, *letters: DeadLetter) -> None:
+        """Requeue these dead letters, or all. Then `run`."""
+        self._resolve(letters, "requeued")
+
+    def discard(self, *letters: DeadLetter) -> None:
+        """Discard these dead letters, or all. Then `run`."""
+        self._resolve(letters, "discarded")
+
+    @property
+    def applied(self) -> list[Event]:
+        """The events that the handler took without a failure, once for each time that it did."""
+        return [each.event for each in self.deliveries if each.outcome is APPLIED]
+
+    @property
+    def parked(self) -> list[Event]:
+        """The failed events, dead letters included, and those that wait behind them."""
+        return [row.event for rows in self._ledger.lanes.values() for row in rows]
+
+    @property
+    def dead_letters(self) -> list[DeadLetter]:
+        heads = [rows[0] for rows in self._ledger.lanes.values()]
+        return [DeadLetter(row.event, row.error_code, row.error, row.attempts) for row in heads if row.dead]
+
+    @property
+    def paused(self) -> str | None:
+        """Why the target is paused, if it is."""
+        return self._machine.pause
+
+    def _start_worker(self) -> None:
+        self._machine = Machine(self._policy, Random(0))
+        self._machine.assign({0: Position(0, 0)})
+        if self._log:
+            self._machine.feed(self._log, {0: len(self._log)})
+
+    def _resolve(self, letters: Sequence[DeadLetter], outcome: Literal["requeued", "discarded"]) -> None:
+        versions = dict.fromkeys(letter.event.version for letter in letters or self.dead_letters)
+        if closed := versions.keys() - self._ledger.dead_versions():
+            raise ValueError(f"version {min(closed)} is not an open dead letter")
+        for version in versions:
+            self._ledger.resolve(version, outcome)
+        self.run()
+
+    def _perform(self, step: Step) -> Any:
+        if isinstance(step, Ask):
+            return step.call(self._ledger)
+        return self._write(step.events) if isinstance(step, Write) else None
+
+    def _write(self, events: Sequence[Event]) -> Sequence[Outcome] | Unavailable:
+        faults = {i: due[0] for i, event in enumerate(events) if (due := self._faults.get(event.version))}
+        try:
+            self._sink.open()
+            outcomes = write_around(events, faults, self._sink.write)
+        except Unavailable as outage:
+            self._outages += 1
+            return outage
+        tried = [
+            Delivery(*pair) for pair in zip(events, outcomes, strict=True) if pair[1] is not NOT_ATTEMPTED
+        ]
+        for index, fault in faults.items():
+            if outcomes[index] is fault:
+                self._faults[events[index].version].pop(0)
+        self.deliveries += tried
+        self._outages = self._outages + 1 if any(isinstance(each, Unavailable) for each in outcomes) else 0
+        return outcomes
