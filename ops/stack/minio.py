@@ -1,0 +1,53 @@
+"""MinIO, a store that speaks S3, with one bucket and without its console or update check."""
+
+import os
+from pathlib import Path
+
+import httpx
+
+from . import cache
+from .process import Command
+from .service import HOST, Service, Site
+
+USER = "laneway"
+BUCKET = "laneway"
+
+
+class MinIO(Service):
+    def install(self) -> Path:
+        return cache.conda("minio", "minio-server=2025.01.20.14.49.07") / "bin" / "minio"
+
+    def prepare(self, site: Site) -> Command:
+        (site.directory / "data" / BUCKET).mkdir(parents=True, exist_ok=True)  # A bucket is a folder.
+        env = {  # None of the caller's MINIO_* variables.
+            "PATH": os.defpath,
+            "HOME": str(site.directory),
+            "MINIO_ROOT_USER": USER,
+            "MINIO_ROOT_PASSWORD": site.secret,
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+            "MINIO_CALLHOME_ENABLE": "off",
+        }
+        address = f"{HOST}:{site.ports['client']}"
+        return Command(
+            [self.install(), "server", "--quiet", "--address", address, "data"], site.directory, env
+        )
+
+    def ready(self, site: Site) -> bool:
+        try:
+            return httpx.get(f"{_url(site)}/minio/health/cluster", timeout=2, trust_env=False).is_success
+        except httpx.HTTPError:
+            return False
+
+    def env(self, site: Site) -> dict[str, str]:
+        # Not the AWS_* names: exported in a shell, they would redirect every other tool's requests.
+        return {
+            "S3_ENDPOINT": _url(site),
+            "S3_BUCKET": BUCKET,
+            "S3_ACCESS_KEY": USER,
+            "S3_SECRET_KEY": site.secret,
+        }
+
+
+def _url(site: Site) -> str:
+    return f"http://{HOST}:{site.ports['client']}"

@@ -1,0 +1,180 @@
+"""A document per record. One transaction reads a batch's fences, and writes its documents and fences.
+
+Two writers of one record both write its fence, so MongoDB aborts one, which then reads the other's version.
+That keeps Laneway's fields out of the user's documents and makes a delete real. The price is a replica set.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Annotated, Any
+
+import bson
+import msgspec
+from pydantic import AfterValidator, Field
+from pymongo import DeleteOne, InsertOne, ReplaceOne
+from pymongo.client_session import ClientSession
+from pymongo.errors import PyMongoError
+
+from ..schemas.event import Event
+from ..schemas.settings import AnyCase, Settings, Text
+from .base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
+from .fence import Fence, advanced, is_stale, load_fence
+from .mongodb_connection import FENCE_PREFIX, Connection, Document, check_url
+from .mongodb_errors import failure
+from .mongodb_ids import Ids, Place, fence_id, groups
+from .mongodb_values import Kind, document, plain
+from .reading import Readable, StoredKey
+
+
+class MongoDBOptions(Settings):
+    url: Annotated[str, AfterValidator(str.strip), AfterValidator(check_url)] = Field(
+        repr=False, description="The replica set, as mongodb:// or mongodb+srv://."
+    )
+    database: Text | None = Field(None, description="Default: the one in url.")
+    collection: Text = Field(description="The collection. It is created on first use.")
+    key: Text | None = Field(None, description="A template for _id. Default: the record's key itself.")
+    bson_types: dict[Text, Annotated[Kind, AnyCase]] = Field(
+        default_factory=dict, description="Fields to store as a BSON type that JSON lacks."
+    )
+
+
+class MongoDBSink(Sink, Readable):
+    Options = MongoDBOptions
+    ordered = True
+
+    def __init__(self, options: MongoDBOptions, context: SinkContext) -> None:
+        if options.collection.startswith((FENCE_PREFIX, "system.")):
+            raise OptionError("collection", f"names that start with '{FENCE_PREFIX}' or 'system.' are taken")
+        self._ids = Ids(options.key, context.keys)
+        self._kinds = options.bson_types
+        self._mongo = Connection(options.url, options.database, options.collection, context.timeout)
+
+    def open(self) -> None:
+        with self._mongo.outages():
+            self._mongo.prepare()
+
+    def close(self) -> None:
+        self._mongo.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        places = self._ids.places(events)
+        try:
+            self._mongo.require_collections()
+            return self._mongo.transact(lambda session: self._write(events, places, session))
+        except PyMongoError as error:
+            raise failure(error, self._mongo.data.full_name) from None
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        places = self._ids.places(events)
+        with self._mongo.outages():
+            fences = self._fences(places, None)
+        found = (None if isinstance(place, Reject) else fences.get(place[1]) for place in places)
+        return [
+            fence.version_for(event) if fence else None for fence, event in zip(found, events, strict=True)
+        ]
+
+    def advice(self) -> list[str]:
+        data, fences = self._mongo.data, self._mongo.fences
+        with self._mongo.outages():
+            if fences.find_one({"deleted": {"$ne": True}}) and not data.find_one({}, ["_id"]):
+                return [
+                    f"{data.full_name} is empty, but its fences remain and make a replay stale; to fill it "
+                    f"again, drop {fences.full_name} and backfill"
+                ]
+        return []
+
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        places, found = self._ids.places(events), {}
+        with self._mongo.outages():
+            for group in groups(places):
+                for stored in self._mongo.data.find({"_id": {"$in": [id for id, _ in group]}}):
+                    found[fence_id(plain(stored["_id"]))] = _fields(stored)
+        return [None if isinstance(place, Reject) else found.get(place[1]) for place in places]
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        return [None if event.deleted else self._expected(event) for event in events]
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        after: Document = {}
+        while True:
+            with self._mongo.outages():
+                page = list(self._mongo.data.find(after, ["_id"], sort=[("_id", 1)], limit=page_size))
+            if not page:
+                return
+            if found := [key for stored in page if (key := self._ids.stored(stored["_id"]))]:
+                yield found
+            # A plain $gt would see only the ids of the last one's BSON type.
+            after = {"$expr": {"$gt": ["$_id", {"$literal": page[-1]["_id"]}]}}
+
+    def _write(
+        self, events: Sequence[Event], places: Sequence[Place], session: ClientSession
+    ) -> list[Outcome]:
+        stored = self._fences(places, session)
+        moved: dict[str, Fence] = {}
+        changes: list[DeleteOne | ReplaceOne[Any]] = []
+        stopped: set[bytes] = set()
+
+        def take(event: Event, id: Any, name: str) -> Outcome:
+            fence = moved.get(name) or stored.get(name)
+            if is_stale(fence, event):
+                return STALE
+            if fence and fence.held_against(event):
+                if not event.deleted:
+                    return self._collision()
+            elif event.deleted:
+                changes.append(DeleteOne({"_id": id}))
+            else:
+                try:
+                    changes.append(ReplaceOne({"_id": id}, document(id, event.payload, self._kinds), True))
+                except Reject as refusal:
+                    return refusal
+            moved[name] = advanced(fence, event)
+            return APPLIED
+
+        outcomes: list[Outcome] = []
+        for event, place in zip(events, places, strict=True):
+            if event.lane in stopped:
+                outcomes.append(NOT_ATTEMPTED)
+                continue
+            outcomes.append(place if isinstance(place, Reject) else take(event, *place))
+            if isinstance(outcomes[-1], Reject):
+                stopped.add(event.lane)
+        if changes:
+            self._mongo.data.bulk_write(changes, session=session)
+        if moved:
+            self._move(moved, stored, session)
+        return outcomes
+
+    def _move(self, moved: dict[str, Fence], stored: dict[str, Fence], session: ClientSession) -> None:
+        writes: list[InsertOne[Document] | ReplaceOne[Document]] = []
+        for name, fence in moved.items():
+            fields = {"_id": name, **msgspec.to_builtins(fence)}
+            writes.append(ReplaceOne({"_id": name}, fields) if name in stored else InsertOne(fields))
+        # Unordered, or each change between insert and replace would be a round trip.
+        self._mongo.fences.bulk_write(writes, ordered=False, session=session)
+
+    def _fences(self, places: Sequence[Place], session: ClientSession | None) -> dict[str, Fence]:
+        fences, where = self._mongo.fences, self._mongo.fences.full_name
+        return {
+            stored["_id"]: load_fence(stored, f"the document {stored['_id']:.200} of {where}")
+            for group in groups(places)
+            for stored in fences.find(
+                {"_id": {"$in": [name for _, name in group]}}, session=session, batch_size=len(group) + 1
+            )
+        }
+
+    def _expected(self, event: Event) -> dict[str, Any]:
+        with suppress(Reject):
+            return _fields(bson.decode(document(self._ids.of(event), event.payload, self._kinds).raw))
+        return event.data  # It cannot be stored, so it differs from whatever is.
+
+    def _collision(self) -> Reject:
+        return Reject(
+            f"a record of another tenant or type holds this _id in {self._mongo.data.full_name}; set the "
+            "target's key to a template with {tenant} or {type}",
+            code="collision",
+        )
+
+
+def _fields(stored: Document) -> dict[str, Any]:
+    return {name: plain(value) for name, value in stored.items() if name != "_id"}

@@ -1,0 +1,16 @@
+import pytest
+
+from laneway.testing.contract import SinkContract
+from tests.sinks.backends.mongodb import mongodb_backend
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.fixture
+def backend(private_stack):
+    with mongodb_backend(private_stack) as backend:
+        yield backend
+
+
+class TestMongoDB(SinkContract):
+    outages = ("down", "frozen", "full", "read_only", "password", "missing", "denied")

@@ -1,0 +1,17 @@
+import pytest
+
+from laneway.testing.contract import SinkContract
+from tests.sinks.backends.s3 import s3_backend
+
+pytestmark = pytest.mark.quick
+
+
+@pytest.fixture
+def backend(private_stack):
+    with s3_backend(private_stack) as backend:
+        yield backend
+
+
+class TestS3(SinkContract):
+    batch_size = 300  # Each event is two requests.
+    race_rounds = 6
