@@ -15,8 +15,13 @@ class RedisBackend(Backend):
         self.stack, self.client, self.proxy, self.service = stack, client, proxy, service
 
     def create(self, key, per_tenant):
-        fields = ["tenant", *key] if per_tenant else key
-        return {"url": self.proxy.url, "key": "data:" + ":".join(f"{{{field}}}" for field in fields)}
+        return {"url": self.proxy.url, "key": self.template(key, per_tenant)}
+
+    def template(self, key, per_tenant):
+        return "data:" + ":".join(f"{{{field}}}" for field in (["tenant", *key] if per_tenant else key))
+
+    def command(self, *command):
+        return self.client.execute_command(*command)
 
     def records(self):
         keys = self.client.keys("data:*")
@@ -27,13 +32,14 @@ class RedisBackend(Backend):
         self.stack.start(self.service)
 
     def spoil(self, id):
-        self.client.delete(f"data:{id}")
-        self.client.hset(f"data:{id}", "field", "value")
+        self.command("DEL", f"data:{id}")
+        self.command("HSET", f"data:{id}", "field", "value")
         return {}
 
     def add_foreign(self):
-        self.client.mset({"session:1": "{}", "data": "{}", b"data:\xff": "{}"})
-        self.client.hset("data:hash", "field", "value")
+        for key in ("session:1", "data", b"data:\xff"):
+            self.command("SET", key, "{}")
+        self.spoil("hash")
 
     @contextmanager
     def outage(self, kind):
