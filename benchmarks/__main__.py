@@ -5,7 +5,8 @@ import os
 import platform
 import shlex
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
 from importlib import import_module
 from itertools import product
@@ -18,15 +19,16 @@ import psutil
 from rich.console import Console
 
 from laneway.ops.stack import Stack
+from laneway.ops.stack.registry import DEFAULT
 from laneway.ops.stack.signals import unwinding
 from laneway.schemas.errors import LanewayError
 
 from . import contenders, paths
 from .report import Case, shortfalls, summarise, table
 from .trial import BUILD, Result, fresh_site
-from .workload import KEYS, MIN_BYTES, Workload
+from .workload import EVENTS, KEYS, MIN_BYTES, Workload
 
-FORMAT = 1
+FORMAT = 2
 
 
 def _modules(package: ModuleType) -> dict[str, ModuleType]:
@@ -41,18 +43,19 @@ PATHS, CONTENDERS = _modules(paths), _modules(contenders)
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("--events", type=int, default=300_000, help="a multiple of 1000; default: %(default)s")
+    add("--events", type=int, help="a multiple of 100; default: each path's own")
     add("--bytes", type=int, default=250, help="of each payload; default: %(default)s")
     add("--repeats", type=int, default=3, help="default: %(default)s")
-    lists = {"path": PATHS, "keys": KEYS, "contender": CONTENDERS}
+    add("--keys", action="append", choices=list(KEYS), help="repeatable; default: each path's own")
+    lists = {"path": PATHS, "contender": CONTENDERS}
     for name, choices in lists.items():
         add(f"--{name}", action="append", choices=list(choices), help="repeatable; default: all")
     add("--stack", metavar="DIR", help="use this stack, and leave it running")
     add("--wrap", metavar="COMMAND", default="", help="put this before each worker's command, to profile it")
     add("--output", metavar="FILE", type=Path, default=BUILD / "results.json", help="default: %(default)s")
     options = parser.parse_args()
-    if options.events < 1000 or options.events % 1000:
-        parser.error("--events must be a positive multiple of 1000")
+    if options.events is not None and (options.events < 100 or options.events % 100):
+        parser.error("--events must be a positive multiple of 100")
     if not MIN_BYTES <= options.bytes <= 500_000:
         parser.error(f"--bytes must be from {MIN_BYTES} to 500000")
     if options.repeats < 1:
@@ -63,25 +66,44 @@ def parse() -> argparse.Namespace:
 
 
 def run(options: argparse.Namespace, stack: Stack) -> dict[Case, list[Result]]:
-    stack.up({service for path in options.path for service in PATHS[path].SERVICES})
-    workloads = {keys: Workload(options.events, keys, options.bytes) for keys in options.keys}
     results: dict[Case, list[Result]] = {}
-    for repeat, path, keys in product(range(options.repeats), options.path, options.keys):
+    for path in options.path:
+        module = PATHS[path]
         names = [name for name in options.contender if path in CONTENDERS[name].PATHS]
-        for place in range(len(names)):
-            name = names[(place + repeat) % len(names)]  # Each goes first in turn.
-            print(f"{repeat + 1}/{options.repeats} {path}, {keys} keys, {name}: ", end="", flush=True)
-            with fresh_site(stack.env(), shlex.split(options.wrap)) as site:
-                result = PATHS[path].measure(site, CONTENDERS[name], workloads[keys])
-            print(f"{result.events / result.seconds:,.0f} events/s, output correct", flush=True)
-            results.setdefault((path, keys, name), []).append(result)
+        events = options.events or getattr(module, "EVENTS", EVENTS)
+        workloads = {
+            keys: Workload(events, keys, options.bytes, getattr(module, "more_fields", None))
+            for keys in options.keys or getattr(module, "KEYS", KEYS)
+        }
+        with _running(stack, module.SERVICES):
+            for repeat, keys, place in product(range(options.repeats), workloads, range(len(names))):
+                name = names[(place + repeat) % len(names)]  # Each goes first in turn.
+                print(f"{repeat + 1}/{options.repeats} {path}, {keys} keys, {name}: ", end="", flush=True)
+                with fresh_site(stack.env(), shlex.split(options.wrap)) as site:
+                    result = module.measure(site, CONTENDERS[name], workloads[keys])
+                print(f"{result.events / result.seconds:,.0f} events/s, output correct", flush=True)
+                results.setdefault((path, keys, name), []).append(result)
     return results
+
+
+@contextmanager
+def _running(stack: Stack, services: Sequence[str]) -> Iterator[None]:
+    """A backend that was started for one path is stopped after it, so that it takes no CPU from the next."""
+    before = stack.status()
+    stack.up(services)
+    try:
+        yield
+    finally:
+        for name in services:
+            if name not in DEFAULT and not before.get(name):
+                stack.stop(name)
 
 
 def main() -> int:
     options = parse()
     options.output.parent.mkdir(parents=True, exist_ok=True)
-    versions = {name: CONTENDERS[name].install() for name in options.contender}
+    entered = [name for name in options.contender if set(CONTENDERS[name].PATHS) & set(options.path)]
+    versions = {name: CONTENDERS[name].install() for name in entered}
     machine = {
         "cores": len(os.sched_getaffinity(0)),
         "memory_bytes": psutil.virtual_memory().total,
@@ -91,13 +113,13 @@ def main() -> int:
     }
     with unwinding(), nullcontext(Stack(options.stack)) if options.stack else Stack.temporary() as stack:
         summaries = summarise(run(options, stack))
-    problems = shortfalls(summaries)
+    limits = {name: path.MAX_MEGABYTES for name, path in PATHS.items() if hasattr(path, "MAX_MEGABYTES")}
+    problems = shortfalls(summaries, limits)
     document = {
         "format": FORMAT,
         "time": datetime.now(UTC),
         "machine": machine,
         "versions": versions,
-        "events": options.events,
         "payload_bytes": options.bytes,
         "results": summaries,
         "shortfalls": problems,

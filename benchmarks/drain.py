@@ -45,7 +45,7 @@ class Job:
     """The same for a peer: `brokers`, `topic`, `group`, `lump`, and the target's table."""
 
 
-def drain(site: Site, contender: ModuleType, workload: Workload, target: Mapping[str, str]) -> Result:
+def drain(site: Site, contender: ModuleType, workload: Workload, target: Mapping[str, Any]) -> Result:
     brokers = site.env["KAFKA_BOOTSTRAP_SERVERS"]
     document = {
         "name": site.name,

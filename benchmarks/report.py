@@ -10,6 +10,7 @@ from rich.table import Table
 from .trial import Result
 
 MAX_MEGABYTES = 250
+MIN_SHARE_OF_BARE = 0.8
 #: The path, the kind of keys, and the contender.
 Case = tuple[str, str, str]
 
@@ -52,15 +53,18 @@ def summarise(results: Mapping[Case, Sequence[Result]]) -> list[Summary]:
     ]
 
 
-def shortfalls(summaries: Sequence[Summary]) -> list[str]:
+def shortfalls(summaries: Sequence[Summary], megabytes: Mapping[str, float] | None = None) -> list[str]:
+    """`megabytes` has the limits of the paths that set their own."""
     found = []
     for each in summaries:
         if each.contender == "laneway":
             where = f"to {each.path} with {each.keys} keys, Laneway"
             if each.times_quix is not None and each.times_quix < 1:
                 found.append(f"{where} has {each.times_quix:.3f} times the rate of Quix Streams")
-            if each.peak_megabytes > MAX_MEGABYTES:
-                found.append(f"{where} takes {each.peak_megabytes:.0f} MB, over the limit of {MAX_MEGABYTES}")
+            if each.share_of_bare is not None and each.share_of_bare < MIN_SHARE_OF_BARE:
+                found.append(f"{where} has {each.share_of_bare:.1%} of the rate of the bare loop")
+            if each.peak_megabytes > (limit := (megabytes or {}).get(each.path, MAX_MEGABYTES)):
+                found.append(f"{where} takes {each.peak_megabytes:.0f} MB, over the limit of {limit}")
     return found
 
 

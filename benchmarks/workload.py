@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 from random import Random
 from string import ascii_lowercase
@@ -14,16 +14,18 @@ from laneway.schemas.event import Event
 from laneway.schemas.wire import make_event
 
 PARTITIONS = 12
+EVENTS = 300_000
 MIN_BYTES = 220
 MAX_WARM_UP = 10_000
 #: How many events each key gets.
 KEYS = {"repeated": 3, "distinct": 1}
+MoreFields = Callable[[Random], Mapping[str, object]]
 _STATUSES = ("placed", "paid", "packed", "shipped", "delivered")
 _NEW_YEAR = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 class Workload:
-    def __init__(self, events: int, keys: str, size: int) -> None:
+    def __init__(self, events: int, keys: str, size: int, more_fields: MoreFields | None = None) -> None:
         self.events = events
         #: It divides `events`, so a contender that writes in lumps of this size never waits on a timer.
         self.warm_up = math.gcd(events, MAX_WARM_UP)
@@ -33,7 +35,7 @@ class Workload:
         ids = [1 + n % count for n in range(events)]
         random.shuffle(ids)
         ids[:0] = range(count + 1, count + 1 + self.warm_up)
-        self._orders = [(id, _order(random, words, id, size)) for id in ids]
+        self._orders = [(id, _order(random, words, id, size, more_fields)) for id in ids]
         self.final = dict(self._orders)
 
     def warming(self) -> Iterator[Event]:
@@ -56,7 +58,7 @@ def require_equal(expected: Mapping[int, object], found: Mapping[int, object]) -
         )
 
 
-def _order(random: Random, words: list[str], id: int, size: int) -> bytes:
+def _order(random: Random, words: list[str], id: int, size: int, more_fields: MoreFields | None) -> bytes:
     order = {
         "id": id,
         "customer_id": random.randrange(1, 10**6),
@@ -69,4 +71,4 @@ def _order(random: Random, words: list[str], id: int, size: int) -> bytes:
     }
     room = size - len(msgspec.json.encode(order))
     order["note"] = " ".join(random.choices(words, k=room // 4 + 1))[:room]
-    return msgspec.json.encode(order)
+    return msgspec.json.encode({**order, **more_fields(random)} if more_fields else order)

@@ -3,11 +3,12 @@
 import json
 import sys
 from importlib.metadata import version
+from pkgutil import iter_modules
 
+from .. import loops
 from ..drain import Job
-from ..trial import PROGRAMS
 
-PATHS = ("redis", "postgres")
+PATHS = tuple(module.name for module in iter_modules(loops.__path__))
 
 
 def install() -> str:
@@ -15,4 +16,4 @@ def install() -> str:
 
 
 def command(job: Job) -> list[str]:
-    return [sys.executable, "-P", str(PROGRAMS / "bare.py"), json.dumps(job.settings)]
+    return [sys.executable, "-m", "benchmarks.programs.bare", json.dumps(job.settings)]

@@ -2,12 +2,14 @@
 
 import sys
 from importlib.metadata import version
+from pkgutil import iter_modules
 
 import tomli_w
 
+from .. import paths
 from ..drain import Job
 
-PATHS = ("redis", "postgres")
+PATHS = tuple(module.name for module in iter_modules(paths.__path__))
 
 
 def install() -> str:

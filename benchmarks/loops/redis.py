@@ -1,0 +1,32 @@
+"""One script call for a batch. A fence is a side key that holds only a version."""
+
+import redis
+
+SCRIPT = """
+local n = #KEYS / 2
+local stored, writes, count = redis.call('MGET', unpack(KEYS, n + 1)), {}, 0
+for i = 1, n do
+  if not stored[i] or tonumber(stored[i]) < tonumber(ARGV[n + i]) then
+    writes[count + 1], writes[count + 2] = KEYS[i], ARGV[i]
+    writes[count + 3], writes[count + 4] = KEYS[n + i], ARGV[n + i]
+    count = count + 4
+  end
+  if count >= 1000 or (i == n and count > 0) then
+    redis.call('MSET', unpack(writes, 1, count))
+    count = 0
+  end
+end
+"""
+
+
+def writer(job):
+    client, prefix = redis.Redis.from_url(job["url"]), job["key"].removesuffix("order:{id}").encode()
+
+    def write(latest):
+        keys = [prefix + key for key in latest]
+        versions, payloads = zip(*latest.values(), strict=True)
+        client.eval(
+            SCRIPT, 2 * len(keys), *keys, *[b"_fence:{%b}" % key for key in keys], *payloads, *versions
+        )
+
+    return write
