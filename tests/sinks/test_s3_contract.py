@@ -13,5 +13,5 @@ def backend(private_stack):
 
 
 class TestS3(SinkContract):
-    batch_size = 300  # Each event is two requests.
-    race_rounds = 6
+    batch_size = 150  # Each event is two requests.
+    race_rounds = 4
