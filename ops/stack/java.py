@@ -17,6 +17,8 @@ OLDEST_MAVEN = (3, 6, 3)  # what the dependency plugin asks for
 CONDA_JAVA = "openjdk=21.0.10"
 CONDA_MAVEN = "maven=3.9.16"
 COPY_GOAL = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
+# These start a JVM soonest, at the price of some speed once it is warm.
+QUICK_START = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC")
 
 
 def home() -> Path:

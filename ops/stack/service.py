@@ -59,3 +59,6 @@ class Service(ABC):
     @abstractmethod
     def env(self, site: Site) -> dict[str, str]:
         """The variables that lead a client to the server."""
+
+    def erase(self, directory: Path) -> None:  # noqa: B027
+        """Delete whatever the stopped server keeps outside its directory."""

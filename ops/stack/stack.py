@@ -129,6 +129,7 @@ class Stack:
                 stopped.append(server.name)
             if erase:
                 server.abort()  # data that is about to go needs no clean shutdown
+                server.service.erase(server.directory)
                 shutil.rmtree(server.directory)
                 Path(lock.lock_file).unlink(missing_ok=True)
             else:
