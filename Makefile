@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: bench demo test quick lint types
+.PHONY: bench chaos sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -20,6 +20,16 @@ test: lint types
 
 quick: .venv/installed
 	$(BIN)/pytest -m quick
+
+# The long proofs. ARGS="--seed N" repeats a run's choices.
+chaos: .venv/installed
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+sabotage: .venv/installed
+	$(BIN)/python -m tests.sabotage $(ARGS)
+
+soak: .venv/installed
+	$(BIN)/python -m tests.simulator --seeds 1000000
 
 lint: .venv/installed
 	$(BIN)/ruff check .

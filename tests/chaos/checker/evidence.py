@@ -1,0 +1,115 @@
+"""What the checker is given, and what it gives back."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+EXAMPLES = 3
+
+
+class Event(NamedTuple):
+    """A change that a writer committed."""
+
+    token: int
+    """Unique, and part of the payload."""
+    type: str
+    record: int
+    lane: str
+    deleted: bool
+    poison: int
+    committing_at: int
+    """The writer's clock just before COMMIT. It held its lanes' locks then, so this is their commit order."""
+    ceiling: int
+    """The last version that its statement drew. It identifies an event whose payload has no token."""
+
+
+class Message(NamedTuple):
+    """A record of the events topic."""
+
+    partition: int
+    offset: int
+    lane: str
+    record: int
+    version: int
+    deleted: bool
+    token: int | None
+
+
+class Row(NamedTuple):
+    customer: int
+    token: int
+    poison: int
+    body: str
+
+
+class Write(NamedTuple):
+    """A change in a backend. Those that share a position happened at once."""
+
+    position: int
+    record: int
+    token: int | None
+    """None for a delete."""
+
+
+class Sample(NamedTuple):
+    """Read in the order of its fields, which is the order in which an event passes through them."""
+
+    offsets: Mapping[int, int]
+    parked: Collection[int]
+    """Versions."""
+    position: int
+
+
+class Letter(NamedTuple):
+    id: int
+    version: int
+    status: str
+
+
+class Turn(NamedTuple):
+    """A worker claimed a partition in the ledger, or else parked a lane in it."""
+
+    partition: int
+    worker: str
+    claimed: bool
+
+
+@dataclass
+class Target:
+    name: str
+    heal: bool
+    types: Collection[str]
+    poisons: Collection[int]
+    """The kinds of poison that it may fail on."""
+    history: Sequence[Write] = ()
+    rows: Mapping[int, Row] = field(default_factory=dict)
+    samples: Sequence[Sample] = ()
+    letters: Sequence[Letter] = ()
+    discards: Mapping[int, int] = field(default_factory=dict)
+    """The dead letters that the operator asked to discard, each with the history's position at the time."""
+    dlq: Mapping[int, int] = field(default_factory=dict)
+    """The DLQ topic: a version for each dead letter's id."""
+    turns: Sequence[Turn] = ()
+    parked: Collection[int] = ()
+    """The versions that are still in the ledger at the end."""
+
+
+@dataclass
+class Evidence:
+    events: Sequence[Event]
+    topic: Sequence[Message]
+    source: Mapping[int, Row]
+    targets: Sequence[Target]
+
+
+@dataclass
+class Verdict:
+    violations: Counter = field(default_factory=Counter)
+    examples: defaultdict = field(default_factory=lambda: defaultdict(list))
+    figures: Counter = field(default_factory=Counter)
+
+    def fail(self, kind, detail):
+        self.violations[kind] += 1
+        if len(self.examples[kind]) < EXAMPLES:
+            self.examples[kind].append(detail)

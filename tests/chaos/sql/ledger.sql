@@ -1,0 +1,10 @@
+-- Who claimed each partition, and who parked lanes in it. Both hold the partition's row, so `n` is their order.
+CREATE TABLE turns (n bigserial PRIMARY KEY, target_id integer, partition integer, worker text, claimed boolean);
+CREATE FUNCTION note_turn() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO public.turns (target_id, partition, worker, claimed)
+    VALUES (NEW.target_id, NEW.partition, current_setting('application_name'), TG_TABLE_NAME = 'owners');
+    RETURN NEW;
+END $$;
+CREATE TRIGGER note_turn AFTER INSERT OR UPDATE OF epoch ON laneway.owners FOR EACH ROW EXECUTE FUNCTION note_turn();
+-- BEFORE, so that it also fires for a lane that is parked already.
+CREATE TRIGGER note_turn BEFORE INSERT ON laneway.lanes FOR EACH ROW EXECUTE FUNCTION note_turn();

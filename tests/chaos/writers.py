@@ -1,0 +1,162 @@
+"""The application: concurrent transactions, and its own record of which of them committed."""
+
+import itertools
+import json
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+
+import psycopg
+
+from tests.chaos.checker.evidence import Event
+from tests.chaos.shop import BLOCKED_IDS, MAX_EVENT_BYTES, Poison
+from tests.support.deployment import query
+
+COUNT = 4
+CUSTOMERS, HOT_CUSTOMERS, PER_CUSTOMER = 2000, 3, 4
+FIRST_ID = {"order": 0, "note": 1_000_000, "item": 2_000_000}
+ITEMS = 20_000
+#: After an outage the writers make up for at most this many seconds.
+MAX_ARREARS = 30
+
+_UPSERT = """
+    INSERT INTO {0}s SELECT * FROM json_populate_recordset(NULL::{0}s, %s) ORDER BY id
+    ON CONFLICT (id) DO UPDATE
+    SET customer = excluded.customer, token = excluded.token, poison = excluded.poison, body = excluded.body
+"""
+_DELETE = "DELETE FROM {0}s WHERE id = ANY (%s) RETURNING id, customer"
+_PUBLISH = "SELECT laneway.publish('note', value, op => %s) FROM jsonb_array_elements(%s)"
+
+
+class Writers:
+    def __init__(self, shop, events_per_second, poison_share):
+        """`poison_share` is of statements."""
+        self._shop, self.rate, self.poison_share = shop, events_per_second, poison_share
+        self.tokens, self.blocked_ids = itertools.count(1), itertools.cycle(BLOCKED_IDS)
+        self.committed, self.figures = [], Counter()
+        self._unknown = {}
+        self._lock = threading.Lock()
+        self._next_at = time.monotonic()
+
+    def write(self, random, stop):
+        """One writer, until `stop` is set."""
+        while not stop.is_set():
+            # Not prepared, so that an ambush can recognise a COMMIT.
+            options = {"options": "-c deadlock_timeout=50ms", "prepare_threshold": None}
+            with (
+                suppress(psycopg.OperationalError),
+                psycopg.connect(self._shop.proxies["writers"].url, **options) as connection,
+            ):
+                while not stop.wait(self._next_at - time.monotonic()):
+                    self._transact(connection, random)
+            stop.wait(0.2)
+
+    def settle(self):
+        """Learn what became of the commits that got no answer. No writer's session may be left."""
+        found = query(self._shop.source, "SELECT id FROM commits WHERE id = ANY (%s)", list(self._unknown))
+        for (id,) in found:
+            self.committed += self._unknown[id]
+        self.figures["unanswered commits that took effect"] = len(found)
+
+    def _transact(self, connection, random):
+        transaction = _Transaction(self, connection, random)
+        try:
+            late = transaction.fill()
+        except psycopg.errors.DeadlockDetected:
+            connection.rollback()
+            self._note("deadlocks")
+            return
+        if random.random() < 0.08:
+            connection.rollback()
+            self._note("rollbacks")
+            return
+        id = next(self.tokens)
+        connection.execute("INSERT INTO commits VALUES (%s)", [id])
+        now = time.monotonic_ns()
+        events = [Event(*change, now, ceiling) for *change, ceiling in transaction.changes]
+        try:
+            connection.commit()
+        except psycopg.OperationalError:
+            self._unknown[id] = events
+            self._note("unanswered commits")
+            raise
+        self._note("commits", events)
+        if late:
+            self._note("late commits")
+
+    def _note(self, what, events=()):
+        with self._lock:
+            self.figures[what] += 1
+            self.committed += events
+            self._next_at = max(self._next_at, time.monotonic() - MAX_ARREARS) + len(events) / self.rate
+
+
+class _Transaction:
+    def __init__(self, writers, connection, random):
+        self._writers, self._connection, self._random = writers, connection, random
+        self.changes = []
+
+    def fill(self):
+        """Returns whether it was kept open while others drew later versions and committed."""
+        random = self._random
+        [shape] = random.choices(["bulk", "spread", "hot", "late"], [15, 30, 52, 3])
+        if shape == "bulk":
+            ids = random.sample(range(ITEMS), random.randint(20, self._writers.rate // 2))
+            self._change("item", {FIRST_ID["item"] + id: 0 for id in ids})
+            return False
+        for _ in range(1 if shape == "late" else random.randint(1, 3)):
+            if shape == "hot":
+                customers = [random.randrange(HOT_CUSTOMERS)]
+            else:
+                customers = random.sample(range(HOT_CUSTOMERS, CUSTOMERS), 1 if shape == "late" else 12)
+            type = random.choice(["order", "order", "note"])
+            self._change(type, dict(pair for each in customers for pair in self._records_of(type, each)))
+            time.sleep(random.random() * 0.005)
+        if shape == "late":
+            time.sleep(random.uniform(0.2, 1))
+        return shape == "late"
+
+    def _records_of(self, type, customer):
+        """Now and then a record is written under another customer, and so changes lane."""
+        random = self._random
+        for n in random.sample(range(PER_CUSTOMER), random.randint(1, PER_CUSTOMER)):
+            elsewhere = random.randrange(HOT_CUSTOMERS * 3 if customer < HOT_CUSTOMERS else CUSTOMERS)
+            yield (
+                FIRST_ID[type] + customer * PER_CUSTOMER + n,
+                elsewhere if random.random() < 0.1 else customer,
+            )
+
+    def _change(self, type, customers):
+        deleted = self._random.random() < 0.12
+        rows = [self._row(id, customer) for id, customer in customers.items()]
+        if not deleted and self._random.random() < self._writers.poison_share:
+            self._poison(type, self._random.choice(rows))
+        execute, payloads = self._connection.execute, json.dumps(rows)
+        if type == "note":
+            versions = [
+                version for (version,) in execute(_PUBLISH, ["delete" if deleted else "upsert", payloads])
+            ]
+        if deleted:
+            gone = execute(_DELETE.format(type), [list(customers)]).fetchall()
+        else:
+            execute(_UPSERT.format(type), [payloads])
+        if type != "note":
+            rows = [self._row(*each) for each in gone] if deleted else rows
+            versions = execute("SELECT laneway.last_version()").fetchone() * len(rows)
+        for row, version in zip(rows, versions, strict=True):
+            lane = f"item:{row['id']}" if type == "item" else f"customer:{row['customer']}"
+            self.changes.append((row["token"], type, row["id"], lane, deleted, row["poison"], version))
+
+    def _row(self, id, customer):
+        token = next(self._writers.tokens)
+        return {"id": id, "customer": customer, "token": token, "poison": 0, "body": f"'é\"\\{token:x}"}
+
+    def _poison(self, type, row):
+        kinds = set(Poison) - {Poison.OVERSIZE if type == "note" else None}  # `publish` refuses that one.
+        kinds -= {Poison.BLOCKED if type != "order" else None}
+        row["poison"] = int(self._random.choice(sorted(kinds)))
+        if row["poison"] == Poison.OVERSIZE:
+            row["body"] = "x" * MAX_EVENT_BYTES
+        elif row["poison"] == Poison.BLOCKED:
+            row["id"] = next(self._writers.blocked_ids)

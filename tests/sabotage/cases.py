@@ -1,0 +1,49 @@
+"""Each patch, the violation that it must cause, and a short run that is aimed at it."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.chaos.plans import Phase, Plan
+
+PATCHES = Path(__file__).parent / "patches"
+
+
+def _aimed(*faults):
+    return Plan((Phase("builtin", 4000, (faults,)),), poison_share=0.3)
+
+
+PLANS = {
+    "calm": _aimed(),
+    "outages": _aimed("hang reporting", "hang redis", "hang reporting"),
+    "late write": _aimed("delay_redis_write", "delay_redis_write"),
+    "expulsion": _aimed("expel_while_parking", "expel_while_parking"),
+    "dying relay": _aimed(*["kill_relay_while_sending"] * 5),
+    "blackout": _aimed("blackout"),
+}
+
+
+class Case(NamedTuple):
+    name: str
+    plan: str
+    violation: str
+
+    @property
+    def patch(self):
+        return PATCHES / f"{self.name}.patch"
+
+
+CASES = [
+    Case("followers-not-held", "calm", "out of order"),
+    Case("requeue-behind-followers", "calm", "out of order"),
+    Case("version-before-lock", "calm", "version fell"),
+    Case("relay-newest-first", "calm", "relayed out of order"),
+    Case("heal-ignored", "calm", "skipped"),
+    Case("no-postgres-fence", "calm", "went back"),
+    Case("commit-before-write", "outages", "offset too early"),
+    Case("outage-counts-as-success", "outages", "lost"),
+    Case("outage-spends-attempts", "outages", "needless dead letter"),
+    Case("no-redis-fence", "late write", "went back"),
+    Case("no-epoch-check", "expulsion", "two owners"),
+    Case("delete-before-acknowledgement", "dying relay", "never relayed"),
+    Case("letter-marked-sent-early", "blackout", "dead letter unsent"),
+]
