@@ -101,19 +101,17 @@ class Config:
 
     @cached_property
     def relay(self) -> RelaySettings:
-        table = {**self._table("relay"), "connector": dict(_flatten(self._table("relay", "connector")))}
+        table = {**self._table("relay"), "connector": dict(flatten(self._table("relay", "connector")))}
         return self._validate(RelaySettings, table, "relay")
 
     @cached_property
     def kafka(self) -> dict[str, str]:
         """librdkafka properties."""
         properties = {}
-        for key, value in _flatten(self._table("kafka")):
+        for key, value in flatten(self._table("kafka")):
             if key in RootSettings.model_fields:
                 raise self.error(f"kafka.{key}", _MISPLACED)
-            value = self._expand(value, f"kafka.{key}")
-            text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-            properties[key] = text.lower() if isinstance(value, bool) else text
+            properties[key] = text = property_text(self._expand(value, f"kafka.{key}"))
             remember_secrets(key, text)  # Also one that was written as a number.
         properties["bootstrap.servers"] = properties.get("bootstrap.servers", "").strip()
         if not properties["bootstrap.servers"]:
@@ -223,10 +221,16 @@ class Config:
         return text
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def property_text(value: object) -> str:
+    """A TOML value as librdkafka reads it."""
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return text.lower() if isinstance(value, bool) else text
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """TOML reads a bare dotted key as nested tables. Join them again."""
     for key, value in table.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -81,6 +81,8 @@ class SinkContext:
     """Seconds that one call may take. Set the client's own timeouts to it."""
     folder: Path | None = None
     """Where the configuration file is, if there is one."""
+    kafka: Callable[[], Mapping[str, str]] = dict
+    """Gives the deployment's own `[kafka]` properties."""
 
 
 class Sink(ABC):
@@ -101,6 +103,9 @@ class Sink(ABC):
 
     If that one fails, the earlier ones are written after it has been tried. Clear this where that matters.
     """
+
+    heal: bool = True
+    """Clear it if every event must be written: no later version then stands in for an earlier one, ever."""
 
     @abstractmethod
     def __init__(self, options: Any, context: SinkContext) -> None:

@@ -58,6 +58,7 @@ def sink_factory(
         {name: keys[name] for name in settings.types},
         timeout or settings.timeout,
         file.absolute().parent if file.is_file() else None,
+        lambda: config.kafka,
     )
     types = [config.types[name] for name in settings.types]
     try:

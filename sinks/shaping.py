@@ -32,7 +32,7 @@ class Shaping:
 class Shaped(Sink):
     def __init__(self, inner: Sink, shaping: Shaping) -> None:
         self.inner, self._shaping = inner, shaping
-        self.ordered, self.coalesce = inner.ordered, inner.coalesce
+        self.ordered, self.coalesce, self.heal = inner.ordered, inner.coalesce, inner.heal
 
     def open(self) -> None:
         self.inner.open()

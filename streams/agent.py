@@ -73,15 +73,15 @@ class _Agent:
         topic: Topic,
     ) -> None:
         self._config, self._target, self._topic = config, target, topic
-        settings = config.target(target)
-        self._machine = Machine(policy_for(target, settings, make_sink()), Random())
+        settings, sink = config.target(target), make_sink()
+        self._machine = Machine(policy_for(target, settings, sink), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
         self._halt: Halt | None = None
         wind_down = partial(self._finish_turn, REVOKE_GRACE_SECONDS)
         self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
         self._writer = Writer(target, make_sink, settings.timeout)
-        self._ledger = OwnerLedger(config, target, topic.id, self._check_history)
+        self._ledger = OwnerLedger(config, target, topic.id, self._check_history, sink.heal)
         self._clerk = Background(f"ledger {target}")
 
     def run(self, stop: threading.Event) -> None:

@@ -11,9 +11,9 @@ def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
     return Policy(
         target=target,
         retry=settings.retry,
-        heal=settings.heal and sink.coalesce,  # The ledger heals by the target's own setting.
+        heal=settings.heal and sink.heal and sink.coalesce,  # The ledger heals also without coalescing.
         ordered=sink.ordered,
-        probe=settings.heal and type(backend).versions is not Sink.versions,
+        probe=settings.heal and sink.heal and type(backend).versions is not Sink.versions,
         max_parked=settings.max_parked,
         batch_size=settings.batch_size,
         batch_bytes=settings.batch_bytes,

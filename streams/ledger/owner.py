@@ -50,10 +50,13 @@ def _claims(claims: Sequence[Claim]) -> str:
 
 
 class OwnerLedger:
-    def __init__(self, config: Config, target: str, topic_id: str, check: Callable[[History], None]) -> None:
-        """`check` sees each partition as it is claimed, and may raise `Halt`."""
+    def __init__(
+        self, config: Config, target: str, topic_id: str, check: Callable[[History], None], heal: bool = True
+    ) -> None:
+        """`check` sees each partition as it is claimed, and may raise `Halt`. `heal` is the sink's."""
         self._config, self._name, self._topic_id, self._check = config, target, topic_id, check
         self._settings = config.target(target)
+        self._heal = heal and self._settings.heal
         self._decoder = Decoder(self._settings.types, config.max_event_bytes)
         self._connection: Connection | None = None
         self._target = 0
@@ -61,7 +64,7 @@ class OwnerLedger:
     def claim(self, partitions: Sequence[int]) -> Mapping[int, Grant]:
         rows = self._query(
             "SELECT * FROM owner_claim(%s, %s, %s, %s, %s::integer[], %s)",
-            *(self._config.name, self._name, self._settings.heal, self._config.partitions),
+            *(self._config.name, self._name, self._heal, self._config.partitions),
             *(list(partitions), f"{socket.gethostname()}:{os.getpid()}"),
         )
         grants = {}
