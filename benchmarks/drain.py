@@ -42,7 +42,7 @@ class Job:
     document: Mapping[str, Any]
     """The job as a laneway.toml."""
     settings: Mapping[str, Any]
-    """The same for a peer: `brokers`, `topic`, `group`, `lump`, and the target's table."""
+    """The same for a peer: `brokers`, `topic`, `group`, `lump`, and the target's table, also as `target`."""
 
 
 def drain(site: Site, contender: ModuleType, workload: Workload, target: Mapping[str, Any]) -> Result:
@@ -58,7 +58,7 @@ def drain(site: Site, contender: ModuleType, workload: Workload, target: Mapping
     }
     config = Config(document)
     settings = {"brokers": brokers, "topic": config.events_topic, "group": config.group(TARGET)}
-    job = Job(site, document, {**settings, "lump": workload.warm_up, **target})
+    job = Job(site, document, {**target, **settings, "lump": workload.warm_up, "target": dict(target)})
     log = site.directory / "worker.log"
     with _topics(config), ExitStack() as cleanup:
         command = Command([*site.wrap, *contender.command(job)], Path.cwd())

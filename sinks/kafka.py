@@ -1,0 +1,99 @@
+"""A topic for other teams: every event, or each record's current state.
+
+The sink is not `ordered`, so a lane's next event is sent only once Kafka has taken the one before. An
+idempotent producer alone would let an event pass a refused one. A transaction would not, but readers see
+aborted records unless they ask not to, and an open one stalls the rest when its worker dies. The price is a
+round trip for each event of one lane.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+import msgspec
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from ..schemas.config import flatten, property_text
+from ..schemas.event import Event
+from ..schemas.settings import AnyCase, Settings
+from .base import APPLIED, OptionError, Outcome, Sink, SinkContext, Unavailable
+from .kafka_topic import Record, Topic
+
+_OWN_TOPICS = ("events", "dlq", "admin", "results", "heartbeat")
+_json = msgspec.json.encode
+
+
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
+        raise ValueError("a topic's name is 1 to 249 letters, digits, '.', '_' or '-'")
+    if name.startswith("__"):
+        raise ValueError("topics that start with '__' are Kafka's own; choose another")
+    return name
+
+
+def _properties(table: Any) -> dict[str, str]:
+    found = {key: property_text(value) for key, value in flatten(table)} if isinstance(table, Mapping) else {}
+    if not found.get("bootstrap.servers", "").strip():
+        raise ValueError('write a table like [kafka] that has "bootstrap.servers"; it inherits nothing')
+    return found
+
+
+class KafkaOptions(Settings):
+    topic: Annotated[str, AfterValidator(_topic)] = Field(description="The topic, which must exist.")
+    mode: Annotated[Literal["events", "states"], AnyCase] = Field(
+        "events", description="Every event keyed by lane, or current states keyed by record."
+    )
+    kafka: Annotated[dict[str, str], BeforeValidator(_properties)] | None = Field(
+        None, repr=False, description="librdkafka properties for another cluster. Default: Laneway's own."
+    )
+
+
+class KafkaSink(Sink):
+    Options = KafkaOptions
+
+    def __init__(self, options: KafkaOptions, context: SinkContext) -> None:
+        # Also on another cluster, which may be this one under another address.
+        if options.topic in [f"{context.deployment}.{suffix}" for suffix in _OWN_TOPICS]:
+            raise OptionError("topic", f"{options.topic} is one of Laneway's own topics; choose another")
+        self._states = self.heal = options.mode == "states"
+        properties = {"client.id": f"laneway-{context.deployment}", **(options.kafka or context.kafka())}
+        self._topic = Topic(options.topic, properties, context.timeout)
+
+    def open(self) -> None:
+        self._topic.open()
+        if not self._states and "compact" in (self._topic.policy or ()):
+            raise Unavailable(
+                f"the topic {self._topic.name} is compacted, so it would keep only the last event of each "
+                'lane; set its cleanup.policy to delete, or use mode = "states"',
+                code="compacted_topic",
+            )
+
+    def close(self) -> None:
+        self._topic.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        records: list[Record]
+        if self._states:
+            records = [(state_key(e), None if e.deleted else e.payload, e.headers) for e in events]
+        else:
+            records = [(e.lane, e.payload, e.headers) for e in events]
+        failed = self._topic.send(records)
+        return [failed.get(key, APPLIED) for key, _, _ in records] if failed else [APPLIED] * len(events)
+
+    def advice(self) -> list[str]:
+        name, policy = self._topic.name, self._topic.policy
+        if policy is None:
+            return [
+                f"this user may not describe the settings of {name}, so its cleanup.policy was not checked"
+            ]
+        if self._states and policy != ["compact"]:
+            return [
+                f"retention removes the states of quiet records from {name}; set cleanup.policy to compact"
+            ]
+        return []
+
+
+def state_key(event: Event) -> bytes:
+    """Compaction compares these bytes, so their form can never change."""
+    kind, subject, tenant = event.record.split("\n", 2)
+    return b'{"type":%b,"tenant":%b,"key":%b}' % (_json(kind), _json(tenant or None), subject.encode())
