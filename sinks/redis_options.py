@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from ..schemas.settings import Settings, Text
+from ..schemas.settings import AnyCase, Settings, Text
 from ..schemas.units import Duration
 from .redis_connection import Address, check_url
 
@@ -30,7 +30,7 @@ class RedisOptions(Settings):
         [], description="Other nodes of the cluster, as host:port, for a start while that of url is down."
     )
     key: Text = Field(description="A template for each record's key, such as order:{id}.")
-    mode: Literal["store", "invalidate"] = Field(
+    mode: Annotated[Literal["store", "invalidate"], AnyCase] = Field(
         "store", description="Whether an event stores its payload, or only removes the key."
     )
     ttl: Duration | None = Field(None, description="How long a key lives after its last write.")
