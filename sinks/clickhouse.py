@@ -1,0 +1,169 @@
+"""A row per version of a record, in a ReplacingMergeTree that shows the highest. A delete is a row too.
+
+The engine is the fence: whichever order two writers insert in, FINAL and merges keep the higher version.
+The versions that are read first only tell stale events apart, and spare the table their rows. Type and
+tenant are in the sorting key, so two owners of one key need no lock, which ClickHouse could not give.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from ..schemas.event import Event, exact_encoder
+from ..schemas.settings import HttpUrl, Settings, Text
+from .base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from .clickhouse_connection import Connection
+from .clickhouse_table import FORMAT, OWN_COLUMNS, Table, literal, qualified, quoted
+from .embedded import data_folder
+from .ordering import write_around
+from .reading import Readable, StoredKey
+
+_SQL = Path(__file__).parent / "sql" / "clickhouse"
+_VERSIONS, _READ = ((_SQL / f"{name}.sql").read_text() for name in ("versions", "read"))
+Identities = dict[int, list[Any]]
+
+
+class ClickHouseOptions(Settings):
+    url: HttpUrl | None = Field(None, description="A server, as https://user:password@host:8443/database.")
+    path: Text | None = Field(None, description="The embedded engine's data folder, in place of url.")
+    table: Text = Field(description="The table, as name or database.name.")
+
+
+class ClickHouseSink(Sink, Readable):
+    Options = ClickHouseOptions
+    ordered = True
+
+    def __init__(self, options: ClickHouseOptions, context: SinkContext) -> None:
+        folder = data_folder(options.url, options.path, context)
+        if "?" in str(folder):
+            raise OptionError("path", "the embedded engine cannot open a folder with '?' in its name")
+        if len({frozenset(key) for key in context.keys.values()}) > 1:
+            raise OptionError("types", "the types of one table need the same key fields; use a target each")
+        self._key = list(next(iter(context.keys.values()), ()))
+        if taken := OWN_COLUMNS.keys() & self._key:
+            raise OptionError("types", f"the key field '{min(taken)}' has the name of a column of Laneway's")
+        self._types = {name.lower(): name for name in context.keys}
+        self._name, self._sql = options.table, qualified(options.table)
+        self._clickhouse = Connection(options.url, folder, options.table, context.timeout)
+        self._known: tuple[object, Table] | None = None
+
+    def open(self) -> None:
+        self._table()
+
+    def close(self) -> None:
+        self._clickhouse.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        table = self._table()
+        identities, refused = _identities(table, events)
+        stored = self._versions(table, identities)
+        rows = {}
+        for index, identity in identities.items():
+            event = events[index]
+            if event.version > stored.get(index, -1):
+                try:
+                    rows[event.record] = table.row(event, identity)
+                except Reject as refusal:
+                    refused[index] = refusal
+
+        def insert(rest: Sequence[Event]) -> list[Outcome]:
+            if going := [rows[event.record] for event in rest if event.record in rows]:
+                self._clickhouse.insert(self._sql, exact_encoder.encode_lines(going))
+            return [APPLIED if event.record in rows else STALE for event in rest]
+
+        return write_around(events, refused, insert) if refused else insert(events)
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        table = self._table()
+        stored = self._versions(table, _identities(table, events)[0])
+        return [stored.get(index) for index in range(len(events))]
+
+    def advice(self) -> list[str]:
+        return self._table().advice()
+
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        table = self._table()
+        columns = ", ".join(quoted(name) for name in table.columns if name not in OWN_COLUMNS)
+        return _records(table, events, self._look_up(_READ, table, _identities(table, events)[0], columns))
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        """The engine parses and prints each row as a write and a read would, without storing it."""
+        table, rows = self._table(), []
+        for index, identity in _identities(table, events)[0].items():
+            if not events[index].deleted:
+                with suppress(Reject):
+                    row = table.row(events[index], identity)
+                    rows.append({"_position": index, **{k: row[k] for k in row if k not in OWN_COLUMNS}})
+        names = [name for name in table.columns if name not in OWN_COLUMNS]
+        found = self._clickhouse.rows(table.values(names, "JSONEachRow", rows)) if rows else []
+        # What cannot be written is expected as it is, and so differs from whatever is stored.
+        plain = super().expected
+        records = zip(events, _records(table, events, found), strict=True)
+        return [record or plain([event])[0] for event, record in records]
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        table, after = self._table(), ""
+        types = ", ".join(map(literal, self._types))
+        order = ", ".join(map(quoted, table.order))
+        while rows := self._clickhouse.rows(
+            f"SELECT {table.key_sql} FROM {self._sql} FINAL WHERE _deleted = 0 AND _type IN ({types}){after}"
+            f" ORDER BY {order} LIMIT {page_size:d}"
+        ):
+            yield [
+                StoredKey(dict(zip(self._key, key, strict=True)), self._types[type], tenant or None)
+                for *key, type, tenant in rows
+            ]
+            last = table.values(table.key, "JSONCompactEachRow", [[0, *rows[-1]]])
+            after = f" AND ({order}) > (SELECT {order} FROM ({last}))"
+
+    def _table(self) -> Table:
+        """The table as it is now. A column that was added unseen would miss its values for good."""
+        definition = self._clickhouse.rows(f"SHOW CREATE TABLE {self._sql}")
+        if not self._known or self._known[0] != definition:
+            self._known = definition, Table(self._clickhouse, self._name, self._key)
+        return self._known[1]
+
+    def _versions(self, table: Table, identities: Identities) -> dict[int, int]:
+        found = self._look_up(_VERSIONS, table, identities)
+        if (newest := max((row[2] for row in found), default=FORMAT)) > FORMAT:
+            raise Unavailable(
+                f"{self._name} has rows of format version {newest}, and this release knows up to {FORMAT}; "
+                "upgrade Laneway",
+                code="newer_format",
+            )
+        return {index: version for index, version, _ in found}
+
+    def _look_up(self, query: str, table: Table, keys: Identities, columns: str = "") -> list[list[Any]]:
+        if not keys:
+            return []
+        wanted = table.values(table.key, "JSONCompactEachRow", [[i, *key] for i, key in keys.items()])
+        return self._clickhouse.rows(
+            query.format(wanted=wanted, table=self._sql, key=table.key_sql, columns=columns)
+        )
+
+
+def _identities(table: Table, events: Sequence[Event]) -> tuple[Identities, dict[int, Reject]]:
+    identities, refused = {}, {}
+    for index, event in enumerate(events):
+        try:
+            identities[index] = table.identity(event)
+        except Reject as refusal:
+            refused[index] = refusal
+    return identities, refused
+
+
+def _records(table: Table, events: Sequence[Event], rows: list[list[Any]]) -> list[dict[str, Any] | None]:
+    """Rows by position. A DEFAULT such as now() differs each time, so it is left out where it applies."""
+    columns = [(name, column) for name, column in table.columns.items() if name not in OWN_COLUMNS]
+    records: list[dict[str, Any] | None] = [None] * len(events)
+    for index, *values in rows:
+        carried = events[index].data
+        records[index] = {
+            name: value
+            for (name, column), value in zip(columns, values, strict=True)
+            if value is not None and (name in carried or not column.has_default)
+        }
+    return records

@@ -1,0 +1,155 @@
+"""The user's ClickHouse table: the shape it must have, and events as its rows."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..schemas.event import Event, exact_encoder
+from ..schemas.wire import key_text
+from .base import Reject, Unavailable
+from .clickhouse_connection import Connection
+from .clickhouse_values import Converter, UnsupportedType, converter
+
+FORMAT = 1
+OWN_COLUMNS = {
+    "_type": "LowCardinality(String)",
+    "_tenant": "LowCardinality(String)",
+    "_version": "UInt64",
+    "_deleted": "UInt8",
+    "_format": "UInt8",
+}
+_ENGINE = re.compile(r"\w*ReplacingMergeTree\((?:'[^']*', )*_version, _deleted\)")
+_CLEANUP = re.compile(r"replacing_merge_with_cleanup = (1|true)|clean_deleted_rows = 'Always'")
+
+
+def quoted(name: str) -> str:
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`") + "`"
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def qualified(name: str) -> str:
+    """`table` or `database.table`, as SQL."""
+    return ".".join(map(quoted, name.split(".", 1)))
+
+
+class Column(NamedTuple):
+    declared: str
+    convert: Converter
+    has_default: bool
+
+
+class Table:
+    def __init__(self, connection: Connection, name: str, key: Sequence[str]) -> None:
+        self.name, self.key = name, [*key, "_type", "_tenant"]
+        self.key_sql = ", ".join(map(quoted, self.key))
+        database, _, table = name.partition(".") if "." in name else ("", "", name)
+        where = f"database = {literal(database) if database else 'currentDatabase()'} AND"
+        self.columns = {
+            column: Column(declared, converter(declared), kind == "DEFAULT")
+            for column, declared, kind in connection.rows(
+                f"SELECT name, type, default_kind FROM system.columns WHERE {where} table = {literal(table)}"
+                " AND default_kind IN ('', 'DEFAULT') ORDER BY position"
+            )
+        }
+        found = connection.rows(
+            f"SELECT engine_full, sorting_key FROM system.tables WHERE {where} name = {literal(table)}"
+        )
+        if not found:
+            raise Unavailable(f"the table {name} does not exist; create it", code="missing_table")
+        self._engine, order = found[0]
+        terms = re.findall(r"`((?:[^`\\]|\\.)*)`|([^,()\s]+)", order)
+        self.order = [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
+        self._check()
+        self._fields = {field: it.convert for field, it in self.columns.items() if field not in OWN_COLUMNS}
+        self._key_fields = [(field, self._fields.pop(field)) for field in key]
+
+    def _check(self) -> None:
+        for field in self.key[:-2]:
+            if field not in self.columns:
+                raise Unavailable(
+                    f"{self.name} has no column for the key field '{field}'; add one", code="missing_column"
+                )
+        for name, declared in OWN_COLUMNS.items():
+            column = self.columns.get(name)
+            if not column or declared not in (column.declared, f"LowCardinality({column.declared})"):
+                listed = ", ".join(" ".join(each) for each in OWN_COLUMNS.items())
+                raise Unavailable(
+                    f"{self.name} has no column {name} {declared}; it needs {listed}", code="missing_column"
+                )
+        # Rows replace each other by the sorting key. With less in it they would replace other records, and
+        # with more, a change of value would strand the old row.
+        if not _ENGINE.match(self._engine) or set(self.order) != set(self.key):
+            raise Unavailable(
+                f"{self.name} cannot fence; create it with ENGINE = ReplacingMergeTree(_version, _deleted) "
+                f"ORDER BY ({', '.join(self.key)})",
+                code="wrong_engine",
+            )
+
+    def advice(self) -> list[str]:
+        found = []
+        if _CLEANUP.search(self._engine):
+            found.append(
+                f"{self.name} allows cleanup merges, which drop tombstones, so a replay could bring back "
+                "deleted records; reset that setting"
+            )
+        if " TTL " in self._engine:
+            found.append(
+                f"{self.name} has a TTL; if it deletes rows it deletes their fences, and an older row or a "
+                "replay can take their place"
+            )
+        if " PARTITION BY " in self._engine:
+            found.append(
+                f"{self.name} is partitioned; unless that is by key columns alone, never drop a partition or "
+                "set do_not_merge_across_partitions_select_final, since a record's rows lie in several"
+            )
+        return found
+
+    def identity(self, event: Event) -> list[Any]:
+        """The values of the sorting key. Raises `Reject`."""
+        values = []
+        for field, convert in self._key_fields:
+            value = event.key.get(field)
+            if value is None:
+                raise Reject(f"the record's key has no field '{field}'", code="missing_key")
+            try:
+                values.append(convert(value if isinstance(value, str | int) else key_text(value)))
+            except (ValueError, UnsupportedType) as error:
+                raise self._misfit(field, error) from None
+        return [*values, event.type.lower(), event.tenant or ""]
+
+    def row(self, event: Event, identity: list[Any]) -> dict[str, Any]:
+        """Raises `Reject`."""
+        row = dict(zip(self.key, identity, strict=True))
+        row["_version"], row["_deleted"], row["_format"] = event.version, int(event.deleted), FORMAT
+        if event.deleted:
+            return row
+        try:
+            data = event.data
+        except (ValueError, ArithmeticError, RecursionError):
+            raise Reject("the payload cannot be read", code="undecodable") from None
+        for field, convert in self._fields.items():
+            if field in data:
+                try:
+                    row[field] = convert(data[field])
+                except (ValueError, UnsupportedType) as error:
+                    raise self._misfit(field, error) from None
+        return row
+
+    def values(self, names: Sequence[str], layout: str, rows: Sequence[Any]) -> str:
+        """A query for rows that the engine reads as these columns' types, after a column `_position`."""
+        structure = "".join(f", {quoted(name)} {self.columns[name].declared}" for name in names)
+        data = literal(exact_encoder.encode_lines(rows).decode())
+        return f"SELECT * FROM format({layout}, {literal('_position UInt32' + structure)}, {data})"
+
+    def _misfit(self, field: str, error: Exception) -> Reject | Unavailable:
+        column = f"column of type {self.columns[field].declared[:200]} in {self.name}"
+        if isinstance(error, UnsupportedType):
+            return Unavailable(
+                f"field '{field}' has a {column}, which Laneway cannot fill exactly; make it a String, and "
+                "derive a MATERIALIZED column from that",
+                code="unsupported_type",
+            )
+        return Reject(f"field '{field}' does not fit its {column}: {error}", code="invalid_value")

@@ -1,0 +1,185 @@
+"""A point per record, with its fence in its payload. A delete leaves the point without vectors or fields.
+
+Each upsert carries a filter that lets it replace only a lower version, which Qdrant tests as it writes, so
+of two racing writers the higher wins. The price is an operation per point, since one operation has one
+filter. Qdrant does not say which points it skipped, so the versions are read first to tell stale events.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from pydantic import Field
+from qdrant_client import models
+
+from ..schemas.event import Event, exact_json
+from ..schemas.settings import HttpUrl, Names, Settings, Text
+from .base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from .embedded import data_folder
+from .ordering import write_around
+from .qdrant_connection import Connection
+from .qdrant_points import FENCE, Layout, Vectors, fence_of, point_id, stored_fence
+from .reading import Readable, StoredKey
+
+#: An older server ignores `update_filter`, and would write whatever it is sent.
+OLDEST_SERVER = (1, 16)
+
+
+class QdrantOptions(Settings):
+    url: HttpUrl | None = Field(None, description="A server's REST address, such as https://host:6333.")
+    api_key: Text | None = Field(None, description="The server's API key, or a token.")
+    path: Text | None = Field(None, description="A folder for the client's local mode, in place of url.")
+    collection: Text = Field(description="The collection, or an alias of it.")
+    vector: Text | dict[str, Text] = Field(description="The field with the vector, or one for each name.")
+    payload: Names | None = Field(None, description="The fields to store. Default: all but the vectors.")
+
+
+class QdrantSink(Sink, Readable):
+    Options = QdrantOptions
+    ordered = True  # Qdrant takes a request's operations in order, and stops at the first that fails.
+
+    def __init__(self, options: QdrantOptions, context: SinkContext) -> None:
+        folder = data_folder(options.url, options.path, context)
+        if "@" in urlsplit(options.url or "").netloc:
+            raise OptionError("url", "Qdrant takes no user or password in its address; set api_key")
+        if options.api_key and not re.fullmatch(r"[!-~]+( +[!-~]+)*", options.api_key):
+            raise OptionError("api_key", "it has a line break or another character that a header cannot hold")
+        if FENCE in (options.payload or ()):
+            raise OptionError("payload", f"'{FENCE}' is where the fence is kept")
+        self._options, self._collection = options, options.collection
+        self._types = {name.lower(): name for name in context.keys}
+        self._qdrant = Connection(options.url, folder, options.api_key, options.collection, context.timeout)
+
+    def open(self) -> None:
+        with self._qdrant.client() as client:
+            version = client.info().version
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_SERVER:
+            raise Unavailable(
+                f"Qdrant {version} has no conditional updates, so it cannot fence; upgrade it to "
+                f"{'.'.join(map(str, OLDEST_SERVER))} or later",
+                code="unsupported",
+            )
+        self._layout()
+
+    def close(self) -> None:
+        self._qdrant.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        layout, ids = self._layout(), [point_id(event) for event in events]
+        operations, refused = {}, {}
+        for index, (event, id, stored) in enumerate(zip(events, ids, self._versions(ids), strict=True)):
+            if stored is None or event.version > stored:
+                try:
+                    operations[event.record] = _upsert(id, event, layout)
+                except Reject as refusal:
+                    refused[index] = refusal
+
+        def send(rest: Sequence[Event]) -> list[Outcome]:
+            if going := [operations[event.record] for event in rest if event.record in operations]:
+                self._update(going)
+            return [APPLIED if event.record in operations else STALE for event in rest]
+
+        return write_around(events, refused, send)
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        return self._versions([point_id(event) for event in events])
+
+    def advice(self) -> list[str]:
+        if self._options.path:
+            return ["local mode is for one process and up to 20,000 points; past that, set url to a server"]
+        if self._options.api_key and (self._options.url or "").startswith("http:"):
+            return ["api_key travels unencrypted; use an https url"]
+        return []
+
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        layout = self._layout()
+        points = self._retrieve([point_id(event) for event in events], True, bool(layout.spaces))
+        return [point and _record(point, event, layout) for event, point in zip(events, points, strict=True)]
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        layout, found = self._layout(), list(super().expected(events))
+        for index, event in enumerate(events):
+            if not event.deleted:
+                with suppress(Reject):  # What cannot be written is expected as it is.
+                    found[index] = _joined(*layout.content(event), layout)
+        return found
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        offset = None
+        while True:
+            with self._qdrant.client() as client:
+                points, offset = client.scroll(
+                    self._collection, limit=page_size, offset=offset, with_payload=[FENCE]
+                )
+            if page := [
+                StoredKey(exact_json.decode(it["key"]), self._types[it["type"]], it["tenant"] or None)
+                for it in map(stored_fence, points)
+                if it and not it["deleted"] and it["type"] in self._types
+            ]:
+                yield page
+            if offset is None:
+                return
+
+    def _layout(self) -> Layout:
+        """Read for each batch, since an alias may have moved to a collection with other vectors."""
+        with self._qdrant.client() as client:
+            found = client.get_collection(self._collection).config.params
+        return Layout(self._collection, found, self._options.vector, self._options.payload)
+
+    def _versions(self, ids: list[str]) -> list[int | None]:
+        fences = [point and stored_fence(point) for point in self._retrieve(ids, [FENCE], False)]
+        return [fence["version"] if fence else None for fence in fences]
+
+    def _retrieve(
+        self, ids: list[str], fields: bool | list[str], vectors: bool
+    ) -> list[models.Record | None]:
+        if not ids:
+            return []
+        with self._qdrant.client() as client:
+            points = client.retrieve(self._collection, ids, with_payload=fields, with_vectors=vectors)
+        found = {str(point.id): point for point in points}
+        return [found.get(id) for id in ids]
+
+    def _update(self, operations: list[models.UpsertOperation]) -> None:
+        with self._qdrant.client() as client:
+            # With weaker ordering, replicas could test the filters of two writers in different orders.
+            results = client.batch_update_points(
+                self._collection, operations, wait=True, ordering=models.WriteOrdering.STRONG
+            )
+        if any(result.status != models.UpdateStatus.COMPLETED for result in results):
+            raise Unavailable(
+                f"Qdrant took a write to '{self._collection}' but did not finish it in time", code="timeout"
+            )
+
+
+def _upsert(id: str, event: Event, layout: Layout) -> models.UpsertOperation:
+    payload, vectors = ({}, {}) if event.deleted else layout.content(event)
+    point = models.PointStruct(
+        id=id, vector=vectors.get("", vectors), payload={**payload, FENCE: fence_of(event)}
+    )
+    # Negated, so that a point that has lost its fence is replaced. Versions are exact as doubles.
+    as_new = models.FieldCondition(key=f"{FENCE}.version", range=models.Range(gte=event.version))
+    return models.UpsertOperation(
+        upsert=models.PointsList(points=[point], update_filter=models.Filter(must_not=[as_new]))
+    )
+
+
+def _record(point: models.Record, event: Event, layout: Layout) -> dict[str, Any] | None:
+    """A stored vector is given as the event has it if it differs only as Qdrant makes it differ."""
+    fence = stored_fence(point)
+    payload = {name: value for name, value in (point.payload or {}).items() if name != FENCE}
+    stored: dict[str, Any] = point.vector if isinstance(point.vector, dict) else {"": point.vector}
+    vectors = {name: stored[name] for name in layout.spaces if stored.get(name)}
+    if fence and fence["deleted"] and not payload and not vectors:
+        return None
+    with suppress(Reject):
+        for name, sent in layout.content(event)[1].items():
+            if name in vectors and layout.is_stored_form(name, sent, vectors[name]):
+                vectors[name] = sent
+    return _joined(payload, vectors, layout)
+
+
+def _joined(payload: dict[str, Any], vectors: Vectors, layout: Layout) -> dict[str, Any]:
+    return {**payload, **{layout.spaces[name][0]: vector for name, vector in vectors.items()}}
