@@ -1,0 +1,163 @@
+"""A node per record, and a relationship per reference. One transaction locks, compares and writes a batch.
+
+A reference to a node that is absent, not yet or no longer, leads to a placeholder without the user's label.
+The placeholder becomes the node when its record arrives, and goes when nothing refers to it. Whoever
+changes a node, or a relationship to it, first locks that node's fence, also from another target. So the
+graph depends on the records' last states only, and not on their order of arrival.
+"""
+
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from msgspec.json import encode
+from neo4j.time import Date, DateTime
+
+from ..schemas.event import Event
+from .base import Outcome, Sink, SinkContext, Unavailable
+from .neo4j_connection import Connection, Run
+from .neo4j_nodes import Change, Link, Nodes, judge, owner, read_fence
+from .neo4j_options import Neo4jOptions
+from .neo4j_statements import FENCE, FENCES, INDEXES, LOCK, MOVE, SWEEP, UNLINK, Statements, constraint
+from .reading import Readable, StoredKey
+
+MAX_DEADLOCK_TRIES = 5
+LINKS = "_laneway_relationships"
+
+
+class Neo4jSink(Sink, Readable):
+    Options = Neo4jOptions
+    ordered = True
+    _database: Connection
+
+    def __init__(self, options: Neo4jOptions, context: SinkContext) -> None:
+        self._options, self._timeout = options, context.timeout
+        self._nodes = Nodes(options, context)
+        self._statements = Statements(options, self._nodes.fields)
+
+    def open(self) -> None:
+        self._database = Connection(self._options, self._timeout)
+        indexes = self._ask(INDEXES, [None], write=True)
+        for label, key in self._statements.indexes:
+            found = [each[2:] for each in indexes if each[0] == label and sorted(each[1]) == sorted(key)]
+            # The user's labels can do with a plain index, since the fences keep writers apart.
+            if not any(unique or label != FENCE for _, unique in found):
+                self._ask(constraint(label, key), [None], write=True)
+            elif (state := found[0][0]) != "ONLINE":
+                raise Unavailable(
+                    f"the index on the key of '{label}' is {state}; wait for it, or drop it if it failed",
+                    code="missing_index",
+                )
+
+    def close(self) -> None:
+        if hasattr(self, "_database"):
+            self._database.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        changes = [self._nodes.change(event) for event in events]
+        locks = {change.id for change in changes if change.id}
+        locks.update(link.to for change in changes for link in change.links)
+        tries = 1
+        while True:
+            try:
+                return self._database.transact(partial(self._write, events, changes, locks), write=True)
+            except Unavailable as error:
+                if error.code != "deadlock" or tries == MAX_DEADLOCK_TRIES:
+                    raise
+                tries += 1
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        ids = [self._nodes.change(event).id for event in events]
+        stored = dict(self._ask(FENCES, ids))
+        return [
+            read_fence(id, stored.get(id)).versions.get(owner(e)) for id, e in zip(ids, events, strict=True)
+        ]
+
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        changes = [self._nodes.change(event) for event in events]
+        rows = list({change.id: (change.id, change.key) for change in changes if change.id}.values())
+        nodes = {
+            id: {name: _native(value) for name, value in stored.items()}
+            for id, stored in self._ask(self._statements.read, rows)
+        }
+        links: dict[str, list[Link]] = {}
+        for statement in self._statements.links:
+            for id, _, _, *link in self._ask(statement, rows):
+                links.setdefault(id, []).append(Link(*link))
+        return [_record(nodes.get(change.id), links.get(change.id, [])) for change in changes]
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        changes = map(self._nodes.change, events)
+        return [
+            event.data
+            if change.refusal and not event.deleted
+            else _record(change.properties, [*change.links])
+            for event, change in zip(events, changes, strict=True)
+        ]
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        fields, tenant = self._nodes.fields, self._options.tenant_property
+        for page in self._database.pages(self._statements.keys, page_size):
+            yield [
+                StoredKey(
+                    {f: Decimal(repr(key[f])) if type(key[f]) is float else key[f] for f in fields},
+                    tenant=str(key[tenant]) if tenant else None,
+                )
+                for key in page
+                if all(isinstance(value, str | int | float) for value in key.values())
+            ]
+
+    def _ask(self, statement: str, rows: Sequence[Any], write: bool = False) -> list[Any]:
+        return self._database.transact(lambda run: run(statement, rows), write=write)
+
+    async def _write(
+        self, events: Sequence[Event], changes: Sequence[Change], locks: set[str], run: Run
+    ) -> list[Outcome]:
+        statements = self._statements
+        locked = await run(LOCK, sorted(locks))
+        outcomes, moved, winners = judge(events, changes, {id: state for id, state, _ in locked})
+        upserts = {change.id: change for change in winners if change.properties is not None}
+        deletes = [(change.id, change.key) for change in winners if change.properties is None]
+
+        owned = await run(statements.all_links, deletes)
+        for statement in statements.links:
+            owned += await run(statement, [(id, change.key) for id, change in upserts.items()])
+        missing = {(id, link): end for id, change in upserts.items() for link, end in change.links.items()}
+        unwanted, released = [], set()
+        for id, element, absent, *found in owned:
+            link = Link(*found)
+            # One that leads to a placeholder is made anew, in case the node was since created by hand.
+            if absent or missing.pop((id, link), None) is None:
+                unwanted.append((element, id))
+                released.add(link.to)
+        # These locks come out of order and can deadlock. The next try then takes them with the rest.
+        late = sorted(released - locks)
+        locks.update(late)
+        await run(LOCK, late)
+
+        await run(UNLINK, unwanted)
+        await run(statements.vacate, deletes)
+        await run(
+            statements.adopt, [(id, upserts[id].key) for id, _, held in locked if held and id in upserts]
+        )
+        states = {id: encode(fence).decode() for id, fence in moved.items()}
+        await run(
+            statements.upsert, [(id, change.properties, states.pop(id)) for id, change in upserts.items()]
+        )
+        await run(MOVE, list(states.items()))
+        for position, statement in enumerate(statements.link):
+            wanted = ((id, link, key) for (id, link), (at, key) in missing.items() if at == position)
+            await run(statement, [(id, upserts[id].key, link.to, key) for id, link, key in wanted])
+        await run(SWEEP, sorted(released.union(id for id, _ in deletes)))
+        return outcomes
+
+
+def _native(value: object) -> object:
+    return value.to_native() if isinstance(value, Date | DateTime) else value
+
+
+def _record(properties: dict[str, Any] | None, links: list[Link]) -> dict[str, Any] | None:
+    if properties is None or not links:
+        return properties
+    return properties | {LINKS: [list(link) for link in sorted(links)]}
