@@ -82,7 +82,7 @@ def _carefully(payload: bytes) -> dict[str, Any]:
 def _encoded(id: Any, fields: dict[str, Any], kinds: Mapping[str, Kind]) -> RawBSONDocument:
     if "_id" in fields and plain(fields["_id"]) != plain(id):
         raise Reject(
-            "field '_id' differs from the _id that the record's key gives; rename it with the target's fields",
+            "field '_id' differs from the _id that the key gives; rename it with the target's fields",
             code="reserved_field",
         )
     for path, kind in kinds.items():

@@ -1,11 +1,10 @@
 """MongoDB as a replica set of one, since a standalone server has no transactions."""
 
 import os
-import socket
 from pathlib import Path
 
 from ...schemas.errors import LanewayError
-from . import cache
+from . import cache, ports
 from .process import Command
 from .service import HOST, Service, Site
 
@@ -22,9 +21,7 @@ class MongoDB(Service):
         try:
             import pymongo  # noqa: F401
         except ImportError:
-            raise LanewayError(
-                "Setting up MongoDB needs its client library: pip install 'laneway[mongodb]'"
-            ) from None
+            raise LanewayError("Setting up MongoDB needs its client library: pip install pymongo") from None
         return cache.conda("mongodb", "mongodb=8.3.7") / "bin" / "mongod"
 
     def prepare(self, site: Site) -> Command:
@@ -38,9 +35,10 @@ class MongoDB(Service):
         from pymongo import MongoClient
         from pymongo.errors import PyMongoError
 
+        if not ports.listening(site.ports["client"]):
+            return False  # The client would wait for it.
         address = f"{HOST}:{site.ports['client']}"
         try:
-            socket.create_connection((HOST, site.ports["client"]), 2).close()  # The client would wait.
             with MongoClient[dict[str, object]](address, directConnection=True, timeoutMS=5000) as client:
                 hello = client.admin.command("hello")
                 if hello["isWritablePrimary"]:
@@ -52,7 +50,7 @@ class MongoDB(Service):
                 elif "setName" not in hello and address not in str(stored["members"]):
                     # The server has moved to another port, and does not find itself in its own set.
                     client.admin.command("replSetReconfig", {**stored, "members": members}, force=True)
-        except (OSError, PyMongoError):
+        except PyMongoError:
             pass
         return False
 
