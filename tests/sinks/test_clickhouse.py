@@ -1,0 +1,251 @@
+"""The embedded engine allows one folder in a process at a time, so every test closes what it opens."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from ipaddress import IPv4Address
+from uuid import UUID
+
+import pytest
+from clickhouse_connect.driver.exceptions import DatabaseError
+
+from laneway.schemas.wire import make_event
+from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Unavailable
+from laneway.sinks.clickhouse import ClickHouseSink
+from laneway.sinks.clickhouse_connection import failure
+from laneway.testing.contract import SinkContract, delete, put
+from laneway.testing.contract_backend import deliver
+from tests.sinks.backends.clickhouse import ENGINE, OWN, clickhouse_backend
+from tests.sinks.test_docs import blocks, sink_of
+from tests.support.second_process import write_elsewhere
+
+pytestmark = pytest.mark.quick
+ID = UUID(int=2**127 + 5)
+#: A column's type, values with what it must then hold, and values that it must refuse.
+VALUES = [
+    ("UInt8", [(255, 255), (True, 1), ("7", 7), (Decimal("2.0"), 2)], [256, -1, Decimal("1.5"), None, " 1"]),
+    ("Int256", [(-(2**255), -(2**255)), (Decimal("1e30"), 10**30)], [2**255, Decimal("1e999999")]),
+    (
+        "Decimal(5, 2)",
+        [(Decimal("-999.990"), Decimal("-999.99")), (Decimal("1e2"), 100), (Decimal("0e-9"), 0)],
+        [1000, Decimal("0.001"), Decimal("1e-999999"), "NaN"],
+    ),
+    ("Float64", [(Decimal("1.2345678901234567e-300"), 1.2345678901234567e-300)], [Decimal("1e400"), "x"]),
+    ("Float32", [(Decimal("0.5"), 0.5), ("Infinity", float("inf"))], [Decimal("1e39"), Decimal("1e-50")]),
+    ("Bool", [(False, False)], [2, "true"]),
+    ("String", [(Decimal("1.50"), "1.50"), ({"a": [None]}, '{"a":[null]}')], [None]),
+    ("FixedString(2)", [("é", "é".encode())], ["a", "abc"]),
+    ("LowCardinality(Nullable(String))", [(None, None), ("a", "a")], []),
+    ("UUID", [(str(ID).upper(), ID)], ["x", 1]),
+    ("IPv4", [("192.0.2.1", IPv4Address("192.0.2.1"))], ["192.0.2.0/24"]),
+    ("Date", [("2149-06-06", date(2149, 6, 6))], ["2149-06-07", "1969-12-31", "infinity", 1]),
+    ("Date32", [("1900-01-01", date(1900, 1, 1))], ["1899-12-31", "2024-01-01T10:00:00"]),
+    (
+        "DateTime",
+        [("2106-02-07T07:28:15+01:00", datetime(2106, 2, 7, 6, 28, 15, tzinfo=UTC))],
+        ["2106-02-07T06:28:16Z", "2024-01-01T00:00:00.5Z", 1700000000],
+    ),
+    (
+        "DateTime64(3, 'Asia/Tokyo')",
+        [("1901-01-01T00:00:00.120000", datetime(1901, 1, 1, 0, 0, 0, 120000, tzinfo=UTC))],
+        ["2024-01-01T00:00:00.1234Z", "2024-01-01T00:00:00.0000001Z", "2300-01-01T00:00:00Z"],
+    ),
+    ("Enum('it\\'s', 'a, b')", [("it's", "it's"), ("a, b", "a, b")], ["c", 1, []]),
+    ("Array(Array(Nullable(UInt8)))", [([[1, None], []], [[1, None], []]), (None, [])], [[[256]], [1], "x"]),
+    ("Map(String, Int8)", [({"a": -128}, {"a": -128})], [{"a": 128}, []]),
+]
+
+
+@pytest.fixture
+def backend(tmp_path):
+    with clickhouse_backend(tmp_path / "data") as backend:
+        yield backend
+
+
+@pytest.fixture
+def table(backend, open_sink):
+    """`table(columns)` creates `records` and returns an open sink for it."""
+
+    def make(columns, keys=("id",), **more):
+        with backend.client():  # Spares a restart of the engine.
+            return open_sink(ClickHouseSink, keys, **backend.table(columns, **more))
+
+    return make
+
+
+class TestClickHouse(SinkContract):
+    # The embedded engine has no users, so no password to refuse.
+    outages = ("down", "frozen", "full", "read_only", "missing", "too_many_parts")
+
+
+def test_each_type_holds_a_value_exactly_or_refuses_it(table, backend):
+    sink = table("id UInt32, " + ", ".join(f"c{n} {each[0]}" for n, each in enumerate(VALUES)))
+    for n, (declared, good, bad) in enumerate(VALUES):
+        values = [*(value for value, _ in good), *bad]
+        events = [put(100 * n + i, 1, {f"c{n}": value}) for i, value in enumerate(values)]
+        outcomes = sink.write(events)
+        assert outcomes[: len(good)] == [APPLIED] * len(good), declared
+        for outcome in outcomes[len(good) :]:
+            assert isinstance(outcome, Reject), declared
+            assert f"field 'c{n}'" in str(outcome)
+        column = f"toTimeZone(c{n}, 'Europe/Paris')" if "Time" in declared else f"c{n}"
+        if declared == "DateTime":  # The embedded engine hands over no zone with it.
+            column = f"toDateTime64(c{n}, 0, 'Europe/Paris')"
+        stored = backend.rows(f"SELECT {column} FROM records WHERE intDiv(id, 100) = {n} ORDER BY id")
+        assert [value for (value,) in stored] == [value for _, value in good], declared
+        assert sink.read(events[: len(good)]) == sink.expected(events[: len(good)])
+
+
+def test_a_writer_that_looked_before_another_wrote_moves_nothing_back(table, backend, monkeypatch):
+    sink = table("id Int64, n Int64")
+    sink.write([put(1, 5), delete(2, 5)])
+    monkeypatch.setattr(sink, "_versions", lambda *_: {})
+    sink.write([put(1, 4), put(2, 4)])
+    for _ in range(2):
+        assert backend.rows("SELECT id, n FROM records FINAL") == [(1, 5)]
+        backend.sql("OPTIMIZE TABLE records FINAL")
+
+
+def test_typed_keys_are_paged_in_the_order_of_the_table(table):
+    sink = table("id UUID, `a, `` b` DateTime64(3, 'Asia/Tokyo')", ("id", "a, ` b"), order="`a, `` b`, id")
+    keys = [
+        {"id": str(UUID(int=n * 3**70 % 2**128)), "a, ` b": f"2024-01-01T00:00:00.00{n % 3}Z"}
+        for n in range(9)
+    ]
+    assert sink.write([make_event("order", key, 1) for key in keys]) == [APPLIED] * 9
+    assert sorted((each.key for page in sink.keys(2) for each in page), key=str) == sorted(keys, key=str)
+
+
+def test_a_key_that_does_not_fit_is_rejected_and_not_wrapped(table, backend):
+    sink = table("id UInt8, n Int64")
+    first, wrapped, keyless = sink.write([put(1, 1), delete(257, 2), make_event("order", {"no": 1}, 1)])
+    assert (first, wrapped.code, keyless.code) == (APPLIED, "invalid_value", "missing_key")
+    assert backend.rows("SELECT id FROM records FINAL") == [(1,)]
+
+
+def test_a_constraint_rejects_its_row_without_quoting_it(table, backend):
+    sink = table("id Int64, text String, CONSTRAINT short CHECK length(text) < 5")
+    before, refused, after = deliver(sink, [put(1, 1), put(2, 1, {"text": "private"}), put(3, 1)])
+    assert (before, refused.code, after) == (APPLIED, "violated_constraint", APPLIED)
+    assert "'short'" in str(refused)
+    assert "private" not in str(refused)
+
+
+def test_an_expression_that_fails_rejects_its_row_without_quoting_it(table):
+    sink = table("id Int64, text String DEFAULT '0', number Int64 MATERIALIZED toInt64(text)")
+    good, refused = deliver(sink, [put(1, 1, {"text": "1", "number": 9}), put(2, 1, {"text": "private"})])
+    assert good is APPLIED
+    assert isinstance(refused, Reject)
+    assert "private" not in str(refused)
+
+
+def test_a_materialized_view_that_fails_blames_no_event(table, backend):
+    sink = table("id Int64, n Int64")
+    backend.sql("CREATE MATERIALIZED VIEW v ENGINE = Memory AS SELECT throwIf(n = 2) AS x FROM records")
+    with pytest.raises(Unavailable, match="materialized view"):
+        deliver(sink, [put(1, 1), put(2, 2)])
+
+
+def test_a_record_changes_partition_and_a_batch_may_span_many(table, backend):
+    sink = table("id Int64, n Int64", more="PARTITION BY n SETTINGS fsync_after_insert = 0")
+    assert deliver(sink, [put(n, n) for n in range(1, 103)]) == [APPLIED] * 102
+    assert sink.write([put(1, 200), delete(2, 201), put(3, 2)]) == [APPLIED, APPLIED, STALE]
+    assert sink.read([put(1, 1), put(2, 1)]) == [{"id": 1, "n": 200}, None]
+    assert ["partitioned" in line for line in sink.advice()] == [True]
+
+
+def test_a_new_column_counts_from_the_next_batch_and_defaults_are_no_drift(table, backend):
+    sink = table("id Int64, seen DateTime64(9) DEFAULT now64(9)")
+    events = [put(1, 1), put(2, 2)]
+    sink.write(events[:1])
+    backend.sql("ALTER TABLE records ADD COLUMN n Int64")
+    sink.write(events[1:])
+    assert backend.rows("SELECT id, n, toYear(seen) > 2000 FROM records ORDER BY id") == [
+        (1, 0, 1),
+        (2, 2, 1),
+    ]
+    assert sink.read(events) == [{"id": 1, "n": 0}, {"id": 2, "n": 2}]
+    assert sink.expected(events) == [{"id": 1, "n": 1}, {"id": 2, "n": 2}]
+
+
+def test_a_table_that_cannot_fence_is_refused_with_the_fix(backend, open_sink):
+    order = "ORDER BY (id, _type, _tenant)"
+    cases = {
+        f"(id Int64, {OWN}) ENGINE = MergeTree {order}": "ENGINE = ReplacingMergeTree",
+        f"(id Int64, {OWN}) ENGINE = ReplacingMergeTree(_version) {order}": "ENGINE = ReplacingMergeTree",
+        f"(id Int64, {OWN}) {ENGINE} ORDER BY id": order,
+        f"(id Int64, n Int64, {OWN}) {ENGINE} ORDER BY (n, id, _type, _tenant)": order,
+        f"(id Int64, {OWN}) {ENGINE} ORDER BY (abs(id), _type, _tenant)": order,
+        f"(id Int64, {OWN.replace('64', '32')}) {ENGINE} {order}": "no column _version UInt64",
+        f"(no Int64, {OWN}) {ENGINE} ORDER BY no": "key field 'id'",
+    }
+    with backend.client():
+        for definition, said in cases.items():
+            backend.sql(f"CREATE OR REPLACE TABLE t {definition}")
+            with pytest.raises(Unavailable) as raised:
+                open_sink(ClickHouseSink, path=backend.folder, table="default.t")
+            assert said in str(raised.value)
+
+
+def test_a_type_that_cannot_be_filled_matters_once_it_is_sent(table):
+    sink = table("id Int64, point Tuple(Int8, Int8)")
+    assert sink.write([put(1, 1)]) == [APPLIED]
+    with pytest.raises(Unavailable, match=r"'point'.*make it a String"):
+        sink.write([put(1, 2, {"point": [1, 300]})])
+
+
+def test_a_newer_format_is_refused(table, backend):
+    sink = table("id Int64")
+    backend.sql("INSERT INTO records VALUES (1, 'order', '', 1, 0, 2)")
+    with pytest.raises(Unavailable, match=r"format version 2.*upgrade"):
+        sink.write([put(1, 2)])
+
+
+def test_what_drops_tombstones_is_warned_of(table):
+    more = "TTL day + INTERVAL 1 YEAR SETTINGS allow_experimental_replacing_merge_with_cleanup = 1"
+    cleanup, ttl = table("id Int64, day Date", more=more).advice()
+    assert "cleanup" in cleanup
+    assert "TTL" in ttl
+
+
+def test_a_second_process_or_folder_is_told_why_it_cannot_open(table, backend, open_sink, tmp_path):
+    table("id Int64")
+    said = write_elsewhere(ClickHouseSink, {"path": backend.folder, "table": "records"}, 1, 1, {})
+    assert said.startswith(f"locked: another process has {backend.folder} open")
+    with pytest.raises(Unavailable, match="one folder in a process"):
+        open_sink(ClickHouseSink, path=str(tmp_path / "other"), table="records")
+
+
+@pytest.mark.parametrize("options", [{}, {"url": "http://127.0.0.1:1", "path": "data"}, {"path": "a?b"}])
+def test_it_takes_a_url_or_a_path(open_sink, options):
+    with pytest.raises(OptionError):
+        open_sink(ClickHouseSink, table="t", **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "code"),
+    [
+        ("AUTHENTICATION_FAILED", "authentication"),
+        ("ACCESS_DENIED", "permission_denied"),
+        ("NEW_ONE", "new_one"),
+    ],
+)
+def test_errors_that_only_a_server_gives_pause_the_target(name, code):
+    error = DatabaseError("Code: 1. DB::Exception: No. In scope SELECT 'private'", code=1, name=name)
+    found = failure(error, "t", inserting=True)
+    assert (type(found), found.code) == (Unavailable, code)
+    assert "private" not in str(found)
+
+
+def test_the_page(backend, monkeypatch):
+    (example,) = blocks("clickhouse.md", "toml")
+    monkeypatch.setenv("CLICKHOUSE_URL", "https://127.0.0.1:1/default")
+    sink_of(example)
+    embedded = example.replace('url = "${CLICKHOUSE_URL}"', f'path = "{backend.folder}"')
+    with backend.client(), sink_of(embedded) as sink:
+        backend.sql(*blocks("clickhouse.md", "sql")[0].rstrip(";\n").split(";"))
+        sink.open()
+        order = {"status": "paid", "total": Decimal("12.50"), "placed_at": None}
+        sink.write([put(7, 1, {"status": "new"}), put(8, 1, order)])
+        sink.write([put(7, 2, order), delete(8, 2)])
+        assert backend.rows("SELECT * FROM orders") == [(7, *order.values(), "order", "")]
+        assert sink.advice() == []
