@@ -19,18 +19,20 @@ DECLARE
     growth integer[];
 BEGIN
     FOR change IN SELECT id, coalesce(sum(n), 0) AS n FROM unnest(lane_ids, changes) c (id, n) GROUP BY 1 ORDER BY 1 LOOP
-        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healing, h.dead_letter_id INTO head
+        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healing, h.dead_letter_id,
+               h.error_code IS DISTINCT FROM 'uncertain' AS certain INTO head
         FROM held h WHERE h.lane_id = change.id ORDER BY h.id LIMIT 1;
         IF NOT FOUND THEN
             DELETE FROM lanes WHERE id = change.id RETURNING * INTO lane;
         ELSE
-            IF head.healing THEN  -- It may have failed only because it was tried ahead of its turn.
+            -- An event that may have taken effect waits for an operator: it is neither repeated nor healed.
+            IF head.healing AND head.certain THEN  -- It may have failed only because it was tried ahead of its turn.
                 UPDATE held SET attempts = 0, due_at = '-infinity', healing = false
                 WHERE (lane_id, id) = (change.id, head.id);
                 head.due_at := '-infinity';
             END IF;
             due := head.due_at;
-            IF due IS DISTINCT FROM '-infinity' THEN
+            IF due IS DISTINCT FROM '-infinity' AND head.certain THEN
                 due := least(due, (
                     SELECT h.due_at FROM held h
                     WHERE h.record = head.record AND h.lane_id + 0 = change.id AND h.version + 0 > head.version
