@@ -85,6 +85,11 @@ class Duty:
         if self._topic().id != self.topic_id:
             raise Relieved("the events topic was deleted and created again")
 
+    def relayed(self) -> dict[int, int]:
+        """By partition, the offset after the last event that is known to have left the outbox."""
+        query = f"SELECT partition, next_offset FROM {schema_of(self.config)}.relayed WHERE topic_id = %s"
+        return dict(self.connection.execute(query, [self.topic_id]).fetchall())
+
     def _topic(self) -> kafka.Topic:
         name, partitions = self.config.events_topic, self.config.partitions
         found = kafka.describe_topic(self.config, self.admin, name)

@@ -11,6 +11,7 @@ from .connect import Status
 from .duty import LEASE_SECONDS
 from .install import verify_schema
 from .queries import schema_of
+from .restores import require_none_forgotten
 
 STUCK_SECONDS = 60
 
@@ -94,6 +95,8 @@ def check_connector(config: Config) -> None:
 def check_flow(config: Config) -> None:
     """Under either relay an old outbox row means that it is stuck, whatever Connect reports."""
     found = backlog(config)
+    with connect(config.postgres.dsn, "check") as connection:
+        require_none_forgotten(connection, config)
     if (found.oldest_age_seconds or 0) > STUCK_SECONDS:
         fix = "see the relay's log" if found.relay_active else "start `laneway run --role relay`"
         raise LanewayError(

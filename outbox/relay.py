@@ -16,6 +16,7 @@ from ..schemas.postgres import connect
 from . import builtin, debezium, sweeper
 from .duty import Duty, Relieved, Repartitioned, TopicMissing
 from .install import verify_schema
+from .restores import repair_restore
 
 FIRST_DELAY_SECONDS = 0.1
 MAX_DELAY_SECONDS = 5.0
@@ -56,6 +57,7 @@ def _serve(config: Config, stop: threading.Event) -> None:
         duty = Duty(config, connection, stop)
         try:
             with duty.taken():
+                repair_restore(duty)
                 work(duty)
         except (TopicMissing, Repartitioned) as error:
             # Debezium would carry on into whatever topic it finds, ahead of events sent to the old one.

@@ -20,7 +20,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from .duty import Duty
-from .queries import schema_of, statement
+from .queries import statement
 from .supervisor import CHECK_SECONDS, Supervisor, Witness
 
 BATCH_RECORDS = 5000
@@ -61,8 +61,7 @@ class Sweeper:
         self._retries: list[deque[tuple[float, Seen]]] = [
             deque(maxlen=MAX_RETRIED_RECORDS) for _ in RETRY_SECONDS
         ]
-        query = f"SELECT partition, next_offset FROM {schema_of(duty.config)}.relayed WHERE topic_id = %s"
-        starts: dict[int, int] = dict(duty.connection.execute(query, [duty.topic_id]).fetchall())
+        starts = duty.relayed()
         self._partitions = range(duty.config.partitions)
         self._reached = dict.fromkeys(self._partitions, 0) | starts
         consumer.assign([self._at(n, starts.get(n, OFFSET_BEGINNING)) for n in self._partitions])
@@ -116,10 +115,7 @@ class Sweeper:
             self._reached[partition] = offset  # Past any transaction markers.
             return None
         self._reached[partition] = offset + 1
-        try:
-            headers = dict(message.headers() or ())
-        except (SystemError, UnicodeDecodeError):  # A header's name is not UTF-8, so it is not ours.
-            return None
+        headers = dict(kafka.headers_of(message))
         version, id = headers.get("ce_sequence"), headers.get("ce_id")
         if not (isinstance(version, bytes) and version.isdigit() and len(version) < 19):
             return None

@@ -10,6 +10,7 @@ from confluent_kafka.admin import AdminClient
 
 from .config import Config
 from .errors import LanewayError, describe, nearest
+from .event import Headers
 
 REQUEST_TIMEOUT_SECONDS = 5
 #: Room for the key and the headers beside the largest payload.
@@ -28,6 +29,8 @@ class _Relevant(logging.Filter):
         return "CONFWARN" not in record.getMessage()
 
 
+#: By cluster. A request to one that refuses our credentials only times out; the reason comes separately.
+_refusals: dict[str, str] = {}
 _log = logging.getLogger("laneway.librdkafka")
 _log.addFilter(_Relevant())
 _log.addHandler(logging.NullHandler())
@@ -61,10 +64,25 @@ def consumer(
 
 
 def admin(config: Config) -> AdminClient:
-    return _client(AdminClient, config, {}, {})
+    def note(error: KafkaError) -> None:
+        if error.code() in (KafkaError._AUTHENTICATION, KafkaError._SSL):
+            _refusals[config.kafka["bootstrap.servers"]] = describe(error.str())
+
+    return _client(AdminClient, config, {}, {"error_cb": note})
+
+
+def headers_of(message: Any) -> Headers:
+    """Empty if a header's name is not UTF-8, which the client cannot read."""
+    try:
+        headers: Headers = message.headers() or []
+    except (SystemError, UnicodeDecodeError):
+        return []
+    return headers
 
 
 def unreachable(config: Config, error: KafkaException) -> LanewayError:
+    if refusal := _refusals.pop(config.kafka["bootstrap.servers"], None):
+        return LanewayError(f"Kafka refused the connection: {refusal}; check the [kafka] security settings")
     return LanewayError(
         f"no answer from Kafka at {config.kafka['bootstrap.servers']}: {reason(error)}; "
         "check that it runs, and the [kafka] settings"
@@ -84,6 +102,7 @@ def describe_topic(config: Config, client: AdminClient, name: str) -> Topic | No
     except KafkaException as error:
         if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             return None
+        client.poll(0)
         raise unreachable(config, error) from None
     finally:
         client.poll(0)  # Its log lines queue up until they are served.

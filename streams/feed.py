@@ -139,10 +139,7 @@ class Feed:
                     ends[partition] = offset
             elif partition in assigned:
                 ends[partition] = offset + 1
-                try:
-                    headers = message.headers()
-                except (SystemError, UnicodeDecodeError):  # A header's name is not UTF-8.
-                    headers = None
+                headers = kafka.headers_of(message)
                 if (event := decode(message.key(), message.value(), headers, partition, offset)) is not None:
                     events.append(event)
         if ends:

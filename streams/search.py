@@ -77,7 +77,7 @@ class Search:
             return
         if not error:
             self.records += 1
-            headers = headers_of(message)
+            headers = dict(kafka.headers_of(message))
             if not self.found and (headers.get("ce_sequence") or b"").lstrip(b"0") == self._digits:
                 kind = (headers.get("ce_type") or b"").decode(errors="replace")
                 self.found = Place(partition, reached, kind)
@@ -89,10 +89,3 @@ class Search:
             self._low[partition] = min(self._low[partition], stretch.start)
             self._unread.remove(partition)
             self._consumer.incremental_unassign([TopicPartition(self._name, partition)])
-
-
-def headers_of(message: Any) -> dict[str, bytes | None]:
-    try:
-        return dict(message.headers() or ())
-    except (SystemError, UnicodeDecodeError):  # A header's name is not UTF-8.
-        return {}

@@ -18,7 +18,6 @@ from ..schemas.errors import ConfigError, LanewayError, describe
 from . import ledger
 from .offsets import Offsets
 from .reports import Report, TargetState, live, read_reports, state_of, statement
-from .search import headers_of
 
 FORMAT = 1
 MAX_GROUPS = 20
@@ -154,7 +153,8 @@ def _oldest(config: Config, offsets: Offsets, unread: Mapping[int, int]) -> floa
 def _published(message: Any) -> float:
     """Kafka's own timestamp leaves out the time in the outbox."""
     try:
-        moment = datetime.fromisoformat((headers_of(message).get("ce_time") or b"").decode().upper())
+        written = dict(kafka.headers_of(message)).get("ce_time") or b""
+        moment = datetime.fromisoformat(written.decode().upper())
     except ValueError:
         moment = None
     return moment.timestamp() if moment and moment.tzinfo else float(message.timestamp()[1] / 1000)

@@ -14,7 +14,6 @@ from ...schemas.event import exact_json
 from ...schemas.postgres import Connection
 from ...streams import ledger
 from ...streams.ledger import dead_letters
-from ...streams.search import headers_of
 from .comparison import Orders, Snapshot
 from .shop import Change
 
@@ -52,7 +51,7 @@ class Witness:
         record = self._dlq.poll(0.05)
         if record is None or record.error():
             return None
-        return dict(headers_of(record)), exact_json.decode(record.value() or b"{}")
+        return dict(kafka.headers_of(record)), exact_json.decode(record.value() or b"{}")
 
     def history(self, customer: int) -> list[Change]:
         """The writes that the reporting table has taken, oldest first."""

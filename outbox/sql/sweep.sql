@@ -8,7 +8,8 @@ WITH seen AS (
     RETURNING seen.*
 ), noted AS (
     INSERT INTO @schema@.relayed AS r
-    SELECT %(topic)s, partition, max(next_offset) FROM removed GROUP BY partition ORDER BY partition
-    ON CONFLICT (topic_id, partition) DO UPDATE SET next_offset = greatest(r.next_offset, excluded.next_offset)
+    SELECT %(topic)s, partition, max(next_offset), max(version) FROM removed GROUP BY partition ORDER BY partition
+    ON CONFLICT (topic_id, partition) DO UPDATE
+    SET next_offset = greatest(r.next_offset, excluded.next_offset), version = greatest(r.version, excluded.version)
 )
 SELECT version FROM seen EXCEPT SELECT version FROM removed

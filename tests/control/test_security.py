@@ -110,3 +110,9 @@ def test_the_agent_works_over_scram_and_mutual_tls_and_outlasts_a_restart_of_kaf
         assert ask(shop, "after").status == "done"
         assert {each.id for each in answered(shop, "after")} == {"before", "during", "after"}
         assert PASSWORD not in worker.log
+
+        shop.document["kafka"]["sasl.password"] = "not-" + PASSWORD
+        refusal = shop.cli("run", expect=1).stderr
+        assert "Kafka refused the connection" in refusal
+        assert PASSWORD not in refusal
+        shop.document["kafka"] = {"bootstrap.servers": plain}

@@ -53,8 +53,8 @@ END $$;
 CREATE FUNCTION @schema@.next_version() RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     server constant bigint := hashtextextended(concat_ws(
-        ' ', extract(epoch FROM pg_postmaster_start_time()), current_database(),
-        '@schema@.versions'::regclass::oid
+        ' ', extract(epoch FROM pg_postmaster_start_time()),
+        pg_relation_filepath('@schema@.versions')  -- A copy of the database has its own, under whatever name.
     ), 0);
 BEGIN
     -- After a restore or a failover the sequence is behind what sinks have seen, and new writes would look
