@@ -15,8 +15,12 @@ demo: .venv/installed
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
+bounds: .venv/installed
+	$(BIN)/python -m benchmarks.bounds $(ARGS)
+
+# Three at a time on two cores, as most tests spend their time waiting for a server.
 test: lint types
-	$(BIN)/pytest
+	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: .venv/installed
 	$(BIN)/pytest -m quick

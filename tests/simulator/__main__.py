@@ -5,20 +5,9 @@ import time
 from collections import Counter
 from multiprocessing import Pool
 
-from tests.simulator.world import World
+from tests.simulator.world import World, run_seeds
 
 CHUNK = 2000
-
-
-def run_seeds(seeds):
-    """What happened in all of them, and a line for each that failed."""
-    seen, failures = Counter(), []
-    for seed in seeds:
-        try:
-            seen += World(seed).run()
-        except Exception as error:
-            failures.append(f"{error!r}; replay it with: python -m tests.simulator --replay {seed}")
-    return seen, failures
 
 
 def main():

@@ -4,9 +4,8 @@ import pytest
 
 from laneway.schemas.config import Config
 from laneway.streams import ledger
-from tests.simulator.__main__ import run_seeds
 from tests.simulator.real_ledger import RealLedger
-from tests.simulator.world import World
+from tests.simulator.world import World, run_seeds
 
 FAULTS = {
     *("crash", "rebalance", "freeze", "repeated event", "outage", "lands late", "reply lost", "fenced"),

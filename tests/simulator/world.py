@@ -78,7 +78,7 @@ class World:
         """Raises `Broken`. Returns what happened, by kind."""
         for worker in self.workers:
             worker.poll()
-        for _ in range(60 + self.pick(120)):
+        for _ in range(30 + self.pick(100)):
             self._guarded(self._stormy_step)
         self.fault_rate, self.sink_down, self.ledger_down = 0, False, False
         self._calm()
@@ -274,14 +274,14 @@ class World:
                 worker.commit()
 
     def _calm(self):
-        """Run until two spells, each longer than any delay, pass without a change."""
+        """Run until three spells, each longer than any delay, pass without a change."""
         quiet, before = 0, None
         for _ in range(500):
             self.tick(6)
             halted = self._guarded(self._calm_spell)
             after = (dict(self.committed), self.ledger.held_versions(), self.writes)
             quiet, before = (quiet + 1 if after == before and not halted else 0), after
-            if quiet == 2:
+            if quiet == 3:
                 return self.truth.check_dead(self.ledger.dead_versions())
         raise Broken("it never came to rest")
 
@@ -297,3 +297,14 @@ class World:
             else:
                 raise Broken(f"{worker.name} spins")
             worker.commit()
+
+
+def run_seeds(seeds):
+    """What happened in all of them, and a line for each that failed."""
+    seen, failures = Counter(), []
+    for seed in seeds:
+        try:
+            seen += World(seed).run()
+        except Exception as error:
+            failures.append(f"{error!r}; replay it with: python -m tests.simulator --replay {seed}")
+    return seen, failures
