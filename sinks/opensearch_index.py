@@ -18,6 +18,7 @@ from .opensearch_errors import outage
 
 # The client logs every request, and at its lowest level their documents. The runtime reports failures.
 logging.getLogger("opensearch").setLevel(logging.ERROR)
+logging.getLogger("opensearchpy.trace").setLevel(logging.ERROR)
 
 
 def _name(value: str) -> str:

@@ -1,0 +1,16 @@
+"""One bulk request for a batch. The fence is each document's external version."""
+
+from opensearchpy import OpenSearch
+
+LINES = b'{"index":{"_id":"%b","version":%b,"version_type":"external"}}\n%b\n'
+
+
+def writer(job):
+    client = OpenSearch(job["url"], timeout=30)
+
+    def write(latest):
+        body = b"".join([LINES % (key, *event) for key, event in latest.items()])
+        reply = client.bulk(body=body, index=job["index"], filter_path="items.*.status")
+        assert all(item["index"]["status"] in (200, 201, 409) for item in reply["items"])
+
+    return write

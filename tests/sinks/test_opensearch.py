@@ -1,0 +1,150 @@
+"""The contract and the rest are in one file, so that they share one start of the JVM."""
+
+import logging
+from pathlib import Path
+
+import psutil
+import pytest
+from pydantic import ValidationError
+
+from laneway.schemas.wire import make_event
+from laneway.sinks.base import APPLIED, STALE, Unavailable
+from laneway.sinks.opensearch import OpenSearchSink
+from laneway.sinks.reading import StoredKey
+from laneway.testing.contract import OUTAGES, SinkContract, delete, put
+from tests.sinks.backends.opensearch import ALIAS, INDEX, opensearch_backend
+from tests.sinks.test_docs import blocks, sink_of
+
+
+@pytest.fixture
+def backend(private_stack):
+    with opensearch_backend(private_stack) as backend:
+        yield backend
+
+
+def code_of(call, *arguments, **options):
+    with pytest.raises(Unavailable) as raised:
+        call(*arguments, **options)
+    return raised.value.code
+
+
+class TestOpenSearch(SinkContract):
+    outages = (*OUTAGES, "closed", "no_pipeline")
+    race_rounds = 10
+
+    @pytest.fixture
+    def target(self, make_target):
+        target = make_target()
+        opener = target.open  # The frozen outage allows 1 s, which a busy JVM can need for a healthy reply.
+        target.open = lambda changes=None, timeout=30: opener(changes, max(timeout, 3))
+        return target
+
+    @pytest.mark.parametrize(
+        ("outage_kind", "code"),
+        [
+            ("full", "full"),
+            ("read_only", "read_only"),
+            ("closed", "closed_index"),
+            ("missing", "missing_index"),
+        ],
+    )
+    def test_an_outage_is_named(self, target, outage_kind, code):
+        with target.backend.outage(outage_kind):
+            assert code_of(target.write, put("a", 1)) == code
+
+    def test_ids_are_as_documented(self, target):
+        long = put("é" * 300, 1, tenant="acme")
+        target.write(put(7, 1), put("a:b@c", 1, tenant="x@y"), long, delete("gone", 1))
+        for id, tenant in [("order:7", None), ("order:a%253Ab%2540c@x%2540y", "x@y")]:
+            own = target.backend.call("GET", f"/{INDEX}/_doc/{id}")["_source"]["_laneway"]
+            assert (own["type"], own.get("tenant")) == ("order", tenant)
+        assert StoredKey(long.key, "order", "acme") in next(target.sink.keys(10))
+        tombstone = target.backend.call("GET", f"/{INDEX}/_doc/order:gone")["_source"]
+        assert tombstone == {"_laneway": {"deleted": True, "type": "order"}}
+
+    def test_any_spacing_of_a_payload_stays_one_document(self, target):
+        payloads = [b' \n{\r\n "id": "a",\n"n": 1\n}\n', b"{\n}", b'{"id":"c","n":3}']
+        events = [make_event("order", {"id": id}, 1, text) for id, text in zip("abc", payloads, strict=True)]
+        assert target.write(*events) == [APPLIED] * 3
+        assert target.sink.read(events) == [event.data for event in events]
+
+    def test_a_refusal_names_the_field_and_no_value(self, target, caplog):
+        caplog.set_level(logging.DEBUG)
+        target.backend.call("PUT", f"/{INDEX}/_mapping", {"dynamic": "strict"})
+        bad = {"n": "private", "extra": "private", "mood": "private" * 9000, "_laneway": {"deleted": True}}
+        *refusals, good = target.write(*(put(name, 1, {name: bad[name]}) for name in bad), put("good", 1))
+        assert good is APPLIED
+        assert [each.code for each in refusals] == ["mapping", "unknown_field", "mapping", "mapping"]
+        for name, refusal in zip(bad, refusals, strict=True):
+            assert name in str(refusal)
+            assert "private" not in str(refusal) + caplog.text
+
+    def test_an_event_without_its_key_is_rejected(self, target):
+        keyless = make_event("order", {"other": 1}, 1)
+        refusal, good = target.write(keyless, put("a", 1))
+        assert (refusal.code, good) == ("missing_key", APPLIED)
+        assert target.sink.versions([keyless, put("a", 9)]) == [None, 1]
+
+    def test_a_newer_format_is_refused(self, target):
+        own = {"properties": {"deleted": {"type": "boolean", "meta": {"format": "2"}}}}
+        target.backend.call("PUT", f"/{INDEX}/_mapping", {"properties": {"_laneway": own}})
+        with pytest.raises(Unavailable, match=r"format version 2.*upgrade Laneway"):
+            target.open()
+
+    def test_an_alias_that_shows_tombstones_or_has_moved_is_refused(self, target):
+        call = target.backend.call
+        assert code_of(target.open, {"index": ALIAS, "alias": "other"}) == "missing_index"
+        call("PUT", f"/{INDEX}/_alias/plain")
+        assert code_of(target.open, {"alias": "plain"}) == "wrong_alias"
+        call("DELETE", f"/{INDEX}/_alias/{ALIAS}")
+        call("PUT", "/copies-2", {"aliases": {ALIAS: {}}})
+        assert code_of(target.write, put("a", 1)) == code_of(target.open) == "wrong_alias"
+
+    def test_credentials_are_sent_and_a_request_that_is_too_large_is_halved(self, target):
+        with target.backend.gateway("a b:p@ss", max_bytes=3000) as url:
+            assert code_of(target.open, {"url": url}) == "authentication"
+            target.open({"url": url.replace("//", "//a%20b:p%40ss@")})
+            target.sink = target.open({"url": url, "user": "a b", "password": "p@ss"})
+            sizes = {"a": 2000, "b": 2000, "c": 4000}
+            *fitting, refusal = target.write(*(put(id, 1, {"text": "x" * n}) for id, n in sizes.items()))
+        assert (fitting, refusal.code) == ([APPLIED, APPLIED], "too_large")
+
+    def test_advice_warns_of_an_unsynced_translog(self, target):
+        assert target.sink.advice() == []
+        target.backend.call("PUT", f"/{INDEX}/_settings", {"index.translog.durability": "async"})
+        assert ["translog" in line for line in target.sink.advice()] == [True]
+
+
+def test_the_page(backend, monkeypatch):
+    monkeypatch.setenv("OPENSEARCH_URL", backend.proxy.url)
+    (request,) = blocks("opensearch.md", "http")
+    method, path, body = request.split(maxsplit=2)
+    headers = {"content-type": "application/json"}
+    backend.client.request(method, path, content=body, headers=headers).raise_for_status()
+    with sink_of(*blocks("opensearch.md", "toml")) as sink:
+        sink.open()
+        events = [put(7, 1, {"status": "paid", "note": "Leave at the door"}), delete(8, 2)]
+        assert [sink.write(events), sink.write(events)] == [[APPLIED] * 2, [STALE] * 2]
+    backend.call("POST", "/orders/_refresh")
+    for query in ("", "?q=note:door"):
+        assert [hit["_id"] for hit in backend.call("GET", f"/orders/_search{query}")["hits"]["hits"]] == [
+            "order:7"
+        ]
+
+
+@pytest.mark.parametrize("index", ["Orders", "a,b", "*", "a/b", "..", "_all", "a#b", "", "orders"])
+def test_a_name_must_be_one_index(index):
+    with pytest.raises(ValidationError, match="name"):
+        OpenSearchSink.Options(url="http://127.0.0.1:9200", index=index, alias="orders")
+
+
+def test_the_server_stays_on_loopback_ignores_the_disk_and_is_erased(backend, private_stack):
+    """It is the last in the file, because it removes the server."""
+    process = psutil.Process(private_stack.pid("opensearch"))
+    listeners = [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+    assert {ip.removeprefix("::ffff:") for ip in listeners} == {"127.0.0.1"}
+    settings = backend.call("GET", "/_cluster/settings?include_defaults=true&flat_settings=true")
+    assert settings["defaults"]["cluster.routing.allocation.disk.threshold_enabled"] == "false"
+    home = Path(process.cwd())
+    private_stack.down(erase=True)
+    assert not home.exists()
