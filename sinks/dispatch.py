@@ -44,6 +44,17 @@ class Dispatch:
 
     def run(self) -> list[Outcome]:
         self._queue_lanes()
+        try:
+            self._supervise()
+        finally:  # Should a thread fail to start, the calls in flight still keep their lanes.
+            for call in list(self._flights):
+                self._give_up(call)
+        for indexes, failure in () if self._outage else self._halves:
+            # The time ran out before the culprit was found. To begin again could go on for ever.
+            self._blame(indexes, Retry(str(failure), code=failure.code))
+        return self._outcomes
+
+    def _supervise(self) -> None:
         self._start_calls()  # Whatever the time: every write makes progress.
         while self._flights:
             oldest, flight = next(iter(self._flights.items()))
@@ -55,10 +66,6 @@ class Dispatch:
                 self._finish(call)
             if time.monotonic() < self._closes_at and not self._outage:
                 self._start_calls()
-        for indexes, failure in () if self._outage else self._halves:
-            # The time ran out before the culprit was found. To begin again could go on for ever.
-            self._blame(indexes, Retry(str(failure), code=failure.code))
-        return self._outcomes
 
     def _queue_lanes(self) -> None:
         busy, last = self._handler.busy_lanes(), dict[bytes, int]()

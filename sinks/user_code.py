@@ -8,7 +8,6 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
-from functools import reduce
 from importlib import import_module, invalidate_caches
 from itertools import takewhile
 from pathlib import Path
@@ -40,7 +39,7 @@ def load_function(reference: str, folder: Path | None) -> Callable[..., Any]:
         place = _place(error, module_name)
         raise ValueError(describe(f"importing {module_name} raised {_named(error)}{place}")) from None
     try:
-        function: Callable[..., Any] = reduce(getattr, name.split("."), module)  # type: ignore[arg-type]
+        function: Callable[..., Any] = operator.attrgetter(name)(module)
     except AttributeError:
         defined = [each for each, value in vars(module).items() if inspect.isfunction(value)]
         origin = getattr(module, "__file__", None) or module_name

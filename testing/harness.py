@@ -100,10 +100,12 @@ class Harness:
             if (step := machine.start(ledger.now)) is not None:
                 while step is not None:
                     step = machine.answer(self._perform(step), ledger.now)
-            elif machine.wake_at > end or not (machine.pause or ledger.is_waiting):
+                continue
+            # Straight to the next retry, over the reports that a worker would make twice a second.
+            wake_at = machine.wake_at if machine.pause else max(machine.wake_at, ledger.next_due)
+            if wake_at > end or wake_at == math.inf:
                 break
-            else:
-                ledger.now = max(machine.wake_at, math.nextafter(ledger.now, math.inf))
+            ledger.now = max(wake_at, math.nextafter(ledger.now, math.inf))
         if end < math.inf:
             ledger.now = end
 

@@ -50,9 +50,9 @@ class ModelLedger:
         self.now += seconds
 
     @property
-    def is_waiting(self) -> bool:
-        """Whether some lane will be tried without an operator's help."""
-        return any(self._due_at(rows) < math.inf for rows in self.lanes.values())
+    def next_due(self) -> float:
+        """When a lane will next be tried without an operator's help."""
+        return min(map(self._due_at, self.lanes.values()), default=math.inf)
 
     def held_versions(self) -> set[int]:
         return {row.event.version for rows in self.lanes.values() for row in rows}
