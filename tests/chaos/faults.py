@@ -162,11 +162,13 @@ class Faults:
 
     @contextmanager
     def _down(self, server, kill):
+        self._shop.down.add(server)
         self._shop.stack.stop(server, kill=kill)
         try:
             yield
         finally:
             self._shop.stack.start(server)
+            self._shop.down.remove(server)
 
     def _frozen_server(self, server):
         pid = self._shop.stack.pid(server)

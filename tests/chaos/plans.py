@@ -72,7 +72,9 @@ SHORT = Plan(
 
 
 def _long_phase(relay, *servers):
-    return Phase(relay, 250_000, (WORKER_FAULTS * 2, NETWORK_FAULTS * 3, (*_DATABASES, *servers)))
+    workers = (*WORKER_FAULTS, "kill_worker", "kill_relay", "kill_while_parking", "rebalance_storm")
+    network = (*NETWORK_FAULTS * 3, "cut_off_commit", "cut_off_commit")
+    return Phase(relay, 250_000, (workers, network, (*_DATABASES, *servers)))
 
 
 LONG = Plan(
@@ -84,7 +86,7 @@ LONG = Plan(
     ),
     events_per_second=1400,
     poison_share=0.03,
-    calm_seconds=3,
+    calm_seconds=2,
     claims=(
         *CLAIMS,
         *("repeated in the topic", "unanswered commits that took effect", "cache: dead letters healed"),

@@ -19,7 +19,7 @@ from tests.chaos.witness import OUTAGES, Witness
 #: Without faults, a backlog is stuck if it does not change for this long, or outlasts the next.
 STALL_SECONDS = 90
 MAX_WAIT_SECONDS = 1800
-MAX_MISSES = 6
+MAX_MISSES = 15
 _OUTCOMES = "SELECT name, status FROM laneway.dead_letters JOIN laneway.targets t ON t.id = target_id"
 
 
@@ -78,7 +78,8 @@ class Run:
         shop.install(phases[0].relay)
         if any(phase.relay == "debezium" for phase in phases):
             self._start(shop.stack.up, "connect")
-        self._every(0.5, shop.workers.replenish)
+        # A worker exits if it starts without these servers, and trying costs a second of CPU.
+        self._every(0.5, lambda: shop.down & {"postgres", "kafka"} or shop.workers.replenish())
         self._every(0.3, self._witness.sample)
         self._every(0.3, self._operator.attend)
         self._until(lambda: self._witness.source("SELECT 1 FROM laneway.owners"), "no worker has started")
@@ -98,6 +99,7 @@ class Run:
 
     def _go_through(self, number, phase):
         began, quota = self._ends(), len(self._writers.committed) + phase.events
+        self._writers.quota = quota
         tracks = [self._start(self._follow, track, f"{number}.{n}") for n, track in enumerate(phase.tracks)]
         self._finish(tracks)
         self._reach(lambda: {"uncommitted": max(quota - len(self._writers.committed), 0)})
@@ -112,6 +114,8 @@ class Run:
         faults = Faults(self._shop, self._witness, self._random(f"faults {name}"), self._stop)
         waiting, misses = deque(random.sample(track, len(track))), Counter()
         while waiting and not self._stop.wait(random.random() * self._plan.calm_seconds):
+            if self._shop.down:  # Little moves meanwhile, so most faults would miss.
+                continue
             fault, began = waiting.popleft(), time.monotonic()
             if struck := faults.strike(fault):
                 self.faults[self._shop.relay][fault] += 1

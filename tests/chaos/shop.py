@@ -72,6 +72,8 @@ class Shop:
     def __init__(self, stack, snapshot, directory):
         self.stack, self.directory, self.name = stack, directory, f"chaos{secrets.token_hex(3)}"
         self.relay = None
+        self.down = set()
+        """The servers that a fault has stopped."""
         self._environment = {**os.environ, "PYTHONPATH": str(snapshot), "LANEWAY_CONFIG": "laneway.toml"}
         servers = Servers(stack)
         self.kafka = servers.kafka

@@ -18,7 +18,8 @@ CUSTOMERS, HOT_CUSTOMERS, PER_CUSTOMER = 2000, 3, 4
 FIRST_ID = {"order": 0, "note": 1_000_000, "item": 2_000_000}
 ITEMS = 20_000
 #: After an outage the writers make up for at most this many seconds.
-MAX_ARREARS = 30
+MAX_ARREARS = 60
+IDLE_RATE = 200
 
 _UPSERT = """
     INSERT INTO {0}s SELECT * FROM json_populate_recordset(NULL::{0}s, %s) ORDER BY id
@@ -32,9 +33,11 @@ _PUBLISH = "SELECT laneway.publish('note', value, op => %s) FROM jsonb_array_ele
 class Writers:
     def __init__(self, shop, events_per_second, poison_share):
         """`poison_share` is of statements."""
-        self._shop, self.rate, self.poison_share = shop, events_per_second, poison_share
+        self._shop, self._rate, self.poison_share = shop, events_per_second, poison_share
         self.tokens, self.blocked_ids = itertools.count(1), itertools.cycle(BLOCKED_IDS)
         self.committed, self.figures = [], Counter()
+        self.quota = 0
+        """Past this many events they slow down, or a slow machine would also get the larger backlog."""
         self._unknown = {}
         self._lock = threading.Lock()
         self._next_at = time.monotonic()
@@ -51,6 +54,11 @@ class Writers:
                 while not stop.wait(self._next_at - time.monotonic()):
                     self._transact(connection, random)
             stop.wait(0.2)
+
+    @property
+    def pace(self):
+        """Events per second."""
+        return self._rate if len(self.committed) < self.quota else IDLE_RATE
 
     def settle(self):
         """Learn what became of the commits that got no answer. No writer's session may be left."""
@@ -89,7 +97,8 @@ class Writers:
         with self._lock:
             self.figures[what] += 1
             self.committed += events
-            self._next_at = max(self._next_at, time.monotonic() - MAX_ARREARS) + len(events) / self.rate
+            arrears = MAX_ARREARS if len(self.committed) < self.quota else 0
+            self._next_at = max(self._next_at, time.monotonic() - arrears) + len(events) / self.pace
 
 
 class _Transaction:
@@ -102,7 +111,7 @@ class _Transaction:
         random = self._random
         [shape] = random.choices(["bulk", "spread", "hot", "late"], [15, 30, 52, 3])
         if shape == "bulk":
-            ids = random.sample(range(ITEMS), random.randint(20, self._writers.rate // 2))
+            ids = random.sample(range(ITEMS), random.randint(20, self._writers.pace // 2))
             self._change("item", {FIRST_ID["item"] + id: 0 for id in ids})
             return False
         for _ in range(1 if shape == "late" else random.randint(1, 3)):
