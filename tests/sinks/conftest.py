@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import psycopg
 import pytest
+import redis
 
 from laneway.ops.stack import Stack
 from laneway.sinks.base import SinkContext
@@ -13,6 +14,20 @@ def private_stack():
     """Like `own_stack`, but started once for the tests of a file."""
     with Stack.temporary() as stack:
         yield stack
+
+
+@pytest.fixture(scope="module")
+def own_redis(private_stack):
+    """Listing keys takes as long as a server is full, and other tests fill the shared one."""
+    private_stack.up(["redis"])
+    return private_stack.env()["REDIS_URL"]
+
+
+@pytest.fixture
+def client(own_redis):
+    with redis.from_url(own_redis) as client:
+        client.flushall()
+        yield client
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from laneway.sinks.base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Unava
 from laneway.sinks.redis import RedisSink
 from laneway.sinks.redis_fences import fence_key
 from laneway.testing.contract import delete, put
+from tests.schemas.properties import seeded
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
 
@@ -22,15 +23,8 @@ pytestmark = pytest.mark.quick
 
 
 @pytest.fixture
-def client(redis_url, name):
-    with redis.from_url(redis_url) as client:
-        yield client
-        client.delete(name, *client.scan_iter(f"*{name}*", count=10_000))
-
-
-@pytest.fixture
-def sink(open_sink, client, redis_url, name):
-    return open_sink(RedisSink, url=redis_url, key=name + ":{id}")
+def sink(open_sink, client, own_redis, name):
+    return open_sink(RedisSink, url=own_redis, key=name + ":{id}")
 
 
 @pytest.fixture
@@ -57,15 +51,16 @@ def test_the_stored_fence_is_as_documented(sink, client, name):
     assert sink.versions([put(7, 1), put(7, 1, tenant="acme"), put(7, 1, tenant="a")]) == [43, 42, None]
 
 
-def test_the_fence_outlives_the_ttl(open_sink, client, redis_url, name):
-    open_sink(RedisSink, url=redis_url, key=name + ":{id}", ttl="1h").write([put("long", 1)])
+def test_the_fence_outlives_the_ttl(open_sink, client, own_redis, name):
+    open_sink(RedisSink, url=own_redis, key=name + ":{id}", ttl="1h").write([put("long", 1)])
     assert 3500 < client.ttl(f"{name}:long") <= 3600
-    sink = open_sink(RedisSink, url=redis_url, key=name + ":{id}", ttl="0.1ms")
+    sink = open_sink(RedisSink, url=own_redis, key=name + ":{id}", ttl="0.1ms")
     assert sink.write([put("short", 2)]) == [APPLIED]
     until(lambda: not client.exists(f"{name}:short"))
     assert sink.write([put("short", 1)]) == [STALE]
 
 
+@seeded
 @given(st.lists(st.text("{}:aé0", max_size=6), unique=True, min_size=2))
 def test_a_fence_has_its_own_name_in_the_slot_of_its_key(keys):
     assert len(set(map(fence_key, keys))) == len(keys)
@@ -73,13 +68,13 @@ def test_a_fence_has_its_own_name_in_the_slot_of_its_key(keys):
         assert key_slot(fence_key(key).encode()) == key_slot(key.encode())
 
 
-def test_no_record_can_be_written_over_a_fence(open_sink, client, redis_url, name):
-    sink = open_sink(RedisSink, url=redis_url, key="{id}")
+def test_no_record_can_be_written_over_a_fence(open_sink, client, own_redis, name):
+    sink = open_sink(RedisSink, url=own_redis, key="{id}")
     sink.write([put(name, 5)])
     assert sink.write([put(fence_key(name), 9)])[0].code == "reserved_key"
     assert sink.versions([put(name, 1), put(fence_key(name), 1)]) == [5, None]
     with pytest.raises(OptionError, match="hold fences"):
-        open_sink(RedisSink, url=redis_url, key="_laneway:{id}")
+        open_sink(RedisSink, url=own_redis, key="_laneway:{id}")
 
 
 def test_a_key_of_another_data_type_is_left_alone(sink, client, name):
@@ -119,8 +114,8 @@ def test_an_unknown_fence_is_refused_by_name(sink, client, name, stored, problem
     assert not client.exists(f"{name}:1", f"{name}:2")
 
 
-def test_a_write_whose_reply_was_lost_is_stale_afterwards(open_sink, sink, client, redis_url, name):
-    with Proxy(redis_url) as proxy:
+def test_a_write_whose_reply_was_lost_is_stale_afterwards(open_sink, sink, client, own_redis, name):
+    with Proxy(own_redis) as proxy:
         cut_off = open_sink(RedisSink, url=proxy.url, key=name + ":{id}", timeout=1)
         proxy.drop_replies()
         with pytest.raises(Unavailable, match="timeout"):

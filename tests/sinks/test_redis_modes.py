@@ -18,15 +18,8 @@ pytestmark = pytest.mark.quick
 
 
 @pytest.fixture
-def client(redis_url, name):
-    with redis.from_url(redis_url) as client:
-        yield client
-        client.delete(name, *client.scan_iter(f"*{name}*", count=10_000))
-
-
-@pytest.fixture
-def make_sink(open_sink, client, redis_url, name):
-    return lambda **more: open_sink(RedisSink, **{"url": redis_url, "key": name + ":{id}", **more})
+def make_sink(open_sink, client, own_redis, name):
+    return lambda **more: open_sink(RedisSink, **{"url": own_redis, "key": name + ":{id}", **more})
 
 
 def dated(event, time):
