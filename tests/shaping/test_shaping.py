@@ -93,7 +93,6 @@ def test_a_template_may_use_either_name_of_a_renamed_key(cache, stored, name, fi
     sink = cache(key=f"{name}:{{{field}}}", fields={"order_id": "id"})
     assert sink.write([put(1, 5)]) == [APPLIED]
     assert stored(1) == b'{"order_id":1}'
-    assert [each.key for page in sink.keys(1000) for each in page] == [{"id": "1"}]
 
 
 def test_a_renamed_key_is_the_column_of_a_table(project, database):
@@ -107,6 +106,7 @@ def test_a_renamed_key_is_the_column_of_a_table(project, database):
     assert sink.write([delete(2, 4)]) == [APPLIED]
     assert query(database, "TABLE copy") == [(1, exact)]
     assert sink.versions(events) == [1, 4, 3]
+    assert [list(each.key) for page in sink.keys(10) for each in page] == [["id"]]
 
 
 def test_the_sinks_abilities_show_through(project, cache, received):
