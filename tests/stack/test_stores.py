@@ -1,8 +1,8 @@
 """The optional MongoDB and MinIO services."""
 
-import socket
-from contextlib import closing
+import threading
 from ipaddress import ip_address
+from socketserver import BaseRequestHandler, TCPServer
 from urllib.parse import urlsplit
 
 import psutil
@@ -10,6 +10,12 @@ import pytest
 from pymongo import MongoClient
 
 pytestmark = pytest.mark.quick
+
+
+class Squatter(TCPServer):
+    """Hangs up at once. MongoDB asks at its old address, and would wait 30 s for a silent one."""
+
+    allow_reuse_address = True
 
 
 @pytest.mark.parametrize(("service", "variable"), [("mongodb", "MONGODB_URL"), ("minio", "S3_ENDPOINT")])
@@ -27,8 +33,10 @@ def test_mongodb_keeps_its_data_when_it_moves_to_another_port(own_stack):
     with MongoClient(old) as client:
         client.app.notes.insert_one({"_id": 1})
     stack.down()
-    with closing(socket.create_server(("127.0.0.1", urlsplit(old).port))):
+    with Squatter(("127.0.0.1", urlsplit(old).port), BaseRequestHandler) as squatter:
+        threading.Thread(target=squatter.serve_forever, daemon=True).start()
         stack.up(["mongodb"])
+        squatter.shutdown()
     with MongoClient(stack.env()["MONGODB_URL"]) as client:
         client.app.notes.insert_one({"_id": 2})
         assert client.app.notes.distinct("_id") == [1, 2]
