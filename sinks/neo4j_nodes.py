@@ -103,7 +103,7 @@ class Nodes:
         data, name, links = event.data, self._options.tenant_property, {}
         for position, each in enumerate(self._options.relationships):
             tenant = {name: own[name]} if name and not each.shared else {}
-            values = [data.get(field) for field in each.key.values()]
+            values: list[Any] = [data.get(field) for field in each.key.values()]
             many = len(values) == 1 and isinstance(values[0], list)
             for row in [[value] for value in values[0]] if many else [values]:
                 if None not in row:  # As with a foreign key, a null refers to nothing.
