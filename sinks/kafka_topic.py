@@ -107,7 +107,8 @@ class Topic:
     def _settings(self) -> dict[str, str]:
         """Checks that the topic is there. Returns nothing where the user may not read its settings."""
         problems: list[KafkaError] = []
-        admin = AdminClient(self._common() | {"error_cb": problems.append})
+        properties: dict[str, Any] = {**self._common(), "error_cb": problems.append}
+        admin = AdminClient(properties)
         seconds = min(self._timeout / 3, REQUEST_TIMEOUT_SECONDS)
         try:
             missing = admin.list_topics(self.name, seconds).topics[self.name].error

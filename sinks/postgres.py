@@ -105,7 +105,7 @@ class PostgresSink(Sink, Readable):
             after = rows[-1][3]
             found = []
             for text, tenant, owner, _ in rows:
-                key, (kind, fenced_tenant) = exact_json.decode(text), owner or (None, None)
+                key, (kind, fenced_tenant) = exact_json.decode(text), owner or ("", None)
                 if (not owner or kind in types) and all(isinstance(v, KeyValue) for v in key.values()):
                     found.append(StoredKey(key, types.get(kind), fenced_tenant or tenant))
             if found:

@@ -72,7 +72,8 @@ class ReadingTests(Fixtures):
     def test_reading_goes_on_between_pages(self, target: Target) -> None:
         """A comparison reads each page's records, and a repair deletes them, before the next page."""
         target.write(*(put(str(i), 1) for i in range(40)))
-        writer, seen = target.open(), set()
+        writer = target.open()
+        seen: set[str] = set()
         for page in _reader(target).keys(10):
             fresh = {key_text(stored.key["id"]) for stored in page} - seen
             assert None not in _reader(target).read([put(id, 1) for id in fresh])
