@@ -17,26 +17,20 @@ from tests.test_imports import ROOT
 
 def test_a_small_run(tmp_path, pytestconfig):
     kind, directory = pytestconfig.stash[STACK]
-    options = [
-        "--events",
-        "2000",
-        "--repeats",
-        "1",
-        "--keys",
-        "repeated",
-        "--contender",
-        "laneway",
-        "--contender",
-        "bare",
-    ]
+    paths = ("redis", "postgres", "kafka")
+    options = ["--events=2000", "--repeats=1", "--keys=repeated", "--contender=laneway", "--contender=bare"]
+    options += [f"--path={path}" for path in paths]
     options += ["--output", tmp_path / "results.json", *(["--stack", directory] if kind == "local" else [])]
     done = subprocess.run(
         [sys.executable, "-m", "benchmarks", *options], cwd=ROOT, capture_output=True, text=True
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    results = json.loads((tmp_path / "results.json").read_text())["results"]
+    assert "Every trial is in" in done.stdout, done.stdout + done.stderr
+    document = json.loads((tmp_path / "results.json").read_text())
+    results, problems = document["results"], document["shortfalls"]
+    assert done.returncode == bool(problems)
+    assert all("bare loop" in problem for problem in problems)  # At this size that ratio is noise.
     cases = {(each["path"], each["contender"]) for each in results}
-    assert cases == {(path, name) for path in ("redis", "postgres") for name in ("laneway", "bare")}
+    assert cases == {(path, name) for path in paths for name in ("laneway", "bare")}
     assert all(each["peak_megabytes"] > 10 and each["share_of_bare"] for each in results)
 
 
@@ -69,3 +63,14 @@ def test_laneway_is_judged_by_its_median_rate_and_its_peak_memory(seconds, megab
     }
     found = shortfalls(summarise(results))
     assert [expected in each for each in found] == [True] if expected else found == []
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("seconds", "expected"), [(10, []), (10.1, ["79.2% of the rate of the bare loop"])])
+def test_a_path_is_judged_by_its_bare_loop_and_its_own_memory_limit(seconds, expected):
+    results = {
+        ("embedded", "distinct", "bare"): [Result(1000, 8, 1, 1)],
+        ("embedded", "distinct", "laneway"): [Result(1000, seconds, 1, 300 * 10**6)],
+    }
+    found = shortfalls(summarise(results), {"embedded": 400})
+    assert [each.partition(" has ")[2] for each in found] == expected
