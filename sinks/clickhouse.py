@@ -7,7 +7,6 @@ tenant are in the sorting key, so two owners of one key need no lock, which Clic
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from pydantic import Field
@@ -16,14 +15,12 @@ from ..schemas.event import Event, exact_encoder
 from ..schemas.settings import HttpUrl, Settings, Text
 from .base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .clickhouse_connection import Connection
-from .clickhouse_table import FORMAT, OWN_COLUMNS, Table, literal, qualified, quoted
+from .clickhouse_table import FORMAT, OWN_COLUMNS, Identity, Table, literal, qualified, quoted
 from .embedded import data_folder
 from .ordering import write_around
 from .reading import Readable, StoredKey
 
-_SQL = Path(__file__).parent / "sql" / "clickhouse"
-_VERSIONS, _READ = ((_SQL / f"{name}.sql").read_text() for name in ("versions", "read"))
-Identities = dict[int, list[Any]]
+Identities = dict[int, Identity]
 
 
 class ClickHouseOptions(Settings):
@@ -86,19 +83,21 @@ class ClickHouseSink(Sink, Readable):
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         table = self._table()
-        columns = ", ".join(quoted(name) for name in table.columns if name not in OWN_COLUMNS)
-        return _records(table, events, self._look_up(_READ, table, _identities(table, events)[0], columns))
+        identities = _identities(table, events)[0]
+        columns = ", ".join(map(quoted, table.fields))
+        found = self._look_up(table, identities, f"{columns} FROM {self._sql} FINAL WHERE _deleted = 0 AND")
+        return _records(table, events, found)
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         """The engine parses and prints each row as a write and a read would, without storing it."""
-        table, rows = self._table(), []
+        table, rows = self._table(), {}
         for index, identity in _identities(table, events)[0].items():
             if not events[index].deleted:
                 with suppress(Reject):
                     row = table.row(events[index], identity)
-                    rows.append({"_position": index, **{k: row[k] for k in row if k not in OWN_COLUMNS}})
-        names = [name for name in table.columns if name not in OWN_COLUMNS]
-        found = self._clickhouse.rows(table.values(names, "JSONEachRow", rows)) if rows else []
+                    rows[index] = {name: row[name] for name in row if name not in OWN_COLUMNS}
+        query = table.values(table.fields, list(rows.values()), "JSONEachRow")
+        found = dict(zip(rows, self._clickhouse.rows(query) if rows else [], strict=True))
         # What cannot be written is expected as it is, and so differs from whatever is stored.
         plain = super().expected
         records = zip(events, _records(table, events, found), strict=True)
@@ -116,8 +115,7 @@ class ClickHouseSink(Sink, Readable):
                 StoredKey(dict(zip(self._key, key, strict=True)), self._types[type], tenant or None)
                 for *key, type, tenant in rows
             ]
-            last = table.values(table.key, "JSONCompactEachRow", [[0, *rows[-1]]])
-            after = f" AND ({order}) > (SELECT {order} FROM ({last}))"
+            after = f" AND ({order}) > (SELECT {order} FROM ({table.values(table.key, rows[-1:])}))"
 
     def _table(self) -> Table:
         """The table as it is now. A column that was added unseen would miss its values for good."""
@@ -127,22 +125,29 @@ class ClickHouseSink(Sink, Readable):
         return self._known[1]
 
     def _versions(self, table: Table, identities: Identities) -> dict[int, int]:
-        found = self._look_up(_VERSIONS, table, identities)
-        if (newest := max((row[2] for row in found), default=FORMAT)) > FORMAT:
+        # Without FINAL, so that tombstones count.
+        select = f"max(_version), max(_format) FROM {self._sql} WHERE"
+        found = self._look_up(table, identities, select, f"GROUP BY {table.key_sql}")
+        if (newest := max((row[1] for row in found.values()), default=FORMAT)) > FORMAT:
             raise Unavailable(
                 f"{self._name} has rows of format version {newest}, and this release knows up to {FORMAT}; "
                 "upgrade Laneway",
                 code="newer_format",
             )
-        return {index: version for index, version, _ in found}
+        return {index: row[0] for index, row in found.items()}
 
-    def _look_up(self, query: str, table: Table, keys: Identities, columns: str = "") -> list[list[Any]]:
-        if not keys:
-            return []
-        wanted = table.values(table.key, "JSONCompactEachRow", [[i, *key] for i, key in keys.items()])
-        return self._clickhouse.rows(
-            query.format(wanted=wanted, table=self._sql, key=table.key_sql, columns=columns)
-        )
+    def _look_up(self, table: Table, wanted: Identities, select: str, end: str = "") -> dict[int, list[Any]]:
+        """The selected values of each record that is found. A join would cost the engine four times this."""
+        if not wanted:
+            return {}
+        keys, size = list(wanted.values()), len(table.key)
+        rows = self._clickhouse.rows(f"SELECT {table.key_sql}, {select} {table.among(keys)} {end}")
+        if not rows:
+            return {}
+        if not table.prints_keys_as_sent:
+            keys = list(map(tuple, self._clickhouse.rows(table.values(table.key, keys))))
+        found = {tuple(row[:size]): row[size:] for row in rows}
+        return {index: found[key] for index, key in zip(wanted, keys, strict=True) if key in found}
 
 
 def _identities(table: Table, events: Sequence[Event]) -> tuple[Identities, dict[int, Reject]]:
@@ -155,11 +160,13 @@ def _identities(table: Table, events: Sequence[Event]) -> tuple[Identities, dict
     return identities, refused
 
 
-def _records(table: Table, events: Sequence[Event], rows: list[list[Any]]) -> list[dict[str, Any] | None]:
+def _records(
+    table: Table, events: Sequence[Event], rows: dict[int, list[Any]]
+) -> list[dict[str, Any] | None]:
     """Rows by position. A DEFAULT such as now() differs each time, so it is left out where it applies."""
-    columns = [(name, column) for name, column in table.columns.items() if name not in OWN_COLUMNS]
+    columns = [(name, table.columns[name]) for name in table.fields]
     records: list[dict[str, Any] | None] = [None] * len(events)
-    for index, *values in rows:
+    for index, values in rows.items():
         carried = events[index].data
         records[index] = {
             name: value

@@ -30,6 +30,7 @@ _SETTINGS = {
     "output_format_json_quote_64bit_integers": 0,
     "output_format_json_quote_denormals": 1,
     "output_format_json_validate_utf8": 1,
+    "parallelize_output_from_storages": 0,  # Rows that are given in a query come back in their order.
     "precise_float_parsing": 1,
     "timeout_overflow_mode": "throw",
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from ..schemas.event import Event, exact_encoder
@@ -19,7 +20,11 @@ OWN_COLUMNS = {
     "_format": "UInt8",
 }
 _ENGINE = re.compile(r"\w*ReplacingMergeTree\((?:'[^']*', )*_version, _deleted\)")
+_PRINTED_AS_SENT = re.compile(r"(LowCardinality\()?(U?Int\d+|String|UUID)\)?")
 _CLEANUP = re.compile(r"replacing_merge_with_cleanup = (1|true)|clean_deleted_rows = 'Always'")
+
+#: The values of a record's sorting key: its key fields, its type and its tenant.
+Identity = tuple[Any, ...]
 
 
 def quoted(name: str) -> str:
@@ -63,8 +68,10 @@ class Table:
         terms = re.findall(r"`((?:[^`\\]|\\.)*)`|([^,()\s]+)", order)
         self.order = [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
         self._check()
-        self._fields = {field: it.convert for field, it in self.columns.items() if field not in OWN_COLUMNS}
-        self._key_fields = [(field, self._fields.pop(field)) for field in key]
+        self.fields = [name for name in self.columns if name not in OWN_COLUMNS]
+        self._key_fields = [(field, self.columns[field].convert) for field in key]
+        self._other_fields = [(name, self.columns[name].convert) for name in self.fields if name not in key]
+        self.prints_keys_as_sent = all(_PRINTED_AS_SENT.fullmatch(self.columns[it].declared) for it in key)
 
     def _check(self) -> None:
         for field in self.key[:-2]:
@@ -107,20 +114,20 @@ class Table:
             )
         return found
 
-    def identity(self, event: Event) -> list[Any]:
-        """The values of the sorting key. Raises `Reject`."""
+    def identity(self, event: Event) -> Identity:
+        """Raises `Reject`."""
         values = []
         for field, convert in self._key_fields:
             value = event.key.get(field)
             if value is None:
                 raise Reject(f"the record's key has no field '{field}'", code="missing_key")
             try:
-                values.append(convert(value if isinstance(value, str | int) else key_text(value)))
+                values.append(convert(value if type(value) is not Decimal else key_text(value)))
             except (ValueError, UnsupportedType) as error:
                 raise self._misfit(field, error) from None
-        return [*values, event.type.lower(), event.tenant or ""]
+        return (*values, event.type.lower(), event.tenant or "")
 
-    def row(self, event: Event, identity: list[Any]) -> dict[str, Any]:
+    def row(self, event: Event, identity: Identity) -> dict[str, Any]:
         """Raises `Reject`."""
         row = dict(zip(self.key, identity, strict=True))
         row["_version"], row["_deleted"], row["_format"] = event.version, int(event.deleted), FORMAT
@@ -130,7 +137,7 @@ class Table:
             data = event.data
         except (ValueError, ArithmeticError, RecursionError):
             raise Reject("the payload cannot be read", code="undecodable") from None
-        for field, convert in self._fields.items():
+        for field, convert in self._other_fields:
             if field in data:
                 try:
                     row[field] = convert(data[field])
@@ -138,11 +145,20 @@ class Table:
                     raise self._misfit(field, error) from None
         return row
 
-    def values(self, names: Sequence[str], layout: str, rows: Sequence[Any]) -> str:
-        """A query for rows that the engine reads as these columns' types, after a column `_position`."""
-        structure = "".join(f", {quoted(name)} {self.columns[name].declared}" for name in names)
-        data = literal(exact_encoder.encode_lines(rows).decode())
-        return f"SELECT * FROM format({layout}, {literal('_position UInt32' + structure)}, {data})"
+    def values(self, names: Sequence[str], rows: Sequence[Any], layout: str = "JSONCompactEachRow") -> str:
+        """A query for these rows, in their order, as the engine reads them into these columns."""
+        structure = ", ".join(f"{quoted(name)} {self.columns[name].declared}" for name in names)
+        data = exact_encoder.encode_lines(rows).decode()
+        return f"SELECT * FROM format({layout}, {literal(structure)}, {literal(data)})"
+
+    def among(self, identities: Sequence[Identity]) -> str:
+        """A condition that the primary index can use."""
+        if len({each[-2:] for each in identities}) > 1:
+            return f"({self.key_sql}) IN ({self.values(self.key, identities)})"
+        names, (type, tenant) = self.key[:-2], identities[0][-2:]  # The usual case, at half the cost.
+        keys = self.values(names, [each[:-2] for each in identities])
+        owner = f"_type = {literal(type)} AND _tenant = {literal(tenant)}"
+        return f"({', '.join(map(quoted, names))}) IN ({keys}) AND {owner}"
 
     def _misfit(self, field: str, error: Exception) -> Reject | Unavailable:
         column = f"column of type {self.columns[field].declared[:200]} in {self.name}"

@@ -10,7 +10,7 @@ import re
 import uuid
 from collections.abc import Callable
 from datetime import UTC, date, datetime
-from decimal import Decimal
+from decimal import Context, Decimal
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,9 @@ Converter = Callable[[Any], Any]
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
 _FRACTION = re.compile(r":\d\d[.,](\d+)")
 _NOT_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
+_UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
 _MAX_DIGITS = 78  # Of a UInt256. Past it, a number such as 1e999999 is refused before it is expanded.
+_WIDE = Context(prec=_MAX_DIGITS + 1)
 _FLOAT32_RANGE = (1e-45, 3.4028235e38)
 
 
@@ -45,7 +47,7 @@ def converter(declared: str) -> Converter:
         size = 2 ** int(found[2])
         return _integer(0, size) if found[1] else _integer(-size // 2, size // 2)
     if name == "Decimal":
-        return partial(_decimal, *map(int, inner.split(",")))
+        return _decimal(*map(int, inner.split(",")))
     if name in ("Enum8", "Enum16"):
         labels = re.findall(r"'((?:[^'\\]|\\.)*)' =", inner)
         return partial(_label, {re.sub(r"\\(.)", r"\1", label) for label in labels})
@@ -53,7 +55,7 @@ def converter(declared: str) -> Converter:
         return partial(_fixed, int(inner))
     if name == "DateTime64":
         digits = int(inner.partition(",")[0])
-        return partial(_moment, digits, "1900-01-01", "2262-04-11" if digits == 9 else "2300-01-01")
+        return _moment(digits, "1900-01-01", "2262-04-11" if digits == 9 else "2300-01-01")
     return _PLAIN.get(name, _unsupported)
 
 
@@ -72,29 +74,31 @@ def _number(value: Any) -> Decimal:
 
 
 def _integer(lowest: int, end: int) -> Converter:
-    def convert(value: Any) -> int:
+    whole = _decimal(_MAX_DIGITS, 0)
+
+    def convert(value: Any) -> Any:
         if type(value) is not int:
-            value = _decimal(_MAX_DIGITS, 0, value)
+            value = int(whole(value))
         if not lowest <= value < end:
             raise ValueError("it is out of range")
-        return int(value)
+        return value
 
     return convert
 
 
-def _decimal(precision: int, scale: int, value: Any) -> Decimal:
-    number = value if type(value) is Decimal else _number(value)
-    if not number:
-        return Decimal(0)
-    if number.adjusted() >= precision - scale:
-        raise ValueError("it is out of range")
-    sign, digits, exponent = number.as_tuple()
-    extra = -int(exponent) - scale
-    if extra <= 0:
-        return number
-    if any(digits[-extra:]):
-        raise ValueError("it would be rounded")
-    return Decimal((sign, digits[:-extra], -scale))
+def _decimal(precision: int, scale: int) -> Converter:
+    step, whole_digits = Decimal(f"1e-{scale}"), precision - scale
+
+    def convert(value: Any) -> Decimal:
+        number = value if type(value) is Decimal else _number(value)
+        if number and number.adjusted() >= whole_digits:
+            raise ValueError("it is out of range")
+        scaled = _WIDE.quantize(number, step)
+        if scaled != number:
+            raise ValueError("it would be rounded")
+        return scaled
+
+    return convert
 
 
 def _float(smallest: float, largest: float, value: Any) -> float | str:
@@ -143,6 +147,10 @@ def _parsed(parse: Callable[[str], object], what: str, value: Any) -> str:
     raise _expected(what, value)
 
 
+def _uuid(value: Any) -> str:
+    return value if type(value) is str and _UUID.fullmatch(value) else _parsed(uuid.UUID, "a UUID", value)
+
+
 def _day(first: str, last: str, value: Any) -> str:
     day = _parsed(date.fromisoformat, "a date", value)
     if not first <= day <= last:
@@ -155,8 +163,24 @@ def _in_utc(text: str) -> str:
     return (moment.astimezone(UTC) if moment.tzinfo else moment).isoformat()[:19]
 
 
-def _moment(digits: int, first: str, end: str, value: Any) -> str:
+def _moment(digits: int, first: str, end: str) -> Converter:
     """Sent as text with its zone: what a bare number means depends on the server's version."""
+    fraction = rf"(\.\d{{1,{digits}}})?" if digits else ""
+    # As a captured row has it, in a century that every type holds. It needs no conversion.
+    usual = re.compile(rf"20\d\d-\d\d-\d\dT(?!24)\d\d:\d\d:\d\d{fraction}(Z|\+00:00)", re.ASCII).fullmatch
+
+    def convert(value: Any) -> str:
+        try:
+            if type(value) is str and usual(value) and datetime.fromisoformat(value):
+                return value
+        except ValueError:
+            pass
+        return _any_moment(digits, first, end, value)
+
+    return convert
+
+
+def _any_moment(digits: int, first: str, end: str, value: Any) -> str:
     second = _parsed(_in_utc, "a time in ISO 8601", value)
     if not first <= second < end:
         raise ValueError("it is out of range")
@@ -186,8 +210,8 @@ _PLAIN: dict[str, Converter] = {
     "Float64": partial(_float, math.ulp(0), math.nextafter(math.inf, 0)),
     "Date": partial(_day, "1970-01-01", "2149-06-06"),
     "Date32": partial(_day, "1900-01-01", "2299-12-31"),
-    "DateTime": partial(_moment, 0, "1970-01-01", "2106-02-07T06:28:16"),
-    "UUID": partial(_parsed, uuid.UUID, "a UUID"),
+    "DateTime": _moment(0, "1970-01-01", "2106-02-07T06:28:16"),
+    "UUID": _uuid,
     "IPv4": partial(_parsed, ipaddress.IPv4Address, "an IPv4 address"),
     "IPv6": partial(_parsed, ipaddress.IPv6Address, "an IPv6 address"),
 }

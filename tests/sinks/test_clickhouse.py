@@ -29,6 +29,7 @@ VALUES = [
         [(Decimal("-999.990"), Decimal("-999.99")), (Decimal("1e2"), 100), (Decimal("0e-9"), 0)],
         [1000, Decimal("0.001"), Decimal("1e-999999"), "NaN"],
     ),
+    ("Decimal(38, 20)", [(Decimal("1e-19"), Decimal("1e-19")), (0, 0), (Decimal("-0.0"), 0)], [10**18]),
     ("Float64", [(Decimal("1.2345678901234567e-300"), 1.2345678901234567e-300)], [Decimal("1e400"), "x"]),
     ("Float32", [(Decimal("0.5"), 0.5), ("Infinity", float("inf"))], [Decimal("1e39"), Decimal("1e-50")]),
     ("Bool", [(False, False)], [2, "true"]),
@@ -42,11 +43,14 @@ VALUES = [
     (
         "DateTime",
         [("2106-02-07T07:28:15+01:00", datetime(2106, 2, 7, 6, 28, 15, tzinfo=UTC))],
-        ["2106-02-07T06:28:16Z", "2024-01-01T00:00:00.5Z", 1700000000],
+        ["2106-02-07T06:28:16Z", "2024-01-01T00:00:00.5Z", "2023-02-29T00:00:00Z", 1700000000],
     ),
     (
         "DateTime64(3, 'Asia/Tokyo')",
-        [("1901-01-01T00:00:00.120000", datetime(1901, 1, 1, 0, 0, 0, 120000, tzinfo=UTC))],
+        [
+            ("1901-01-01T00:00:00.120000", datetime(1901, 1, 1, 0, 0, 0, 120000, tzinfo=UTC)),
+            ("2024-02-29T23:00:00.5+00:00", datetime(2024, 2, 29, 23, 0, 0, 500000, tzinfo=UTC)),
+        ],
         ["2024-01-01T00:00:00.1234Z", "2024-01-01T00:00:00.0000001Z", "2300-01-01T00:00:00Z"],
     ),
     ("Enum('it\\'s', 'a, b')", [("it's", "it's"), ("a, b", "a, b")], ["c", 1, []]),
@@ -112,7 +116,15 @@ def test_typed_keys_are_paged_in_the_order_of_the_table(table):
         for n in range(9)
     ]
     assert sink.write([make_event("order", key, 1) for key in keys]) == [APPLIED] * 9
+    assert sink.write([make_event("order", key, 1) for key in keys]) == [STALE] * 9
     assert sorted((each.key for page in sink.keys(2) for each in page), key=str) == sorted(keys, key=str)
+
+
+def test_keys_that_the_engine_respells_keep_their_order(table):
+    sink = table("id Decimal(9, 1), n Int64")
+    events = [put(n * 7919 % 2003, n + 1) for n in range(2000)]
+    sink.write(events)
+    assert sink.versions(events) == [event.version for event in events]
 
 
 def test_a_key_that_does_not_fit_is_rejected_and_not_wrapped(table, backend):
