@@ -1,0 +1,69 @@
+"""Runs the example's README. The first run downloads the model, by the caller's HF_* variables."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tomllib
+from contextlib import suppress
+from pathlib import Path
+
+from tests.test_imports import ROOT
+
+EXAMPLE = ROOT / "examples" / "semantic_search"
+
+
+def test_the_readme(shop, kafka, tmp_path):
+    preparation, *steps = re.findall(r"```sh\n(.*?)```", (EXAMPLE / "README.md").read_text(), re.DOTALL)
+    # The suite's own environment and servers stand in for the first block.
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert re.search(r"pip install '\.\[(.*)\]'", preparation)[1] in extras
+    folder = shutil.copytree(EXAMPLE, tmp_path / "example", ignore=shutil.ignore_patterns("data"))
+    environment = {
+        **os.environ,
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "DATABASE_URL": shop.source,
+        "KAFKA_BOOTSTRAP_SERVERS": kafka,
+        "SEARCH_NAME": shop.name,
+    }
+    environment.pop("LANEWAY_CONFIG", None)
+    script, log = "".join(steps), tmp_path / "output"
+    with log.open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-ec", script],
+            cwd=folder,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        assert shell.wait(280) == 0, log.read_text()
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
+        shell.wait()
+
+    hits = re.findall(r"^[ -]\d\.\d\d  (.*)", log.read_text(), re.MULTILINE)
+    before, after = hits[:3], hits[3:]
+    assert [before[0], after[0]] == re.findall(r"# first: (.*)", script)
+    assert after == ["Brewing coffee", "Delivery times"]
+
+
+def test_the_model_can_be_a_folder(tmp_path):
+    program = (
+        "import embedding; print(embedding.model_file('tokenizer.json'), len(embedding.embed('a ' * 999)))"
+    )
+
+    def run(**variables):
+        command = [sys.executable, "-B", "-c", program]
+        return subprocess.check_output(
+            command, cwd=EXAMPLE, env={**os.environ, **variables}, text=True
+        ).split()
+
+    downloaded, _ = run()
+    (tmp_path / "model").symlink_to(Path(downloaded).parent)
+    found = run(EMBEDDING_MODEL=str(tmp_path / "model"), HF_HOME=str(tmp_path / "empty"))
+    assert found == [str(tmp_path / "model" / "tokenizer.json"), "384"]
