@@ -1,7 +1,9 @@
 """Where the events topic begins and ends, and where each target stands in it, as an outsider sees that."""
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any
 
 from confluent_kafka import (
@@ -20,6 +22,11 @@ from .rules.steps import Position
 from .topic import EventsTopic, read_metadata, write_metadata
 
 _TIMEOUT = kafka.REQUEST_TIMEOUT_SECONDS
+_COORDINATOR_MOVING = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 _READER = {
     "auto.offset.reset": "earliest",  # Retention may pass an offset between our asking and our reading.
     "enable.partition.eof": True,
@@ -51,11 +58,9 @@ class Offsets(EventsTopic):
 
     def committed(self, target: str, topic: kafka.Topic) -> dict[int, Position]:
         """Without the offsets that were committed in an earlier topic of this name."""
-        request = ConsumerGroupTopicPartitions(self._config.group(target))
-        [answer] = self._admin.list_consumer_group_offsets([request], request_timeout=_TIMEOUT).values()
         positions = {}
-        for found in self._result(answer).topic_partitions:
-            if found.topic == self._config.events_topic and found.offset >= 0:
+        for found in self._fetch(self._config.group(target), topic):
+            if found.offset >= 0:
                 metadata = read_metadata(found.metadata)
                 if metadata is None or metadata.topic == topic.id:
                     positions[found.partition] = Position(found.offset, metadata.ledger if metadata else 0)
@@ -85,6 +90,22 @@ class Offsets(EventsTopic):
     def reader(self) -> Consumer:
         """For `assign` only. No target's group can have this name."""
         return kafka.consumer(self._config, self._config.group("_reader"), _READER)
+
+    def _fetch(self, group: str, topic: kafka.Topic) -> list[TopicPartition]:
+        """By a consumer that never joins: the admin client crashes the process on NOT_COORDINATOR."""
+        places = [TopicPartition(self._config.events_topic, n) for n in range(topic.partitions)]
+        deadline = time.monotonic() + _TIMEOUT
+        with closing(kafka.consumer(self._config, group)) as asker:
+            while True:
+                try:
+                    found = asker.committed(places, timeout=_TIMEOUT)
+                    if error := next((each.error for each in found if each.error), None):
+                        raise KafkaException(error)
+                    return found
+                except KafkaException as failure:
+                    if failure.args[0].code() not in _COORDINATOR_MOVING or time.monotonic() > deadline:
+                        raise kafka.unreachable(self._config, failure) from None
+                time.sleep(0.1)
 
     def _result(self, answer: Future[Any]) -> Any:
         try:

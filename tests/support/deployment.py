@@ -9,13 +9,13 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import httpx
 import psycopg
 import redis
 import tomli_w
-from confluent_kafka import OFFSET_BEGINNING, ConsumerGroupTopicPartitions, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from laneway.ops.setup import initialise
 from laneway.schemas import kafka
@@ -213,10 +213,11 @@ class Deployment:
             consumer.close()
 
     def committed(self, target):
-        admin = kafka.admin(self.config)
-        group = ConsumerGroupTopicPartitions(self.config.group(target))
-        [answer] = admin.list_consumer_group_offsets([group]).values()
-        return {each.partition: each.offset for each in answer.result().topic_partitions}
+        topic = self.config.admin_topic if target == "_control" else self.config.events_topic
+        with closing(kafka.consumer(self.config, self.config.group(target))) as consumer:
+            partitions = consumer.list_topics(topic, timeout=30).topics[topic].partitions
+            found = consumer.committed([TopicPartition(topic, n) for n in partitions], timeout=30)
+        return {each.partition: each.offset for each in found if each.offset >= 0}
 
     def lag(self, target):
         consumer, committed = kafka.consumer(self.config, f"{self.name}-reader"), self.committed(target)
