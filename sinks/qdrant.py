@@ -96,7 +96,10 @@ class QdrantSink(Sink, Readable):
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         layout = self._layout()
         points = self._retrieve([point_id(event) for event in events], True, bool(layout.spaces))
-        return [point and _record(point, event, layout) for event, point in zip(events, points, strict=True)]
+        return [
+            _record(point, event, layout) if point else None
+            for event, point in zip(events, points, strict=True)
+        ]
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         layout, found = self._layout(), list(super().expected(events))
