@@ -48,8 +48,8 @@ def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -
             log.error("halted", part=name, reason=describe(error))
         except BaseException:  # A bug. Exit, so that a supervisor starts a sound process.
             failed.append(name)
+            stop.set()  # First, in case the error cannot even be logged.
             log.exception("crashed", part=name)
-            stop.set()
 
     threads = {
         name: threading.Thread(target=guard, args=(name, part), name=name, daemon=True)

@@ -165,6 +165,14 @@ class Feed:
         ]
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        try:
+            self._take(consumer, partitions)
+        except KafkaException as error:
+            # Before Python 3.12, one that the client raised in its own callback comes out of `poll` as a bare
+            # KafkaError, which no `except` catches. One that was made here comes out whole.
+            raise KafkaException(*error.args) from None
+
+    def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         if not partitions:
             return
         self.check_topic(max_age=0)
