@@ -1,5 +1,6 @@
 """`laneway run`: one process that runs some of the roles, each part on a thread of its own."""
 
+import faulthandler
 import gc
 import signal
 import threading
@@ -30,6 +31,7 @@ def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -
 
     def on_signal(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        _bound_shutdown()
         stop.set()
 
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -48,6 +50,7 @@ def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -
             log.error("halted", part=name, reason=describe(error))
         except BaseException:  # A bug. Exit, so that a supervisor starts a sound process.
             failed.append(name)
+            _bound_shutdown()
             stop.set()  # First, in case the error cannot even be logged.
             log.exception("crashed", part=name)
 
@@ -66,8 +69,14 @@ def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -
         thread.join(deadline - time.monotonic())
         if thread.is_alive():
             log.warning("did not stop in time", part=name)
+    faulthandler.cancel_dump_traceback_later()
     log.info("stopped")
     return not failed
+
+
+def _bound_shutdown() -> None:
+    """A client library can hang while it holds the GIL. This timer needs none: it prints stacks and exits."""
+    faulthandler.dump_traceback_later(SHUTDOWN_SECONDS + 3, exit=True, file=2)
 
 
 def _parts(

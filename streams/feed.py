@@ -65,7 +65,7 @@ class Feed:
         self._committed: dict[int, Position] = {}
         self._commit_at = 0.0
         self._fed_at = time.monotonic()
-        self._paused = False
+        self._paused = self._closing = False
         required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
         self._consumer = kafka.consumer(config, config.group(target), required, _TUNING)
         self._consumer.subscribe(
@@ -124,6 +124,7 @@ class Feed:
         check_partition_count(self._config, self._target, topic.partitions)
 
     def close(self) -> None:
+        self._closing = True
         self._consumer.close()
 
     def _feed(self, messages: list[Any]) -> None:
@@ -173,7 +174,8 @@ class Feed:
             raise KafkaException(*error.args) from None
 
     def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        if not partitions:
+        # `close` serves an assignment that was waiting, though by then the client answers no request for it.
+        if not partitions or self._closing:
             return
         self.check_topic(max_age=0)
         starts: dict[int, Position] = {}

@@ -53,7 +53,7 @@ class Worker:
             entry = {}
             with suppress(ValueError):
                 entry = json.loads(line) if line.startswith("{") else {}
-            if "Traceback" in line or (entry.get("event") == "halted" and _SWITCHED not in line):
+            if "most recent call" in line or (entry.get("event") == "halted" and _SWITCHED not in line):
                 yield f"{self.name}: {line}"
 
 
