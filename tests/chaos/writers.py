@@ -19,7 +19,7 @@ FIRST_ID = {"order": 0, "note": 1_000_000, "item": 2_000_000}
 ITEMS = 20_000
 #: After an outage the writers make up for at most this many seconds.
 MAX_ARREARS = 60
-IDLE_RATE = 200
+IDLE_RATE = 100
 
 _UPSERT = """
     INSERT INTO {0}s SELECT * FROM json_populate_recordset(NULL::{0}s, %s) ORDER BY id

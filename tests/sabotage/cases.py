@@ -18,7 +18,7 @@ PLANS = {
     "late write": _aimed("delay_redis_write", "delay_redis_write"),
     "expulsion": _aimed("expel_while_parking", "expel_while_parking"),
     "dying relay": _aimed(*["kill_relay_while_sending"] * 5),
-    "blackout": _aimed("blackout"),
+    "blackout": _aimed("blackout", "blackout"),
 }
 
 
