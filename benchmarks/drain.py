@@ -8,7 +8,7 @@ offsets have passed the last event. So neither start-up nor the producer's own w
 import signal
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 import psycopg
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer, TopicPartition
 
 from laneway.ops.setup import initialise
 from laneway.ops.stack.process import Command, Process, failure, spawn
@@ -65,7 +65,8 @@ def drain(site: Site, contender: ModuleType, workload: Workload, target: Mapping
         with deferred():
             worker = spawn(command, log)
             cleanup.callback(worker.end, signal.SIGINT, STOP_SECONDS)  # A profiler saves its work on SIGINT.
-        backlog = _Backlog(config, worker, log)
+        watcher = cleanup.enter_context(closing(kafka.consumer(config, config.group(TARGET))))
+        backlog = _Backlog(config, worker, log, watcher)
         backlog.load(workload.warming())
         backlog.release()
         backlog.load(workload.timed())
@@ -89,8 +90,10 @@ def _topics(config: Config) -> Iterator[None]:
 
 
 class _Backlog:
-    def __init__(self, config: Config, worker: Process, log: Path) -> None:
+    def __init__(self, config: Config, worker: Process, log: Path, watcher: Consumer) -> None:
+        """`watcher` has the worker's group id, and never joins."""
         self._worker, self._log, self._name = worker, log, config.events_topic
+        self._watcher = watcher
         self._offsets = Offsets(config)
         self._topic = self._offsets.topic()
         self._ends: dict[int, int] = {}
@@ -120,7 +123,8 @@ class _Backlog:
         self._producer.commit_transaction(STALL_SECONDS)
         last, moved_at = None, time.monotonic()
         while True:
-            at = {n: each.offset for n, each in self._offsets.committed(TARGET, self._topic).items()}
+            places = [TopicPartition(self._name, n) for n in self._ends]
+            at = {each.partition: each.offset for each in self._watcher.committed(places, STALL_SECONDS)}
             if all(at.get(n, 0) >= end for n, end in self._ends.items()):
                 return
             if at != last:

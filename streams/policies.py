@@ -11,7 +11,7 @@ def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
     return Policy(
         target=target,
         retry=settings.retry,
-        heal=settings.heal and sink.heal and sink.coalesce,  # The ledger heals also without coalescing.
+        coalesce=settings.heal and sink.heal and sink.coalesce,
         ordered=sink.ordered,
         probe=settings.heal and sink.heal and type(backend).versions is not Sink.versions,
         max_parked=settings.max_parked,

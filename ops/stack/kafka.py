@@ -4,11 +4,10 @@ import logging
 import secrets
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
-from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient
+from confluent_kafka import Consumer, KafkaException, TopicPartition
 
 from . import java
 from .ports import listening
@@ -49,12 +48,14 @@ class Kafka(Service):
     def ready(self, site: Site) -> bool:
         if not listening(site.ports["client"]):
             return False
-        admin = AdminClient({"bootstrap.servers": _address(site)}, logger=_silence)
-        try:
-            cluster = admin.list_topics(timeout=2)
-        except KafkaException:
-            return False
-        return bool(cluster.brokers)
+        # Groups work only some seconds after topics do, and not until someone has asked for one.
+        settings = {"bootstrap.servers": _address(site), "group.id": "ready", "logger": _silence}
+        with closing(Consumer(settings)) as consumer:
+            try:
+                consumer.committed([TopicPartition("ready", 0)], timeout=3)
+            except KafkaException:
+                return False
+        return True
 
     def env(self, site: Site) -> dict[str, str]:
         return {"KAFKA_BOOTSTRAP_SERVERS": _address(site)}

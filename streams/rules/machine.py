@@ -282,7 +282,7 @@ class Machine:
             self._note((yield from ask(lambda ledger: ledger.settle(claims, (), overtaken, ()))))
 
     def _write(self, events: list[Event]) -> Generator[Step, Any, Written]:
-        written = yield from write_in_order(events, self._policy.ordered, self._policy.heal, self._window)
+        written = yield from write_in_order(events, self._policy.ordered, self._policy.coalesce, self._window)
         if len(written.waiting) < len(events):
             self._sink.end()  # It got somewhere, so an outage now is a new one.
         if events:

@@ -16,8 +16,8 @@ MAX_CODE_CHARS = 64
 class Policy:
     target: str
     retry: RetrySettings
-    heal: bool
-    """A later version may stand in for an earlier one: in a batch, and in a parked lane."""
+    coalesce: bool
+    """Adjacent versions of a record may be written as the last of them."""
     ordered: bool
     probe: bool
     """Read the sink's fences to heal lanes."""

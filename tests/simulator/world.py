@@ -47,7 +47,7 @@ class World:
         self.policy = Policy(
             target="simulated",
             retry=choose(RETRIES),
-            heal=heal,
+            coalesce=heal and self.chance(0.8),
             ordered=not self.kind.startswith("unordered"),
             probe=heal and self.chance(0.7),
             max_parked=choose([3, 1000, 1000, 1000]),
