@@ -23,7 +23,7 @@ test: lint types
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
 quick: .venv/installed
-	$(BIN)/pytest -m quick
+	$(BIN)/pytest -m quick -n 2 --dist loadfile
 
 # The long proofs. ARGS="--seed N" repeats a run's choices.
 chaos: .venv/installed

@@ -15,8 +15,6 @@ from laneway.streams.ledger import pruning
 from laneway.streams.ledger.commands import PAGE_IDS, execute
 from tests.control.letters import give_up, order
 
-pytestmark = pytest.mark.quick
-
 
 def run(config, id, command="discard", sent_at=None, **fields):
     with closing(ledger.connect(config)) as connection:

@@ -3,7 +3,6 @@ import pytest
 from laneway.ops.demo.comparison import Snapshot
 from laneway.schemas.errors import LanewayError
 
-pytestmark = pytest.mark.quick
 ORDER = {"id": 1, "customer": 3, "status": "paid"}
 
 

@@ -86,7 +86,6 @@ def test_ctrl_c_ends_the_live_view_and_every_process(home):
     home.assert_nothing_is_left()
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("record", "message"), [(None, "There is no demo in"), ('{"format": 2}', "has format 2")]
 )

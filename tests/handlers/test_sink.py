@@ -13,8 +13,6 @@ from laneway.sinks.python import HandlerSink
 from laneway.testing.contract import put
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
-
 
 def sink_of(function, batch=0, concurrency=16, timeout=60):
     return HandlerSink(handler.Handler(function, f"{__name__}:it", batch, concurrency), timeout)

@@ -1,8 +1,6 @@
 import subprocess
 import sys
 
-import pytest
-
 #: A part that blocks in a C call without releasing the GIL, so that no Python code can end the process.
 DEADLOCKED = """
 import ctypes, os, signal
@@ -20,7 +18,6 @@ worker.run_worker(None, [], [])
 """
 
 
-@pytest.mark.quick
 def test_a_worker_ends_even_if_a_library_holds_the_interpreter():
     done = subprocess.run([sys.executable, "-c", DEADLOCKED], capture_output=True, text=True, timeout=60)
     assert done.returncode == 1

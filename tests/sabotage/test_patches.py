@@ -6,8 +6,6 @@ import pytest
 from tests.chaos.snapshot import ROOT, take_snapshot
 from tests.sabotage.cases import CASES, PATCHES
 
-pytestmark = pytest.mark.quick
-
 
 def test_every_patch_has_a_case():
     assert sorted(PATCHES.iterdir()) == sorted(case.patch for case in CASES)

@@ -18,7 +18,6 @@ from tests.sinks.backends.clickhouse import ENGINE, OWN, clickhouse_backend
 from tests.sinks.test_docs import blocks, sink_of
 from tests.support.second_process import write_elsewhere
 
-pytestmark = pytest.mark.quick
 ID = UUID(int=2**127 + 5)
 #: A column's type, values with what it must then hold, and values that it must refuse.
 VALUES = [

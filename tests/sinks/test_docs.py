@@ -14,7 +14,6 @@ from laneway.sinks.redis_fences import fence_key
 from laneway.sinks.registry import sink_factory
 from laneway.testing.contract import put
 
-pytestmark = pytest.mark.quick
 PAGES = Path(__file__).parents[2] / "docs" / "sinks"
 
 

@@ -20,7 +20,6 @@ from tests.sinks.backends.mongodb import mongodb_backend
 from tests.sinks.test_docs import blocks, sink_of
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
 PRIVATE = "private-value"
 
 

@@ -10,8 +10,6 @@ from laneway.sinks.postgres import PostgresSink
 from laneway.testing.contract import delete, put
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
-
 # Holds a writer of n = 1 just after it has written its row, for as long as the test has lock 1.
 GATE = """
 CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql AS

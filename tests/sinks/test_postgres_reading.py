@@ -7,8 +7,6 @@ from laneway.sinks.base import Unavailable
 from laneway.sinks.reading import StoredKey
 from laneway.testing.contract import delete, put
 
-pytestmark = pytest.mark.quick
-
 
 def listed(sink, size=2):
     return [stored for page in sink.keys(size) for stored in page]

@@ -15,7 +15,6 @@ from tests.sinks.backends.qdrant import COSINE, qdrant_backend
 from tests.sinks.test_docs import PAGES, blocks, sink_of
 from tests.support.second_process import write_elsewhere
 
-pytestmark = pytest.mark.quick
 X, Y = [2, 0, 0], [0, Decimal("0.1"), 0]
 
 

@@ -11,8 +11,6 @@ from laneway.testing.contract import SinkContract, delete, put
 from tests.sinks.backends.redis_cluster import HOST, ClusterBackend, redis_cluster
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture(scope="module")
 def cluster():

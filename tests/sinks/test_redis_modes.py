@@ -14,8 +14,6 @@ from laneway.sinks.redis_fences import fence_key
 from laneway.testing.contract import delete, put
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def make_sink(open_sink, client, own_redis, name):

@@ -17,8 +17,6 @@ from laneway.testing.contract import WRONG_PASSWORD, delete, put
 from tests.sinks.backends.s3 import s3_backend
 from tests.sinks.test_docs import blocks, sink_of
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def backend(private_stack):

@@ -3,8 +3,6 @@ import pytest
 from laneway.testing.contract import SinkContract
 from tests.sinks.backends.s3 import s3_backend
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def backend(private_stack):

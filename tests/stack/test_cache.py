@@ -9,8 +9,6 @@ from laneway.ops.stack import cache, java
 from laneway.ops.stack.process import Command
 from laneway.schemas.errors import LanewayError
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture(autouse=True)
 def root(tmp_path, monkeypatch):

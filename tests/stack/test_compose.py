@@ -12,8 +12,6 @@ from laneway.ops.stack import cache
 from laneway.schemas.config import load_config
 from tests.support.containers import IMAGES
 
-pytestmark = pytest.mark.quick
-
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "compose"
 

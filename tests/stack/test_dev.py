@@ -87,7 +87,6 @@ def test_an_interrupted_up_leaves_no_process(stack):
     assert stack.env() == {}
 
 
-@pytest.mark.quick
 def test_mistakes_name_the_fix(stack):
     for arguments, fix in [(["env"], "laneway dev up"), (["up", "--with", "mongo"], "Choose from: connect")]:
         done = dev(*arguments)

@@ -15,8 +15,6 @@ from tests.stack.processes import working_in
 from tests.support.containers import engine_answers, launch
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
-
 SUITE = """
 import os, pathlib
 

@@ -20,8 +20,6 @@ from laneway.schemas.errors import LanewayError
 from tests.stack.processes import working_in
 from tests.support.waiting import until
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.fixture
 def stack(tmp_path):

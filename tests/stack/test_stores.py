@@ -9,8 +9,6 @@ import psutil
 import pytest
 from pymongo import MongoClient
 
-pytestmark = pytest.mark.quick
-
 
 class Squatter(TCPServer):
     """Hangs up at once. MongoDB asks at its old address, and would wait 30 s for a silent one."""
