@@ -38,8 +38,9 @@ def test_a_version_is_followed_from_the_outbox_to_the_sinks(relayed_shop, lanewa
     if shop.config.relay.kind == "builtin":
         assert "still in the outbox" in refusal(laneway, "--version", version)
         shop.start("relay")
-    until(lambda: "cache: lags" in refusal(laneway, "--version", version))
-    assert "no worker has run it yet" in refusal(laneway, "--version", version)
+    # While its row is in the outbox, one look gives the topic only a moment, and may not get to the record.
+    said = until(lambda: (said := refusal(laneway, "--version", version)).startswith("cache: lags") and said)
+    assert "no worker has run it yet" in said
 
     shop.start("lanes")  # Under Debezium there is no sweeper, so the row is still in the outbox.
     laneway("wait", "--version", version, "--timeout=60")

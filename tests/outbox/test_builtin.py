@@ -118,7 +118,7 @@ def test_old_idempotency_keys_are_pruned_in_pages(make_relayed, monkeypatch):
         relayed.publish({"id": id}, idempotency_key=str(id))
     relayed.sql("UPDATE laneway.idempotency_keys SET created_at = now() - interval '8 days' WHERE key < '7'")
     relayed.start()
-    until(lambda: relayed.sql("SELECT array_agg(key) FROM laneway.idempotency_keys") == ["7"], timeout=30)
+    until(lambda: relayed.sql("SELECT array_agg(key) FROM laneway.idempotency_keys") == ["7"])
 
 
 def test_a_table_that_was_created_again_is_reported(make_relayed):

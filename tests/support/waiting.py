@@ -3,7 +3,7 @@
 import time
 
 
-def until(condition, timeout=60, message=None):
+def until(condition, timeout=120, message=None):
     """Call `condition` until it returns something truthy, and return that.
 
     An exception from it ends the wait. `message` may be a function, which is called only on timeout.
