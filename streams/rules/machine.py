@@ -39,7 +39,8 @@ from .waves import Window, Written, write_in_order
 
 #: Seconds between reports. While anything is parked they also bring news of requeues, so they come sooner.
 REPORT_INTERVAL, PARKED_REPORT_INTERVAL = 5.0, 0.5
-PROBE_INTERVAL, PROBE_LANES = 1.0, 500
+#: A probe holds up the batches behind it, so it comes less often while any are waiting.
+PROBE_INTERVAL, BUSY_PROBE_INTERVAL, PROBE_LANES = 1.0, 5.0, 500
 FIRST_PAUSE, MAX_PAUSE = 0.1, 5.0
 Turn = Generator[Step, Any, None]
 
@@ -270,7 +271,7 @@ class Machine:
         self._probe_after = page[-1].lane if len(page) == PROBE_LANES else 0
         heads = [(held, held.event) for held in page if held.event is not None and held.event.record]
         fences = (yield ReadFences([event for _, event in heads])) if heads else ()
-        self._probe_at = self._now + PROBE_INTERVAL
+        self._probe_at = self._now + (BUSY_PROBE_INTERVAL if self._inbox else PROBE_INTERVAL)
         if isinstance(fences, Failure):
             return
         overtaken = [
