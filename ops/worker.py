@@ -87,8 +87,7 @@ def _parts(
     if "lanes" in roles or "control" in roles:
         ledger.connect(config).close()
     events_topic = EventsTopic(config)
-    if events_topic.describe() is None:
-        raise LanewayError(f"the topic {config.events_topic} does not exist; run `laneway init`")
+    events_topic.topic()  # Raises if Kafka does not answer, or does not have it.
     parts: dict[str, Part] = {}
     helpers: dict[str, Part] = {}
     if "relay" in roles:

@@ -48,8 +48,7 @@ def run_target(
     """Work until `stop` is set. Rides out outages, and raises `Halt` where a promise cannot be kept."""
     while not stop.is_set():
         try:
-            if (topic := events_topic.describe()) is None:
-                raise LanewayError(f"the topic {config.events_topic} does not exist; run `laneway init`")
+            topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
             _Agent(config, target, make_sink, events_topic, topic).run(stop)
         except TopicReplaced:

@@ -39,11 +39,6 @@ _READER = {
 class Offsets(EventsTopic):
     """Every method raises a LanewayError if Kafka does not answer."""
 
-    def topic(self) -> kafka.Topic:
-        if (topic := self.describe()) is None:
-            raise LanewayError(f"the topic {self._config.events_topic} does not exist; run `laneway init`")
-        return topic
-
     def ends(self, topic: kafka.Topic, stable: bool = False) -> dict[int, int]:
         """Past every record, or with `stable`, up to the first transaction that is still open.
 

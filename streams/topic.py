@@ -11,7 +11,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.config import Config
-from ..schemas.errors import Halt
+from ..schemas.errors import Halt, LanewayError
 
 METADATA_FORMAT = 1
 
@@ -56,6 +56,11 @@ class EventsTopic:
                 self._seen = kafka.describe_topic(self._config, self._admin, self._config.events_topic)
                 self._seen_at = time.monotonic()
             return self._seen
+
+    def topic(self) -> kafka.Topic:
+        if (topic := self.describe()) is None:
+            raise LanewayError(f"the topic {self._config.events_topic} does not exist; run `laneway init`")
+        return topic
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:
         """The first offset that retention has left in each partition."""
