@@ -1,0 +1,112 @@
+"""What an effect is: a sink whose calls cannot simply be repeated.
+
+An effect only says which calls an event needs, and makes one when asked. The runtime commits a checkpoint
+before each call, keeps the links to remote ids, and decides what may be sent again.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ..schemas.event import Event
+from .base import Failure, Outcome, Sink, Unavailable
+from .effect_options import EffectOptions
+
+MAX_REMOTE_ID_BYTES = 512
+MAX_RESULT_BYTES = 8192
+
+
+class Throttled(Failure):
+    """The API did nothing, and asks for `seconds` of patience. No attempt is spent."""
+
+    default_code = "throttled"
+
+    def __init__(self, message: str = "", *, seconds: float | None = None) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+@dataclass(frozen=True)
+class Intent:
+    """An event, and what the ledger knows of its record."""
+
+    event: Event
+    remote_id: str | None = None
+    needs: Mapping[str, str | None] = field(default_factory=dict)
+    """The remote id behind each of the target's `needs`. None where the payload's reference is null."""
+    idempotency_key: str = ""
+    """The same for every try at this event, and for no other event."""
+
+    @property
+    def operation(self) -> Literal["create", "update", "delete"]:
+        return "delete" if self.event.deleted else "create" if self.remote_id is None else "update"
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    """Unique among one event's calls. Follow-ups are remembered under it."""
+    digest: str
+    """Equal for two calls that would leave the remote side the same: a create, and an update to its state."""
+    repeatable: bool = False
+    """Sending it twice does no harm."""
+    keyed: bool = False
+    """It carries the idempotency key, which the API honours for the target's `idempotency_ttl`."""
+    request: Any = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class Reply:
+    remote_id: str | None = None
+    """Links the record. None leaves its link as it is."""
+    result: Mapping[str, Any] = field(default_factory=dict)
+    """The few values worth keeping, as JSON of at most MAX_RESULT_BYTES. Never a whole response."""
+
+
+def _no_runtime(events: Sequence[Event]) -> Sequence[Outcome]:
+    raise Unavailable("an effect is written only by a worker, which holds its checkpoints")
+
+
+class Effect(Sink):
+    """Its async methods all run on one event loop, at most `concurrency` at once, until `aclose`."""
+
+    ordered, coalesce, heal = True, False, False
+    options: EffectOptions
+    links: bool = True
+    """Whether a create must give a remote id. Clear it where nothing is ever addressed again."""
+    finds: bool = False
+    """Whether `find` is implemented."""
+    perform: Callable[[Sequence[Event]], Sequence[Outcome]] = staticmethod(_no_runtime)
+
+    @abstractmethod
+    def call(self, intent: Intent) -> Call | None:
+        """The event's own call, or None if it needs none. No I/O. Raises `Reject`."""
+
+    def follow_ups(self, intent: Intent) -> Sequence[Call]:
+        """What follows it, once the record is linked. One whose digest has not changed is not sent again."""
+        return ()
+
+    @abstractmethod
+    async def send(self, call: Call, intent: Intent) -> Reply:
+        """Make the call once. The runtime cancels it after the target's timeout, and is then uncertain.
+
+        `Retry`, `Reject`, `Unavailable` and `Throttled` all say that it certainly took no effect.
+        `Uncertain`, or any other exception, says that it may have.
+        """
+
+    async def find(self, intent: Intent) -> Reply | None:
+        """Look for what an uncertain create may have made. It only reads, and None proves nothing."""
+        return None
+
+    async def aclose(self) -> None:
+        """Release what `send` and `find` opened."""
+
+    def open(self) -> None:
+        """Nothing: no request is harmless enough to be sent only as a test."""
+
+    def close(self) -> None:
+        """Nothing: a call may outlive the write that began it."""
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        return self.perform(events)
