@@ -76,7 +76,7 @@ def verify_topics(config: Config) -> None:
     admin = kafka.admin(config)
     for plan in plans(config):
         if _existing(config, admin, plan) is None:
-            raise LanewayError(f"the topic {plan.name} does not exist; run `laneway init`")
+            raise kafka.TopicMissing(plan.name)
         try:
             fits = _fits(admin, plan)
         except KafkaException as error:

@@ -30,10 +30,6 @@ class Relieved(Exception):
     """This process is to stop relaying: it is shutting down, or its lease or its topic has gone."""
 
 
-class TopicMissing(LanewayError):
-    """The events topic was deleted, or never created."""
-
-
 class Repartitioned(Halt):
     """The events topic has gained partitions while this process relayed into it."""
 
@@ -94,7 +90,7 @@ class Duty:
         name, partitions = self.config.events_topic, self.config.partitions
         found = kafka.describe_topic(self.config, self.admin, name)
         if found is None:
-            raise TopicMissing(f"the topic {name} does not exist; run `laneway init`")
+            raise kafka.TopicMissing(name)
         if found.partitions != partitions:
             raise (Repartitioned if self.topic_id else Halt)(
                 f"the topic {name} has {found.partitions} partitions and the configuration says "

@@ -12,9 +12,10 @@ from confluent_kafka import KafkaError, KafkaException
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
+from ..schemas.kafka import TopicMissing
 from ..schemas.postgres import connect
 from . import builtin, debezium, sweeper
-from .duty import Duty, Relieved, Repartitioned, TopicMissing
+from .duty import Duty, Relieved, Repartitioned
 from .install import verify_schema
 from .restores import repair_restore
 

@@ -36,6 +36,13 @@ _log.addFilter(_Relevant())
 _log.addHandler(logging.NullHandler())
 
 
+class TopicMissing(LanewayError):
+    """One of the deployment's topics was deleted, or never created."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the topic {name} does not exist; run `laneway init`")
+
+
 @dataclass(frozen=True)
 class Topic:
     id: str

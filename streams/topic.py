@@ -11,7 +11,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.config import Config
-from ..schemas.errors import Halt, LanewayError
+from ..schemas.errors import Halt
 
 METADATA_FORMAT = 1
 
@@ -59,7 +59,7 @@ class EventsTopic:
 
     def topic(self) -> kafka.Topic:
         if (topic := self.describe()) is None:
-            raise LanewayError(f"the topic {self._config.events_topic} does not exist; run `laneway init`")
+            raise kafka.TopicMissing(self._config.events_topic)
         return topic
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:

@@ -52,7 +52,7 @@ def _run(config: "Config", stop: threading.Event) -> None:
     admin = kafka.admin(config)
     for name in (config.results_topic, config.admin_topic):
         if (topic := kafka.describe_topic(config, admin, name)) is None:
-            raise LanewayError(f"the topic {name} does not exist; run `laneway init`")
+            raise kafka.TopicMissing(name)
 
     def watch_topic() -> None:
         # Faust drops records below the last offset it saw, so it would miss a new topic's first commands.
