@@ -13,7 +13,7 @@ import select
 import socket
 import struct
 import threading
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
 HOST = "127.0.0.1"
@@ -62,6 +62,15 @@ class Proxy:
     def restore(self):
         """Pass everything again. A connection that lost bytes is cut, since its stream has a hole."""
         self._listen("pass")
+
+    @contextmanager
+    def outage(self, kind):
+        """The sink contract's outage `down` or `frozen`."""
+        {"down": self.refuse, "frozen": self.hang}[kind]()
+        try:
+            yield
+        finally:
+            self.restore()
 
     def cut(self):
         """Reset the connections that are open now."""

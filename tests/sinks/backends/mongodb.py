@@ -55,9 +55,8 @@ class MongoDBBackend(Backend):
         if kind == "password":
             yield {"url": self.proxy.url.replace("//", f"//nobody:{WRONG_PASSWORD}@")}
         elif kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
+            with self.proxy.outage(kind):
+                yield None
         elif kind in ERRORS:
             with self.failing(["update"], errorCode=ERRORS[kind]):
                 yield None

@@ -45,9 +45,8 @@ class Neo4jBackend(Backend):
     @contextmanager
     def outage(self, kind):
         if kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
+            with self.proxy.outage(kind):
+                yield None
         else:
             yield {"password": {"password": WRONG_PASSWORD}, "missing": {"database": self.destination}}[kind]
 

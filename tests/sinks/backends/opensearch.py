@@ -90,9 +90,8 @@ class OpenSearchBackend(Backend):
             with self.gateway("writer:right") as url:
                 yield {"url": url.replace("//", f"//writer:{WRONG_PASSWORD}@")}
         elif kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
+            with self.proxy.outage(kind):
+                yield None
         elif kind == "missing":
             self.call("DELETE", f"/{INDEX}")
             yield None

@@ -64,9 +64,8 @@ class PostgresBackend(Backend):
         if kind == "password":
             yield {"dsn": make_conninfo(self.url, password=WRONG_PASSWORD)}
         elif kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
+            with self.proxy.outage(kind):
+                yield None
         else:
             cause, repair = CAUSES_AND_REPAIRS[kind]
             self.run(cause)

@@ -46,9 +46,8 @@ class RedisBackend(Backend):
         if kind == "password":
             yield {"url": self.proxy.url.replace("//", f"//nobody:{WRONG_PASSWORD}@")}
         elif kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
+            with self.proxy.outage(kind):
+                yield None
         else:
             cause, repair = {
                 "full": ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0"),

@@ -76,9 +76,8 @@ class S3Backend(Backend):
         if kind == "password":
             yield {"secret_key": WRONG_PASSWORD}
         elif kind in ("down", "frozen"):
-            self.proxy.refuse() if kind == "down" else self.proxy.hang()
-            yield None
-            self.proxy.restore()
+            with self.proxy.outage(kind):
+                yield None
         elif kind == "missing":
             for entry in self.client.list_objects_v2(Bucket=self.destination)["Contents"]:
                 self.client.delete_object(Bucket=self.destination, Key=entry["Key"])
