@@ -6,13 +6,14 @@ import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from laneway.schemas import kafka
+from laneway.schemas.errors import LanewayError
 from laneway.schemas.wire import make_event
 from laneway.streams import visibility
 from laneway.streams.barrier import CatchUp
 from laneway.streams.offsets import Offsets
 from laneway.streams.topic import write_metadata
 from laneway.streams.visibility import Visibility
-from tests.ops.steps import NOTE, expire, order
+from tests.ops.steps import NOTE, expire, order, own_partitions, recreate_topic
 from tests.support.waiting import until
 
 
@@ -122,6 +123,12 @@ def test_an_event_that_moves_between_two_reads_is_not_missed(shop, monkeypatch, 
         armed = True
         assert "parked lane" in barrier.look()[0].reason
 
+    for worker in shop.workers:
+        worker.kill()
+    recreate_topic(shop, shop.config.partitions)  # The parked event's offset now lies past the end.
+    with closing(Visibility(*arguments, version) if for_version else CatchUp(*arguments)) as barrier:
+        assert "parked lane" in barrier.look()[0].reason
+
 
 def test_a_version_that_was_never_committed_is_refused_without_waiting(shop, laneway):
     shop.init()
@@ -164,6 +171,7 @@ def test_a_rewind_past_an_expired_version_does_not_make_it_visible(shop, laneway
 
 def test_an_open_or_aborted_kafka_transaction_shows_nothing(shop, monkeypatch):
     shop.init().sql(NOTE)
+    shop.sql("DELETE FROM laneway.outbox")
     monkeypatch.setattr(visibility, "FIRST_SEARCH_SECONDS", 0.3)
     producer = kafka.producer(shop.config, {"transactional.id": shop.name})
     producer.init_transactions(60)
@@ -175,7 +183,63 @@ def test_an_open_or_aborted_kafka_transaction_shows_nothing(shop, monkeypatch):
         producer.begin_transaction()
         producer.produce(shop.config.events_topic, event.payload, event.lane, headers=event.headers)
         producer.flush()
+        with closing(CatchUp(shop.config, ["cache"])) as barrier:
+            assert "lags" in barrier.look()[0].reason
         with closing(Visibility(shop.config, ["cache"], version)) as barrier:
             assert not barrier.look()[0].final
             end(60)
             until(lambda said=said: said in barrier.look()[0].reason)
+
+
+def test_a_commit_between_two_reads_is_not_taken_for_a_rollback(shop, monkeypatch):
+    open_writers = Visibility._open_writers
+    with psycopg.connect(shop.init().source) as writer:
+        [(version,)] = writer.execute(NOTE)
+
+        def committed_just_before(*arguments):
+            writer.commit()
+            return open_writers(*arguments)
+
+        monkeypatch.setattr(Visibility, "_open_writers", committed_just_before)
+        with closing(Visibility(shop.config, ["cache"], version)) as barrier:
+            assert "still in the outbox" in barrier.look()[0].reason
+
+
+def test_a_place_in_a_deleted_topic_is_not_compared_with_offsets_in_the_new_one(shop):
+    earlier, awaited = (make_event("note", {"id": 1}, version) for version in (4, 5))
+    shop.init().produce([awaited])
+    arguments = (shop.config, ["cache"])
+    with closing(CatchUp(*arguments)) as whole, closing(Visibility(*arguments, 5)) as single:
+        assert ["lags" in barrier.look()[0].reason for barrier in (whole, single)] == [True, True]
+        recreate_topic(shop, shop.config.partitions)
+        shop.produce([earlier])
+        commit_ends(shop)
+        shop.produce([awaited])
+        assert ["lags" in barrier.look()[0].reason for barrier in (whole, single)] == [True, True]
+        commit_ends(shop)
+        assert [whole.look(), single.look()] == [[], []]
+
+
+def test_a_halted_target_does_not_pass_for_having_no_lag(shop, laneway):
+    own_partitions(shop.init())
+    laneway("wait", "--target=cache", "--timeout=0")
+    shop.ledger("UPDATE laneway.owners SET state = 'halted', detail = 'events are missing'")
+    assert "halted: events are missing" in refusal(laneway, "--target=cache")
+
+
+def test_a_server_that_fails_is_an_error_at_first_and_is_waited_for_later(shop, monkeypatch):
+    shop.init().produce([make_event("note", {"id": 1}, 5)])
+    committed, answers = Offsets.committed, iter([False, True, False])
+
+    def unsteady(*arguments):
+        if (answer := next(answers, None)) is False:
+            raise LanewayError("no answer from Kafka")
+        if answer is None:
+            commit_ends(shop)
+        return committed(*arguments)
+
+    monkeypatch.setattr(Offsets, "committed", unsteady)
+    with closing(CatchUp(shop.config, ["cache"])) as barrier:
+        with pytest.raises(LanewayError, match="no answer"):
+            barrier.wait(60)
+        assert barrier.wait(60) == []
