@@ -77,17 +77,22 @@ class FenceTests(Fixtures):
     def test_of_two_racing_writers_the_higher_version_wins(self, target: Target) -> None:
         start = threading.Barrier(2, timeout=60)
         rounds = [[(i, f"{turn}-{i}") for i in range(50)] for turn in range(self.race_rounds)]
-        target.write(*(put(id, 1) for ids in rounds for i, id in ids if i % 5 == 0))
+        # A missing lock can hide behind the one that making a fence takes, or behind a deadlock, whose loser
+        # reads again. So in every other round both writers only replace records, and in the same order.
+        target.write(*(put(id, 1) for n, ids in enumerate(rounds) for i, id in ids if n % 2 or i % 5 == 0))
 
-        def event(side: int, i: int, id: str) -> Event:
+        def event(side: int, plain: bool, i: int, id: str) -> Event:
+            if plain:
+                return put(id, 3 if i % 2 == side else 2)
             if i % 2 != side:
                 return delete(id, 2) if i % 7 == 0 else put(id, 2)
             return delete(id, 3) if i % 3 == 0 else put(id, 3)
 
         def race(side: int, sink: Sink) -> None:
             try:
-                for ids in rounds:
-                    batch = [event(side, *each) for each in (ids[::-1] if side else ids)]
+                for n, ids in enumerate(rounds):
+                    plain = n % 2 == 1
+                    batch = [event(side, plain, *each) for each in (ids[::-1] if side and not plain else ids)]
                     start.wait()
                     for _ in range(5):
                         outcomes = deliver(sink, batch)
@@ -102,4 +107,5 @@ class FenceTests(Fixtures):
 
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(race, (0, 1), (target.sink, target.open())))
-        assert target.state() == sorted((id, 3) for ids in rounds for i, id in ids if i % 3)
+        kept = [id for n, ids in enumerate(rounds) for i, id in ids if n % 2 or i % 3]
+        assert target.state() == sorted((id, 3) for id in kept)
