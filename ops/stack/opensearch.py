@@ -1,4 +1,4 @@
-"""OpenSearch: one node, with only the modules that mappings and plain searches need."""
+"""OpenSearch: one node, with only the modules that mappings, ingest pipelines and plain searches need."""
 
 import os
 import pwd
@@ -13,7 +13,10 @@ from .ports import listening
 from .process import Command
 from .service import FILES, HOST, Service, Site
 
-MODULES = ("transport-netty4", "lang-painless", "analysis-common", "mapper-extras", "parent-join", "reindex")
+MODULES = (
+    *("transport-netty4", "lang-painless", "analysis-common", "mapper-extras", "parent-join", "reindex"),
+    "ingest-common",
+)
 ROOTS_HOMES = Path("/var/lib/laneway")
 SETTINGS = {
     "discovery.type": "single-node",

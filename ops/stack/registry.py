@@ -27,13 +27,16 @@ SERVICES: dict[str, Service] = {
     "neo4j": Neo4j(),
 }
 DEFAULT = ("postgres", "redis", "kafka", "connect")
+#: The other names of their sinks.
+ALIASES = {"mongo": "mongodb", "pg": "postgres", "s3": "minio"}
 
 
 def known(name: str) -> str:
     """The registry's spelling of `name`."""
-    if name.lower() not in SERVICES:
+    found = ALIASES.get(name.lower(), name.lower())
+    if found not in SERVICES:
         raise LanewayError(f"There is no service named {name!r}. Choose from: {', '.join(sorted(SERVICES))}.")
-    return name.lower()
+    return found
 
 
 def with_needs(names: Iterable[str]) -> list[str]:

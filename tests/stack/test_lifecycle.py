@@ -15,6 +15,7 @@ import pytest
 import redis
 
 from laneway.ops.stack import Stack
+from laneway.ops.stack.registry import with_needs
 from laneway.ops.stack.signals import unwinding
 from laneway.schemas.errors import LanewayError
 from tests.stack.processes import working_in
@@ -159,6 +160,10 @@ def test_a_newer_record_is_refused_by_name(stack):
     with pytest.raises(LanewayError, match=r"has format 2.*Upgrade Laneway"):
         stack.env()
     edit_record(stack, lambda record: record.update(format=1))
+
+
+def test_a_service_goes_by_each_name_of_its_sink():
+    assert with_needs(["S3", "mongo", "pg", "minio"]) == ["postgres", "mongodb", "minio"]
 
 
 def test_mistakes_are_named_before_anything_starts(stack, tmp_path):
