@@ -42,6 +42,12 @@ _OUTAGES = {
     **dict.fromkeys(("AUTHENTICATION_FAILED", "REQUIRED_PASSWORD", "UNKNOWN_USER", "WRONG_PASSWORD"), _LOGIN),
     **dict.fromkeys(("READONLY", "TABLE_IS_READ_ONLY", "TABLE_IS_PERMANENTLY_READ_ONLY"), _READ_ONLY),
     **dict.fromkeys(("UNKNOWN_TABLE", "UNKNOWN_DATABASE", "CANNOT_GET_CREATE_TABLE_QUERY"), _MISSING),
+    **dict.fromkeys(
+        ("QUOTA_EXCEEDED", "SERVER_OVERLOADED", "TOO_MANY_SIMULTANEOUS_QUERIES"),
+        ("overloaded", "writes go on when the server's limits allow"),
+    ),
+    "USER_EXPIRED": _LOGIN,
+    "IP_ADDRESS_NOT_ALLOWED": ("authentication", "allow the user in url to connect from this host"),
     "ACCESS_DENIED": ("permission_denied", "grant that right to the user in url"),
     "MEMORY_LIMIT_EXCEEDED": ("full", "lower the target's batch_size, or give the server more memory"),
     "NOT_ENOUGH_SPACE": ("full", "free some disk space"),
@@ -53,7 +59,13 @@ _FAULTS = re.compile(
     "VIOLATED_CONSTRAINT|FUNCTION_THROW_IF_VALUE_IS_NON_ZERO|CANNOT_PARSE_.*|CANNOT_CONVERT_TYPE"
     "|CANNOT_INSERT_NULL_IN_ORDINARY_COLUMN|ILLEGAL_DIVISION|DECIMAL_OVERFLOW|ARGUMENT_OUT_OF_BOUND"
     "|INCORRECT_DATA|SIZES_OF_ARRAYS_DONT_MATCH|UNKNOWN_ELEMENT_OF_ENUM|VALUE_IS_OUT_OF_RANGE_OF_DATA_TYPE"
+    "|CANNOT_READ_(ARRAY|MAP)_FROM_TEXT|TOO_LARGE_(ARRAY|STRING)_SIZE|PARAMETER_OUT_OF_BOUND"
 )
+#: These are a row's fault only inside a function, and not one that looks in a dictionary, which may be down.
+_FUNCTION_FAULTS = ("BAD_ARGUMENTS", "CANNOT_COMPILE_REGEXP", "ILLEGAL_COLUMN", "OPENSSL_ERROR")
+_IN_FUNCTION = re.compile(r"while executing 'FUNCTION (?!dict)")
+#: With no quote after it, since a row's value may hold these words too.
+_IN_VIEW = re.compile(r"while pushing to view (?:`[^`]*`|[^'`])*+$")
 _QUOTES_DATA = re.compile(r"[Ww]hile (executing|processing)|[Ii]n scope|\([A-Z_]{5,}\)")
 
 
@@ -132,18 +144,20 @@ def failure(error: Error, table: str, inserting: bool) -> Failure:
     """The engine's text may quote a row or a query, so only that of known outages is passed on."""
     name, text = error.name or "", str(error)
     if error.code is None:
+        if inserting and "received HTTP status 413" in text:  # A proxy's. The runtime halves the batch.
+            return Reject(f"the row is larger than the proxy before {table} takes", code="too_large")
         code = "unreachable" if isinstance(error, OperationalError) else "unavailable"
         code = "timeout" if "timed out" in text else code
         return Unavailable(f"cannot reach {table}: {describe(error)}", code=code)
-    if "while pushing to view" in text:
+    if _IN_VIEW.search(text):
         # The table may have the rows already. Halving the batch would find them stale, and say nothing.
         return Unavailable(
             f"a materialized view of {table} failed with {name}; correct it, and fill it again",
             code="view_failed",
         )
-    if "Too many partitions for single INSERT" in text:
+    if name == "TOO_MANY_PARTS" and "Too many partitions for single INSERT" in text:
         return Retry(f"the batch spans too many partitions of {table}", code="too_many_partitions")
-    if inserting and _FAULTS.fullmatch(name):
+    if inserting and (_FAULTS.fullmatch(name) or (name in _FUNCTION_FAULTS and _IN_FUNCTION.search(text))):
         constraint = re.search(r"Constraint `(.*?)` for table", text)
         cause = f"violates the constraint '{constraint[1]}' of" if constraint else f"causes {name} in"
         return Reject(describe(f"the row {cause} {table}"), code=name.lower())

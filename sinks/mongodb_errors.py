@@ -10,12 +10,14 @@ from ..schemas.errors import describe
 from .base import Failure, Reject, Retry, Unavailable
 
 _WRITE_CONFLICT, _VALIDATION, _DUPLICATE = 112, 121, 11000
-#: The numbers are those of the server's error_codes.yml. Its texts for these quote the document.
+#: Parallel arrays and the like; an ambiguous or hashed array; 2d and 2dsphere points; a text's language.
+_NOT_INDEXABLE = (171, 201, 16746, 16766, 13027, 13068, 16804, 16755, 17261, 17262)
+#: By the server's numbers, of which error_codes.yml names only some. Its texts for these quote the document.
 _FAULTS = {
     **dict.fromkeys(
         (2, 14, 22, 52, 53, 55, 56, 57, 66), ("invalid_value", "has a field that is not allowed")
     ),
-    **dict.fromkeys((171, 201, 16755, 16766), ("not_indexable", "does not fit one of the indexes")),
+    **dict.fromkeys(_NOT_INDEXABLE, ("not_indexable", "does not fit one of the indexes")),
     **dict.fromkeys((10334, 17419, 17420), ("too_large", "is too large")),
     15: ("too_deep", "is nested too deeply"),
 }

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from neo4j import READ_ACCESS, WRITE_ACCESS, AsyncGraphDatabase, Query
+from neo4j._exceptions import BoltError  # A garbled answer raises it, and no public class covers it.
 from neo4j.exceptions import DriverError, Neo4jError
 
 from ..schemas.errors import describe
@@ -31,6 +32,8 @@ _CAUSES = {
     "Unauthorized": _PASSWORD,
     "AuthenticationRateLimit": _PASSWORD,
     "CredentialsExpired": _PASSWORD,
+    "AuthorizationExpired": _PASSWORD,
+    "TokenExpired": _PASSWORD,
     "Forbidden": ("permission_denied", "grant that right to the target's user"),
     "DatabaseNotFound": ("missing_database", "create it, or correct the target's database"),
     "ForbiddenOnReadOnlyDatabase": _READ_ONLY,
@@ -42,6 +45,8 @@ _CAUSES = {
     "LockClientStopped": _WAITED,
     "MemoryPoolOutOfMemoryError": _MEMORY,
     "TransactionOutOfMemoryError": _MEMORY,
+    "TransactionMemoryLimit": _MEMORY,
+    "OutOfMemoryError": _MEMORY,
     "DeadlockDetected": ("deadlock", "look for another writer of these nodes"),
 }
 
@@ -111,7 +116,7 @@ class Connection:
             raise Unavailable(problem, code="timeout") from None
         except Neo4jError as error:
             raise _failure(where, (error.code or "").rpartition(".")[2], error.message or "") from None
-        except (DriverError, OSError) as error:
+        except (DriverError, BoltError, OSError) as error:
             raise Unavailable(f"cannot reach {where}: {describe(error)}", code="unreachable") from None
 
 

@@ -54,7 +54,8 @@ class OpenSearchSink(Sink, Readable):
                 outcomes[position] = STALE
             elif "error" in result:
                 outcomes[position] = failure = item_failure(index.name, result["status"], result["error"])
-                if isinstance(failure, Unavailable):
+                # A pipeline's error can land on other documents of the request, so the runtime halves it.
+                if isinstance(failure, Unavailable) or (failure.code == "pipeline" and len(lines) > 1):
                     raise failure
                 refused.append(position)
                 continue

@@ -13,8 +13,14 @@ _DOCUMENT_ERRORS = {
     "strict_dynamic_mapping_exception": "unknown_field",
     "illegal_argument_exception": "mapping",
 }
+#: What an ingest pipeline makes of one document, some with status 500. The answer does not name the pipeline,
+#: so a processor's illegal argument cannot be told from the mapping's.
+_PIPELINE_ERRORS = ("script_exception", "fail_processor_exception", "find_match", "parse_exception")
+_SHARD_IS_FULL = "number of documents in the index cannot exceed"
 # These come as illegal arguments too, for every document.
-_SETUP = re.compile(r"pipeline with id \[.*\] does not exist|no write index is defined|Alias \[")
+_SETUP = re.compile(
+    rf"pipeline with id \[.*\] does not exist|no write index is defined|Alias \[|{_SHARD_IS_FULL}"
+)
 # Reasons quote values, so only the parts that are known to hold none are passed on.
 _SAFE = re.compile(
     r"failed to parse field \[.*?\] of type \[\w+\]"
@@ -25,7 +31,7 @@ _SAFE = re.compile(
     r"|Could not dynamically add mapping for field \[.*?\]"
     r"|Limit of [a-z ]+ \[\d+\]( in index \[.*\])? has been exceeded"
     r"|The number of nested documents has exceeded the allowed limit of \[\d+\]"
-    r"|field name cannot (be an empty string|contain only [a-z ]+)"
+    r"|field name cannot (be an empty string|contain only [a-z ]+(\[\.\])?)"
     r"|Duplicate field '.*'"
 )
 _BY_STATUS = {
@@ -38,16 +44,20 @@ _BY_STATUS = {
 def item_failure(index: str, status: int, error: Mapping[str, Any]) -> Failure:
     """The answer to one document of a bulk request."""
     kind = error.get("type", "")
-    if processor := error.get("header", {}).get("processor_type"):
-        return Reject(f"the ingest processor {processor} of '{index}' failed with {kind}", code="pipeline")
+    if kind in _PIPELINE_ERRORS and status in (400, 500):
+        return Reject(
+            f"the ingest pipeline of '{index}' failed with {kind}; correct the record or the pipeline",
+            code="pipeline",
+        )
     if status != 400 or kind not in _DOCUMENT_ERRORS or _SETUP.match(error.get("reason") or ""):
         return outage(index, status, error)
     cause = error
     while not (safe := _SAFE.match(cause.get("reason") or "")) and "caused_by" in cause:
         cause = cause["caused_by"]
     problem = safe[0] if safe else cause.get("type")
+    rules = "mapping" if safe or kind != "illegal_argument_exception" else "mapping or ingest pipeline"
     return Reject(
-        describe(f"'{index}' refused the document: {problem}; correct the record or the index's mapping"),
+        describe(f"'{index}' refused the document: {problem}; correct the record or the index's {rules}"),
         code=_DOCUMENT_ERRORS[kind],
     )
 
@@ -64,4 +74,6 @@ def outage(index: str, status: int, error: object) -> Unavailable:
         code, fix = "full", "free some disk space on the cluster"
     elif kind == "cluster_block_exception" and status == 403:
         code, fix = "read_only", "remove the block"
+    elif reason.startswith(_SHARD_IS_FULL):
+        code, fix = "full", "split the index into more shards"
     return Unavailable(describe(f"cannot use the index '{index}': {reason}; {fix}"), code=code)

@@ -25,8 +25,18 @@ _STATUSES = {
     429: ("rate_limited", "writes go on when the limit allows"),
     507: ("full", "free some space on the server"),
 }
+#: Causes that the status does not tell: they come as 400, 403, 429 or 500.
+_TEXTS = {
+    "Index required": ("missing_index", "create an integer payload index on _laneway.version"),
+    "No space left|Out of disk space|Disk usage is at": _STATUSES[507],
+    "Out of memory|Resident memory usage is at": ("full", "give the server more memory"),
+    "Max (points count|(vector|payload) storage size) limit": ("full", "raise that limit of strict mode"),
+    "Storage locked": ("read_only", "unlock the server's storage"),
+    # No wait would help.
+    "larger than rate limiter capacity": ("rate_limited", "lower the target's batch_size below that limit"),
+}
 #: A server answers 400 for a bad point, and also for limits that would stop any. These are the former.
-_FAULT = re.compile(r"Vector dimension|Vector inserting|Format error in JSON|Validation error in JSON")
+_FAULT = re.compile(r"Vector dimension error|Format error in JSON|Validation error in JSON")
 _TOO_LARGE = re.compile(r"larger than allowed|Limit exceeded.*(batch|upsert)", re.IGNORECASE)
 
 
@@ -131,14 +141,8 @@ def failure(error: Exception, collection: str) -> Failure:
         return Reject(f"the point is larger than '{collection}' takes in a request", code="too_large")
     if status in (400, 422) and (fault := _FAULT.search(said)):  # The rest of it may quote a value.
         return Reject(f"'{collection}' refused the point: {fault[0]}", code="invalid_point")
-    if status in _STATUSES:
-        code, fix = _STATUSES[status]
-    elif "Index required" in said:
-        code, fix = "missing_index", "create an integer payload index on _laneway.version"
-    elif "No space left" in said:
-        code, fix = _STATUSES[507]
-    else:
-        code, fix = "unavailable", "see the server's log"
+    by_status = _STATUSES.get(status, ("unavailable", "see the server's log"))
+    code, fix = next((cause for text, cause in _TEXTS.items() if re.search(text, said)), by_status)
     return Unavailable(f"{problem}: {describe(said)}; {fix}", code=code)
 
 

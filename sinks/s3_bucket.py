@@ -23,7 +23,12 @@ _BAD_KEY = ("invalid_key", "the store refuses the object's key; shorten it, or c
 _FAULTS = {
     **dict.fromkeys(("KeyTooLongError", "InvalidURI", "XMinioInvalidObjectName"), _BAD_KEY),
     **dict.fromkeys(("XMinioObjectExistsAsDirectory", "XMinioParentIsObject"), _BAD_KEY),
-    "EntityTooLarge": ("too_large", "the store refuses an object of this size; leave out its large fields"),
+    "XMinioInvalidResourceName": _BAD_KEY,
+    # A proxy's answer has no code, so the client gives its status for one.
+    **dict.fromkeys(
+        ("EntityTooLarge", "413"),
+        ("too_large", "the store refuses an object of this size; leave out its large fields"),
+    ),
     "InvalidObjectState": ("archived", "the object is archived, so its fence cannot be read; restore it"),
 }
 _CREDENTIALS = ("authentication", "correct access_key and secret_key, or the machine's AWS credentials")

@@ -1,14 +1,17 @@
 """The embedded engine allows one folder in a process at a time, so every test closes what it opens."""
 
+import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from ipaddress import IPv4Address
 from uuid import UUID
 
 import pytest
+from clickhouse_connect.driver._backend.httpcommon import build_http_error
 from clickhouse_connect.driver.exceptions import DatabaseError
 
 from laneway.schemas.wire import make_event
+from laneway.sinks import clickhouse_connection
 from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Unavailable
 from laneway.sinks.clickhouse import ClickHouseSink
 from laneway.sinks.clickhouse_connection import failure
@@ -149,6 +152,27 @@ def test_an_expression_that_fails_rejects_its_row_without_quoting_it(table):
     assert "private" not in str(refused)
 
 
+def test_no_value_that_an_expression_refuses_pauses_the_target(table):
+    cases = [
+        ("toFixedString({}, 2)", "1", "private"),
+        ("CAST({} AS Array(Int8))", "[]", "private"),
+        ("parseTimeDelta({})", "1s", "private"),
+        ("match('a', {})", "a", "(private"),
+        ("bitTest(toUInt8(1), length({}))", "a", "private!!"),
+        ("toInt64({})", "1", "private while pushing to view v"),
+        ("toInt64({})", "1", "private Too many partitions for single INSERT"),
+    ]
+    columns = [
+        f"c{n} String DEFAULT '{good}', m{n} MATERIALIZED {expression.format(f'c{n}')}"
+        for n, (expression, good, _) in enumerate(cases)
+    ]
+    sink = table(f"id Int64, {', '.join(columns)}")
+    *refusals, good = deliver(sink, [*(put(n, 1, {f"c{n}": c[2]}) for n, c in enumerate(cases)), put(99, 1)])
+    assert [type(each) for each in refusals] == [Reject] * len(cases)
+    assert not any("private" in str(each) for each in refusals)
+    assert good is APPLIED
+
+
 def test_a_materialized_view_that_fails_blames_no_event(table, backend):
     sink = table("id Int64, n Int64")
     backend.sql("CREATE MATERIALIZED VIEW v ENGINE = Memory AS SELECT throwIf(n = 2) AS x FROM records")
@@ -237,6 +261,8 @@ def test_it_takes_a_url_or_a_path(open_sink, options):
     [
         ("AUTHENTICATION_FAILED", "authentication"),
         ("ACCESS_DENIED", "permission_denied"),
+        ("TOO_MANY_SIMULTANEOUS_QUERIES", "overloaded"),
+        ("BAD_ARGUMENTS", "bad_arguments"),
         ("NEW_ONE", "new_one"),
     ],
 )
@@ -245,6 +271,29 @@ def test_errors_that_only_a_server_gives_pause_the_target(name, code):
     found = failure(error, "t", inserting=True)
     assert (type(found), found.code) == (Unavailable, code)
     assert "private" not in str(found)
+
+
+def test_the_end_of_a_long_error_from_a_server_is_read():
+    """Taken for a row's fault, the batch would be halved, found stale, and never reach the view."""
+    body = (
+        f"Code: 6. DB::Exception: Cannot parse string '{'x' * 2000}' as Int64: "
+        "while pushing to view default.v. (CANNOT_PARSE_TEXT) (version 26.1.1.1 (official build))"
+    )
+    found = failure(build_http_error(400, "6", body, True, "http://127.0.0.1:1", False), "t", inserting=True)
+    assert (type(found), found.code) == (Unavailable, "view_failed")
+
+
+def test_a_batch_that_is_too_large_for_a_proxy_is_halved():
+    error = build_http_error(413, None, "<html>Too large</html>", True, "http://127.0.0.1:1", False)
+    assert [type(failure(error, "t", inserting)) for inserting in (True, False)] == [Reject, Unavailable]
+
+
+def test_every_error_is_named_as_the_engine_names_it(backend):
+    known = backend.rows("SELECT name FROM system.errors SETTINGS system_events_show_zero_values = 1")
+    names = {name for (name,) in known}
+    assert {*clickhouse_connection._OUTAGES, *clickhouse_connection._FUNCTION_FAULTS} <= names
+    for pattern in re.split(r"\|(?![A-Z]+\))", clickhouse_connection._FAULTS.pattern):
+        assert any(re.fullmatch(pattern, name) for name in names), pattern
 
 
 def test_the_page(backend, monkeypatch):

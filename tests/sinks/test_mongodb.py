@@ -138,6 +138,12 @@ def test_a_batch_too_large_for_the_cache_is_halved(backend, make):
         ({"keys": "mail", "unique": True, "sparse": True}, PRIVATE, Retry, "duplicate_key"),
         ({"keys": [("mail", "2dsphere")]}, PRIVATE, Reject, "not_indexable"),
         ({"keys": ["mail", "tags"]}, [PRIVATE], Reject, "not_indexable"),
+        ({"keys": "mail.0"}, [{"0": PRIVATE}], Reject, "not_indexable"),
+        *(({"keys": [("mail", "2d")]}, bad, Reject, "not_indexable") for bad in ([999, 0], [1], [PRIVATE])),
+        *(
+            ({"keys": [("text", "text")], "language_override": "mail"}, bad, Reject, "not_indexable")
+            for bad in (PRIVATE, 1)
+        ),
     ],
 )
 def test_a_rule_of_the_collection_fails_one_event_without_quoting_it(backend, make, rule, bad, kind, code):

@@ -1,23 +1,29 @@
 """The contract and the rest are in one file, so that they share one start of the JVM."""
 
 import logging
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from random import Random
+from zipfile import ZipFile
 
 import psutil
 import pytest
 from pydantic import ValidationError
 
+from laneway.ops.stack.neo4j import Neo4j
 from laneway.sinks.base import APPLIED, STALE, Unavailable
 from laneway.sinks.neo4j import Neo4jSink
+from laneway.sinks.neo4j_connection import _CAUSES, Connection, _failure
 from laneway.sinks.neo4j_statements import LOCK
 from laneway.testing.contract import SinkContract, delete, put
 from laneway.testing.contract_backend import deliver
 from tests.sinks.backends.neo4j import neo4j_backend
 from tests.sinks.test_docs import blocks, sink_of
+from tests.support.waiting import until
 
 PLACED_BY = {"type": "PLACED_BY", "label": "Customer", "key": {"id": "customer_id"}}
 FOLLOWS = {"type": "FOLLOWS", "label": "Customer", "key": {"id": "follows"}}
@@ -84,6 +90,19 @@ class TestNeo4j(SinkContract):
         with pytest.raises(Unavailable, match=r"format version 2.*upgrade Laneway"):
             target.write(put("a", 2))
 
+    def test_a_writer_that_waited_for_a_fence_is_judged_by_what_it_then_holds(self, target):
+        target.write(put("a", 1))
+        fence, newer = 'Copy_id {"id":"a"}', '{"format":1,"holder":"order\\n","versions":{"order\\n":5}}'
+        waiting = "SHOW TRANSACTIONS YIELD status WHERE status STARTS WITH 'Blocked' RETURN 1"
+        with ThreadPoolExecutor(1) as pool, target.backend.driver.session(database="neo4j") as session:
+            rival = session.begin_transaction()
+            rival.run("MATCH (f:_LanewayFence {id: $id}) SET f.state = $new", id=fence, new=newer).consume()
+            written = pool.submit(target.write, put("a", 3))
+            until(lambda: written.done() or target.backend.run(waiting))
+            rival.commit()
+            assert written.result() == [STALE]
+        assert target.state() == [("a", 1)]
+
     def test_the_locks_of_a_frozen_worker_end_with_its_timeout(self, target):
         target.write(put("a", 1))
         with target.backend.driver.session(database="neo4j") as session:
@@ -101,6 +120,45 @@ def test_what_the_server_refuses_is_one_event_s_fault(backend, label):
     assert (first, twin.code, long.code, last) == (APPLIED, "constraint_violation", "too_large", APPLIED)
     assert "email" in str(twin)
     assert "private" not in str(twin)
+    assert deliver(label("Account"), [put("d", 1, {"a\0b": 1})])[0].code == "invalid_value"
+
+
+def test_every_status_is_named_as_the_server_names_it():
+    (jar,) = Neo4j().install().rglob("neo4j-common-*.jar")
+    with ZipFile(jar) as classes:
+        statuses = b"".join(classes.read(name) for name in classes.namelist() if "/Status$" in name)
+    # A class file keeps each name behind its length.
+    assert [name for name in _CAUSES if len(name).to_bytes(2) + name.encode() not in statuses] == []
+
+
+@pytest.mark.parametrize(
+    ("status", "code"),
+    [
+        ("WriteOnReadOnlyAccessDatabase", "read_only"),
+        ("TransactionMemoryLimit", "full"),
+        ("AuthorizationExpired", "authentication"),
+        ("DatabaseUnavailable", "unavailable"),
+    ],
+)
+def test_errors_that_this_server_cannot_be_made_to_give_pause_the_target(status, code):
+    found = _failure("the database", status, "no")
+    assert (type(found), found.code) == (Unavailable, code)
+
+
+def test_a_garbled_answer_blames_no_event():
+    def garble():
+        with listener.accept()[0] as peer:
+            peer.recv(100)
+            peer.sendall(b"\0\0\4\5" + b"\0\3\xb1\x01\xa0\0\0")  # Bolt 5.4, and then a client's message.
+            while peer.recv(1000):
+                pass
+
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor(1) as pool:
+        listener.settimeout(60)
+        pool.submit(garble)
+        options = Neo4jSink.Options(url=f"bolt://127.0.0.1:{listener.getsockname()[1]}", label="Order")
+        with closing(Connection(options, 60)) as database, pytest.raises(Unavailable, match="signature"):
+            database.transact(lambda run: run("RETURN 1", [1]), write=True)
 
 
 def test_a_relationship_follows_its_records_in_either_order(backend, label):

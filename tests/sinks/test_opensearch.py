@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from laneway.schemas.wire import make_event
 from laneway.sinks.base import APPLIED, STALE, Unavailable
 from laneway.sinks.opensearch import OpenSearchSink
+from laneway.sinks.opensearch_errors import item_failure
 from laneway.sinks.reading import StoredKey
 from laneway.testing.contract import OUTAGES, SinkContract, delete, put
 from tests.sinks.backends.opensearch import ALIAS, INDEX, opensearch_backend
@@ -79,6 +80,23 @@ class TestOpenSearch(SinkContract):
             assert name in str(refusal)
             assert "private" not in str(refusal) + caplog.text
 
+    def test_what_a_pipeline_cannot_take_is_one_event_s_fault(self, target):
+        processors = [
+            {"fail": {"if": "ctx.mood != null", "message": "private"}},
+            {"script": {"if": "ctx.ratio != null", "source": "Integer.parseInt(ctx.ratio)"}},
+            {"dissect": {"field": "text", "pattern": "%{a}:%{b}", "ignore_missing": True}},
+            {"convert": {"field": "n", "type": "long", "ignore_missing": True}},
+        ]
+        target.backend.call("PUT", "/_ingest/pipeline/picky", {"processors": processors})
+        target.backend.call("PUT", f"/{INDEX}/_settings", {"index.default_pipeline": "picky"})
+        twice = make_event("order", {"id": "twice"}, 1, b'{"n":1,"n":2}')
+        bad = [put(field, 1, {field: "private"}) for field in ("mood", "ratio", "text", "n")]
+        first, *refusals, last = target.write(put("first", 1), twice, *bad, put("last", 1))
+        assert [each.code for each in refusals] == ["pipeline"] * 4 + ["mapping"]
+        assert all("pipeline" in str(each) and "private" not in str(each) for each in refusals)
+        assert {first, last} <= {APPLIED, STALE}
+        assert target.state() == [("first", 1), ("last", 1)]
+
     def test_an_event_without_its_key_is_rejected(self, target):
         keyless = make_event("order", {"other": 1}, 1)
         refusal, good = target.write(keyless, put("a", 1))
@@ -113,6 +131,12 @@ class TestOpenSearch(SinkContract):
         assert target.sink.advice() == []
         target.backend.call("PUT", f"/{INDEX}/_settings", {"index.translog.durability": "async"})
         assert ["translog" in line for line in target.sink.advice()] == [True]
+
+
+def test_a_shard_at_its_limit_of_documents_blames_no_event():
+    reason = "number of documents in the index cannot exceed 2147483519"
+    found = item_failure(INDEX, 400, {"type": "illegal_argument_exception", "reason": reason})
+    assert (type(found), found.code) == (Unavailable, "full")
 
 
 def test_the_page(backend, monkeypatch):

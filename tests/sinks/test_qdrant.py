@@ -166,7 +166,15 @@ def test_a_server_without_conditional_updates_is_refused(collection, monkeypatch
         (400, "Format error in JSON body: invalid type: string private", Reject, "invalid_point"),
         (400, "Payload error: JSON payload (9 bytes) is larger than allowed", Reject, "too_large"),
         (400, "Bad request: Index required but not found", Unavailable, "missing_index"),
-        (400, "Bad request: Max vector storage size limit reached", Unavailable, "unavailable"),
+        (400, "Wrong input: Vector dimension error: expected dim: 3, got 2", Reject, "invalid_point"),
+        (422, "Validation error in JSON body: [private]", Reject, "invalid_point"),
+        (400, "Bad request: Max vector storage size limit of 1MB reached!", Unavailable, "full"),
+        (400, "Bad request: Max points count limit of 10 reached!", Unavailable, "full"),
+        (400, "Bad request: Resident memory usage is at 91% of total memory", Unavailable, "full"),
+        (400, "Wrong input: Not existing vector name error: text", Unavailable, "unavailable"),
+        (403, "Storage locked: Write operations are forbidden", Unavailable, "read_only"),
+        (500, "Service internal error: Out of disk space: IO Error", Unavailable, "full"),
+        (503, "Shard temporarily unavailable: recovering", Unavailable, "unavailable"),
         (401, None, Unavailable, "authentication"),
         (403, "Forbidden", Unavailable, "permission_denied"),
         (404, "Not found", Unavailable, "missing_collection"),
@@ -179,6 +187,12 @@ def test_errors_that_only_a_server_gives(status, said, kind, code):
     found = failure(UnexpectedResponse(status, "", content, httpx.Headers()), "records")
     assert (type(found), found.code) == (kind, code)
     assert "private" not in str(found)
+
+
+def test_a_batch_that_no_wait_would_let_through_the_rate_limit_is_told_to_shrink():
+    said = "Rate limiting exceeded: Write rate limit exceeded, request larger than rate limiter capacity"
+    content = json.dumps({"status": {"error": said}}).encode()
+    assert "batch_size" in str(failure(UnexpectedResponse(429, "", content, httpx.Headers()), "records"))
 
 
 @pytest.mark.parametrize(

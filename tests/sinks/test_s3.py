@@ -2,19 +2,21 @@
 
 import json
 import threading
+from contextlib import closing
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from pydantic import ValidationError
 
 from laneway.schemas.wire import make_event
 from laneway.sinks import s3
-from laneway.sinks.base import APPLIED, STALE, OptionError, Retry, Unavailable
+from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Retry, Unavailable
 from laneway.sinks.reading import StoredKey
 from laneway.sinks.s3 import S3Sink
 from laneway.sinks.s3_bucket import Bucket
 from laneway.testing.contract import WRONG_PASSWORD, delete, put
-from tests.sinks.backends.s3 import s3_backend
+from tests.sinks.backends.s3 import ISOLATED, s3_backend
 from tests.sinks.test_docs import blocks, sink_of
 
 
@@ -199,6 +201,25 @@ def test_each_refusal_of_the_store_has_its_code(backend, make):
         assert code() == "full"
     with backend.outage("down"):
         assert code() == "unreachable"
+
+
+def test_an_object_that_is_too_large_for_a_proxy_is_rejected(monkeypatch):
+    for name, value in ISOLATED.items():
+        monkeypatch.setenv(name, value)
+
+    class Gateway(BaseHTTPRequestHandler):
+        def do_PUT(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(413)
+
+    with HTTPServer(("127.0.0.1", 0), Gateway) as server, closing(Bucket("copies")) as bucket:
+        server.timeout, url = 60, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.handle_request).start()
+        login = {"aws_access_key_id": "a", "aws_secret_access_key": "b", "region_name": "us-east-1"}
+        bucket.connect(60, 1, endpoint_url=url, **login)
+        with pytest.raises(Reject) as raised:
+            bucket.put("a", b"{}", None)
+    assert raised.value.code == "too_large"
 
 
 def test_the_rights_on_the_page_are_enough(backend, make):
