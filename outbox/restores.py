@@ -17,7 +17,7 @@ from ..schemas.config import Config
 from ..schemas.errors import LanewayError
 from ..schemas.event import Event
 from ..schemas.postgres import Connection
-from ..schemas.wire import Decoder
+from ..schemas.wire import Decoder, record_parts
 from .duty import Duty
 from .queries import schema_of, statement
 from .records import constant_headers
@@ -93,5 +93,5 @@ def _unsettled(duty: Duty) -> Iterator[list[dict[str, Any]]]:
 
 def _row(event: Event) -> dict[str, Any]:
     texts = {"id": event.id or "", "link_key": event.link_key}
-    names = {"type": event.type, "tenant": event.tenant, "subject": event.record.split("\n")[1]}
+    names = {"type": event.type, "tenant": event.tenant, "subject": record_parts(event.record)[2]}
     return {"version": event.version} | names | {name: text.replace("\0", "") for name, text in texts.items()}

@@ -29,11 +29,20 @@ class _AnyObject(msgspec.Struct, gc=False):
 
 _check_object = msgspec.json.Decoder(_AnyObject).decode
 _parse = exact_json.decode
+# Most keys hold no fraction. For those, one call checks every field and another gives the canonical text.
+_parse_plain = msgspec.json.Decoder(dict[str, str | int | bool]).decode
+_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def record_id(type: str, tenant: str | None, subject: str) -> str:
     """A record's identity, which sinks store. Neither a type nor canonical JSON holds a line break."""
     return f"{type.lower()}\n{subject}\n{tenant or ''}"
+
+
+def record_parts(record: str) -> tuple[str, str | None, str]:
+    """The inverse of `record_id`: the type in lower case, the tenant and the subject."""
+    type, subject, tenant = record.split("\n", 2)
+    return type, tenant or None, subject
 
 
 def key_text(value: KeyValue) -> str:
@@ -162,20 +171,23 @@ def _read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:
         raise ValueError(
             f"it must be the record's key, as a JSON object of at most {MAX_SUBJECT_BYTES} bytes"
         )
+    if 92 not in raw:  # A backslash
+        try:
+            plain: dict[str, KeyValue] = _parse_plain(raw)
+            if plain:
+                return plain, _canonical(plain).decode()
+        except msgspec.ValidationError:
+            pass
     key = _parse(raw)
     if type(key) is not dict or not key:
         raise ValueError("it must be the record's key, as a JSON object")
-    plain = len(key) == 1 and 92 not in raw
     for value in key.values():
         kind = type(value)
         if kind is Decimal:
-            plain = False
             if abs(value.adjusted()) > MAX_SUBJECT_BYTES:
                 raise ValueError("a key field has too many digits")
         elif kind not in _KEY_TYPES:
             raise ValueError("a key field must be a string, a number or a boolean")
-    if plain:
-        return key, exact_encoder.encode(key).decode()
     if _NUL_ESCAPE.search(raw):
         raise ValueError("it holds U+0000")
     return key, subject_of(key)

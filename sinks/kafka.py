@@ -16,6 +16,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from ..schemas.config import flatten, property_text
 from ..schemas.event import Event
 from ..schemas.settings import AnyCase, Settings
+from ..schemas.wire import record_parts
 from .base import APPLIED, OptionError, Outcome, Sink, SinkContext, Unavailable
 from .kafka_topic import Record, Topic
 
@@ -95,5 +96,5 @@ class KafkaSink(Sink):
 
 def state_key(event: Event) -> bytes:
     """Compaction compares these bytes, so their form can never change."""
-    kind, subject, tenant = event.record.split("\n", 2)
-    return b'{"type":%b,"tenant":%b,"key":%b}' % (_json(kind), _json(tenant or None), subject.encode())
+    kind, tenant, subject = record_parts(event.record)
+    return b'{"type":%b,"tenant":%b,"key":%b}' % (_json(kind), _json(tenant), subject.encode())

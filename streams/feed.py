@@ -19,6 +19,9 @@ from .rules.steps import Fenced, Interrupted, Position
 from .topic import EventsTopic, read_metadata, write_metadata
 
 FETCH_RECORDS = 1000
+#: Fewer beside a write. Each fetch hands the GIL to a sink that waits for it, so decoding falls into the time
+#: that the sink spends on its backend. So few records also stay in the processor's cache.
+BUSY_FETCH_RECORDS = 200
 COMMIT_INTERVAL = 0.1
 #: Pausing throws away what was prefetched, so for a shorter hold-up we simply do not poll.
 PAUSE_AFTER_SECONDS = 1.0
@@ -86,7 +89,7 @@ class Feed:
                 return True
             self._feed([first])
         self._just_assigned = {}
-        messages = self._consumer.consume(FETCH_RECORDS, 0)
+        messages = self._consumer.consume(FETCH_RECORDS if timeout > 0 else BUSY_FETCH_RECORDS, 0)
         if self._just_assigned and messages:
             messages = self._without_just_assigned(messages)
         self._feed(messages)

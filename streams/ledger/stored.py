@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from ...schemas.event import Event, Headers, Unreadable
+from ...schemas.wire import record_parts
 
 MAX_LINK_KEY_CHARS = 2000
 _headers = msgspec.msgpack.Decoder(Headers)
@@ -36,7 +37,7 @@ def row(event: Event) -> dict[str, Any]:
         "record": _digest(record) if record else None,
         "type": event.type or None,
         "tenant": event.tenant,
-        "subject": event.record.split("\n")[1] if record else None,
+        "subject": record_parts(event.record)[2] if record else None,
         "version": event.version or None,
         "kafka_offset": event.offset,
         "key": event.lane,

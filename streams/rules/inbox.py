@@ -23,6 +23,10 @@ class Inbox:
     def __init__(self, batch_size: int, batch_bytes: int) -> None:
         self._batch_size, self._batch_bytes = batch_size, batch_bytes
         self._batches: deque[Batch] = deque()
+        # Freeing a batch takes a tenth of the time that it costs us, and between two writes the backend would
+        # wait for that. So `add` frees an old event for each new one, while the next write is under way.
+        self._taken: list[Event] = []
+        self._spent: list[Event] = []
 
     def __bool__(self) -> bool:
         return bool(self._batches)
@@ -46,14 +50,17 @@ class Inbox:
                 batch.size += len(event.payload)
                 batch.ends[event.partition] = event.offset + 1
         batch.ends.update(ends)
+        del self._spent[: len(events)]
 
     def first(self) -> Batch:
         """It stays in the queue until `pop`, so work that is cut short is simply taken up again."""
         self._batches[0].sealed = True
+        self._taken = list(self._batches[0].events)
         return self._batches[0]
 
     def pop(self) -> None:
         self._batches.popleft()
+        self._spent, self._taken = self._taken if self._batches else [], []
 
     def drop(self, partitions: Collection[int]) -> None:
         for batch in self._batches:

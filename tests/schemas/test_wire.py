@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from laneway.schemas.event import Event, Unreadable
-from laneway.schemas.wire import MAX_VERSION, OVERSIZE_HEADER, Decoder, make_event
+from laneway.schemas.wire import MAX_VERSION, OVERSIZE_HEADER, Decoder, make_event, record_parts
 from laneway.streams.ledger import stored
 from tests.schemas.properties import seeded
 
@@ -75,8 +75,8 @@ def test_an_event_survives_the_wire(key, version, deleted, tenant):
 @seeded
 @given(KEYS, st.none() | TEXT.filter(bool))
 def test_different_records_never_share_an_id_since_the_id_gives_the_record_back(key, tenant):
-    kind, subject, rest = make_event("order", key, 1, tenant=tenant).record.split("\n", 2)
-    assert (kind, json.loads(subject, parse_float=Decimal), rest or None) == ("order", key, tenant)
+    kind, owner, subject = record_parts(make_event("order", key, 1, tenant=tenant).record)
+    assert (kind, json.loads(subject, parse_float=Decimal), owner) == ("order", key, tenant)
 
 
 PIECES = b'{ } [ ] : , " \\ "id" {"id": 1 - . e 9999 \\u0000 \\ud800 \xff null true order'.split()
