@@ -6,21 +6,19 @@ tenant are in the sorting key, so two owners of one key need no lock, which Clic
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from pydantic import Field
 
 from ..schemas.event import Event, exact_encoder
 from ..schemas.settings import HttpUrl, Settings, Text
-from .base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from .base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .clickhouse_connection import Connection
-from .clickhouse_table import FORMAT, OWN_COLUMNS, Identity, Table, literal, qualified, quoted
+from .clickhouse_table import FORMAT, OWN_COLUMNS, Identities, Table, literal, qualified, quoted
 from .embedded import data_folder
 from .ordering import write_around
 from .reading import Readable, StoredKey
-
-Identities = dict[int, Identity]
 
 
 class ClickHouseOptions(Settings):
@@ -46,36 +44,44 @@ class ClickHouseSink(Sink, Readable):
         self._name, self._sql = options.table, qualified(options.table)
         self._clickhouse = Connection(options.url, folder, options.table, context.timeout)
         self._known: tuple[object, Table] | None = None
+        # It makes a batch's rows while the engine looks up their versions, which takes as long.
+        self._converter = ThreadPoolExecutor(1, "laneway-clickhouse")
 
     def open(self) -> None:
         self._table()
 
     def close(self) -> None:
+        self._converter.shutdown()
         self._clickhouse.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
         table = self._table()
-        identities, refused = _identities(table, events)
+        identities, refused = table.identities(events)
+        converting = self._converter.submit(table.rows, events, identities)
         stored = self._versions(table, identities)
         rows = {}
-        for index, identity in identities.items():
+        for index, row in converting.result().items():
             event = events[index]
             if event.version > stored.get(index, -1):
-                try:
-                    rows[event.record] = table.row(event, identity)
-                except Reject as refusal:
-                    refused[index] = refusal
+                if type(row) is dict:
+                    rows[event.record] = row
+                elif isinstance(row, Reject):
+                    refused[index] = row
+                elif isinstance(row, Failure):
+                    raise row
 
         def insert(rest: Sequence[Event]) -> list[Outcome]:
             if going := [rows[event.record] for event in rest if event.record in rows]:
                 self._clickhouse.insert(self._sql, exact_encoder.encode_lines(going))
+            if len(going) == len(rest):
+                return [APPLIED] * len(rest)
             return [APPLIED if event.record in rows else STALE for event in rest]
 
         return write_around(events, refused, insert) if refused else insert(events)
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         table = self._table()
-        stored = self._versions(table, _identities(table, events)[0])
+        stored = self._versions(table, table.identities(events)[0])
         return [stored.get(index) for index in range(len(events))]
 
     def advice(self) -> list[str]:
@@ -83,7 +89,7 @@ class ClickHouseSink(Sink, Readable):
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         table = self._table()
-        identities = _identities(table, events)[0]
+        identities = table.identities(events)[0]
         columns = ", ".join(map(quoted, table.fields))
         found = self._look_up(table, identities, f"{columns} FROM {self._sql} FINAL WHERE _deleted = 0 AND")
         return _records(table, events, found)
@@ -91,11 +97,11 @@ class ClickHouseSink(Sink, Readable):
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         """The engine parses and prints each row as a write and a read would, without storing it."""
         table, rows = self._table(), {}
-        for index, identity in _identities(table, events)[0].items():
-            if not events[index].deleted:
-                with suppress(Reject):
-                    row = table.row(events[index], identity)
-                    rows[index] = {name: row[name] for name in row if name not in OWN_COLUMNS}
+        for index, row in table.rows(events, table.identities(events)[0]).items():
+            if isinstance(row, Unavailable):
+                raise row
+            if isinstance(row, dict) and not events[index].deleted:
+                rows[index] = {name: row[name] for name in row if name not in OWN_COLUMNS}
         query = table.values(table.fields, list(rows.values()), "JSONEachRow")
         found = dict(zip(rows, self._clickhouse.rows(query) if rows else [], strict=True))
         # What cannot be written is expected as it is, and so differs from whatever is stored.
@@ -125,8 +131,8 @@ class ClickHouseSink(Sink, Readable):
         return self._known[1]
 
     def _versions(self, table: Table, identities: Identities) -> dict[int, int]:
-        # Without FINAL, so that tombstones count.
-        select = f"max(_version), max(_format) FROM {self._sql} WHERE"
+        # Without FINAL, so that tombstones count. The engine is slow to choose a PREWHERE by itself.
+        select = f"max(_version), max(_format) FROM {self._sql} PREWHERE"
         found = self._look_up(table, identities, select, f"GROUP BY {table.key_sql}")
         if (newest := max((row[1] for row in found.values()), default=FORMAT)) > FORMAT:
             raise Unavailable(
@@ -148,16 +154,6 @@ class ClickHouseSink(Sink, Readable):
             keys = list(map(tuple, self._clickhouse.rows(table.values(table.key, keys))))
         found = {tuple(row[:size]): row[size:] for row in rows}
         return {index: found[key] for index, key in zip(wanted, keys, strict=True) if key in found}
-
-
-def _identities(table: Table, events: Sequence[Event]) -> tuple[Identities, dict[int, Reject]]:
-    identities, refused = {}, {}
-    for index, event in enumerate(events):
-        try:
-            identities[index] = table.identity(event)
-        except Reject as refusal:
-            refused[index] = refusal
-    return identities, refused
 
 
 def _records(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from ..schemas.event import Event, exact_encoder
 from ..schemas.wire import key_text
-from .base import Reject, Unavailable
+from .base import Failure, Reject, Unavailable
 from .clickhouse_connection import Connection
-from .clickhouse_values import Converter, UnsupportedType, converter
+from .clickhouse_values import Converter, UnsupportedType, converter, fit_as_they_are
 
 FORMAT = 1
 OWN_COLUMNS = {
@@ -21,10 +21,12 @@ OWN_COLUMNS = {
 }
 _ENGINE = re.compile(r"\w*ReplacingMergeTree\((?:'[^']*', )*_version, _deleted\)")
 _PRINTED_AS_SENT = re.compile(r"(LowCardinality\()?(U?Int\d+|String|UUID)\)?")
+_SMALL_INTEGER = re.compile(r"U?Int(8|16|32|64)")
 _CLEANUP = re.compile(r"replacing_merge_with_cleanup = (1|true)|clean_deleted_rows = 'Always'")
 
 #: The values of a record's sorting key: its key fields, its type and its tenant.
 Identity = tuple[Any, ...]
+Identities = dict[int, Identity]
 
 
 def quoted(name: str) -> str:
@@ -69,8 +71,7 @@ class Table:
         self.order = [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
         self._check()
         self.fields = [name for name in self.columns if name not in OWN_COLUMNS]
-        self._key_fields = [(field, self.columns[field].convert) for field in key]
-        self._other_fields = [(name, self.columns[name].convert) for name in self.fields if name not in key]
+        self._other_fields = [name for name in self.fields if name not in key]
         self.prints_keys_as_sent = all(_PRINTED_AS_SENT.fullmatch(self.columns[it].declared) for it in key)
 
     def _check(self) -> None:
@@ -114,36 +115,62 @@ class Table:
             )
         return found
 
-    def identity(self, event: Event) -> Identity:
-        """Raises `Reject`."""
-        values = []
-        for field, convert in self._key_fields:
-            value = event.key.get(field)
-            if value is None:
-                raise Reject(f"the record's key has no field '{field}'", code="missing_key")
-            try:
-                values.append(convert(value if type(value) is not Decimal else key_text(value)))
-            except (ValueError, UnsupportedType) as error:
-                raise self._misfit(field, error) from None
-        return (*values, event.type.lower(), event.tenant or "")
+    def identities(self, events: Sequence[Event]) -> tuple[Identities, dict[int, Failure]]:
+        """By position: those of the events that have one, and why the others have none."""
+        columns, faults = [], dict[int, Failure]()
+        for field in self.key[:-2]:
+            declared, convert, _ = self.columns[field]
+            values: list[Any] = [event.key.get(field) for event in events]
+            if None in values or not fit_as_they_are(declared, values):
+                for index, value in enumerate(values):
+                    if index in faults:
+                        continue
+                    if value is None:
+                        faults[index] = Reject(f"the record's key has no field '{field}'", code="missing_key")
+                        continue
+                    try:
+                        values[index] = convert(value if type(value) is not Decimal else key_text(value))
+                    except ValueError as error:
+                        faults[index] = self._misfit(field, error)
+                    except UnsupportedType as error:
+                        raise self._misfit(field, error) from None
+            columns.append(values)
+        columns += [[event.type.lower() for event in events], [event.tenant or "" for event in events]]
+        found = dict(enumerate(zip(*columns, strict=True)))
+        for index in faults:
+            del found[index]
+        return found, faults
 
-    def row(self, event: Event, identity: Identity) -> dict[str, Any]:
-        """Raises `Reject`."""
-        row = dict(zip(self.key, identity, strict=True))
-        row["_version"], row["_deleted"], row["_format"] = event.version, int(event.deleted), FORMAT
-        if event.deleted:
-            return row
-        try:
-            data = event.data
-        except (ValueError, ArithmeticError, RecursionError):
-            raise Reject("the payload cannot be read", code="undecodable") from None
-        for field, convert in self._other_fields:
-            if field in data:
-                try:
-                    row[field] = convert(data[field])
-                except (ValueError, UnsupportedType) as error:
-                    raise self._misfit(field, error) from None
-        return row
+    def rows(self, events: Sequence[Event], identities: Identities) -> dict[int, dict[str, Any] | Failure]:
+        """By position: the row of each identified event, or why it has none."""
+        rows, faults, known = {}, dict[int, Failure](), set(self.fields)
+        for index in identities:
+            event = events[index]
+            try:
+                row = {} if event.deleted else event.data
+            except (ValueError, ArithmeticError, RecursionError):
+                row, faults[index] = {}, Reject("the payload cannot be read", code="undecodable")
+            if not known.issuperset(row):
+                row = {field: value for field, value in row.items() if field in known}
+            row["_version"], row["_deleted"], row["_format"] = (
+                event.version,
+                1 if event.deleted else 0,
+                FORMAT,
+            )
+            rows[index] = row
+        for place, field in enumerate(self.key):
+            for row, identity in zip(rows.values(), identities.values(), strict=True):
+                row[field] = identity[place]
+        for field in self._other_fields:
+            declared, convert, _ = self.columns[field]
+            if not fit_as_they_are(declared, [row[field] for row in rows.values() if field in row]):
+                for index, row in rows.items():
+                    if field in row:
+                        try:
+                            row[field] = convert(row[field])
+                        except (ValueError, UnsupportedType) as error:
+                            faults.setdefault(index, self._misfit(field, error))
+        return {**rows, **faults}
 
     def values(self, names: Sequence[str], rows: Sequence[Any], layout: str = "JSONCompactEachRow") -> str:
         """A query for these rows, in their order, as the engine reads them into these columns."""
@@ -156,7 +183,12 @@ class Table:
         if len({each[-2:] for each in identities}) > 1:
             return f"({self.key_sql}) IN ({self.values(self.key, identities)})"
         names, (type, tenant) = self.key[:-2], identities[0][-2:]  # The usual case, at half the cost.
-        keys = self.values(names, [each[:-2] for each in identities])
+        declared = self.columns[names[0]].declared
+        if len(names) == 1 and _SMALL_INTEGER.fullmatch(declared):  # A constant costs less than a subquery.
+            numbers = exact_encoder.encode([each[0] for each in identities]).decode()
+            keys = f"CAST({literal(numbers)} AS Array({declared}))"
+        else:
+            keys = self.values(names, [each[:-2] for each in identities])
         owner = f"_type = {literal(type)} AND _tenant = {literal(tenant)}"
         return f"({', '.join(map(quoted, names))}) IN ({keys}) AND {owner}"
 

@@ -19,6 +19,7 @@ from ..schemas.event import exact_encoder
 Converter = Callable[[Any], Any]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
+_INTEGER = re.compile(r"U?Int\d+")
 _FRACTION = re.compile(r":\d\d[.,](\d+)")
 _NOT_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
 _UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -43,9 +44,8 @@ def converter(declared: str) -> Converter:
         return partial(_array, converter(inner))
     if name == "Map" and (found := re.fullmatch(r"(?:String|LowCardinality\(String\)), (.*)", inner)):
         return partial(_map, converter(found[1]))
-    if found := re.fullmatch(r"(U?)Int(\d+)", name):
-        size = 2 ** int(found[2])
-        return _integer(0, size) if found[1] else _integer(-size // 2, size // 2)
+    if _INTEGER.fullmatch(name):
+        return _integer(*_bounds(name))
     if name == "Decimal":
         return _decimal(*map(int, inner.split(",")))
     if name in ("Enum8", "Enum16"):
@@ -57,6 +57,24 @@ def converter(declared: str) -> Converter:
         digits = int(inner.partition(",")[0])
         return _moment(digits, "1900-01-01", "2262-04-11" if digits == 9 else "2300-01-01")
     return _PLAIN.get(name, _unsupported)
+
+
+def fit_as_they_are(declared: str, values: list[Any]) -> bool:
+    """Whether a column's converter would return each of these unchanged. False where that is slow to tell."""
+    name = re.sub(r"LowCardinality\(|Nullable\(|\)", "", declared)
+    if name != "String" and not _INTEGER.fullmatch(name):
+        return False
+    if "Nullable(" in declared:
+        values = [value for value in values if value is not None]
+    if set(map(type, values)) != {str if name == "String" else int}:
+        return False
+    return name == "String" or _bounds(name)[0] <= min(values) <= max(values) < _bounds(name)[1]
+
+
+def _bounds(name: str) -> tuple[int, int]:
+    """The lowest value of an integer type, and the first past its highest."""
+    size = 1 << int(name.partition("Int")[2])
+    return (0, size) if name.startswith("U") else (-size // 2, size // 2)
 
 
 def _unsupported(value: Any) -> Any:
