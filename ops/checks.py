@@ -66,6 +66,8 @@ def _probes(config: Config) -> Iterator[_Probe]:
     if _may_use_debezium(config):
         yield _Probe("connector", partial(health.check_connector, config))
     yield _Probe("relay", partial(health.check_flow, config), ["outbox"])
+    if any(each.query for each in config.types.values()):
+        yield _Probe("documents", partial(health.check_documents, config), ["outbox"])
     yield _Probe("ledger", partial(_ledger, config))
     yield _Probe("topics", partial(_topics, config))
     # A sink is built from the key fields of the types, and a table's primary key is known to the source only.

@@ -94,6 +94,10 @@ def _parts(
         from ..outbox.relay import run_relay
 
         parts["relay"] = partial(run_relay, config)
+        if any(each.query for each in config.types.values()):
+            from ..outbox.refresher import run_refresher
+
+            helpers["documents"] = partial(run_refresher, config)
     if "lanes" in roles and targets:
         keys = outbox.type_keys(config)
         for target in targets:

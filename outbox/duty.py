@@ -13,7 +13,7 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import Halt, LanewayError, describe
 from ..schemas.postgres import Connection
-from . import triggers
+from .install import verify_triggers
 from .queries import schema_of, statement
 
 LEASE_SECONDS = 10
@@ -115,7 +115,7 @@ class Duty:
         """A table that has lost its triggers is silent, and would look like one that nobody writes to."""
         self._inspect_at = time.monotonic() + INSPECT_SECONDS
         try:
-            triggers.verify(self.connection, self.config)
+            verify_triggers(self.connection, self.config)
         except LanewayError as error:
             log.error("capture needs repair", error=describe(error))
 

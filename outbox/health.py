@@ -1,19 +1,29 @@
 """Read-only views of the write side. Each `check_` function raises a LanewayError that names the fix."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
-from ..schemas.postgres import connect
-from . import debezium, slot, triggers
+from ..schemas.postgres import Connection, connect
+from . import debezium, joined_query, slot
 from .connect import Status
 from .duty import LEASE_SECONDS
-from .install import verify_schema
+from .install import verify_schema, verify_triggers
 from .queries import schema_of
 from .restores import require_none_forgotten
 
 STUCK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Dirty:
+    """The changes to a joined type that are not yet in the outbox."""
+
+    marks: int
+    oldest_age_seconds: float
+    error: str | None
+    """Why its query or a join fails as a whole."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,8 @@ class Backlog:
     connector_error: str | None
     relay_active: bool
     """Whether some process runs the relay role."""
+    dirty: dict[str, Dirty] = field(default_factory=dict)
+    """By type, for those that have marks."""
 
 
 def backlog(config: Config) -> Backlog:
@@ -42,22 +54,22 @@ def backlog(config: Config) -> Backlog:
             f"  AND holder_pid IN (SELECT pid FROM pg_stat_activity) FROM {schema}.relay",
             [LEASE_SECONDS],
         ).fetchall()[0]
-        found = slot.find(connection, config)
+        found, dirty = slot.find(connection, config), _dirty(connection, config)
     retained = found.retained_bytes if found and found.ours else None
     if config.relay.kind == "builtin":
-        return Backlog(count, age, retained, None, None, active)
+        return Backlog(count, age, retained, None, None, active, dirty)
     try:
         status = _status(config)
     except LanewayError as error:
         status = Status("UNREACHABLE", error=describe(error))
-    return Backlog(count, age, retained, status.state, status.error or None, active)
+    return Backlog(count, age, retained, status.state, status.error or None, active, dirty)
 
 
 def check_capture(config: Config) -> None:
     """Each captured table is as `init` found it, with its triggers enabled on every partition."""
     with connect(config.postgres.dsn, "check") as connection:
         verify_schema(connection, config)
-        triggers.verify(connection, config)
+        verify_triggers(connection, config)
 
 
 def check_replication(config: Config) -> None:
@@ -102,6 +114,45 @@ def check_flow(config: Config) -> None:
         raise LanewayError(
             f"{found.count} events wait in the outbox, the oldest for {found.oldest_age_seconds:.0f} s; {fix}"
         )
+
+
+def check_documents(config: Config) -> list[str]:
+    """Marks are being worked off. Returns warnings."""
+    found = backlog(config)
+    warnings = []
+    for name, dirty in found.dirty.items():
+        if dirty.error:
+            raise LanewayError(
+                f"the documents of '{name}' cannot be refreshed: {dirty.error}; undo that, or correct the "
+                "type and run `laneway init`"
+            )
+        if dirty.oldest_age_seconds > STUCK_SECONDS:
+            waiting = (
+                f"'{name}' has {dirty.marks} dirty marks, the oldest for {dirty.oldest_age_seconds:.0f} s"
+            )
+            if not found.relay_active:
+                raise LanewayError(f"{waiting}; start `laneway run --role relay`")
+            warnings.append(f"{waiting}; unless a large fan-out is under way, index the joined columns")
+    with connect(config.postgres.dsn, "check") as connection:
+        return warnings + [
+            f"the query of '{name}' reads {table}, whose changes refresh nothing; add it to refresh_on"
+            for name, settings in config.types.items()
+            if settings.query
+            for table in joined_query.unwatched(connection, config, name)
+        ]
+
+
+def _dirty(connection: Connection, config: Config) -> dict[str, Dirty]:
+    schema = schema_of(config)
+    rows = connection.execute(
+        "SELECT t.name, sum(marks)::bigint,"
+        " greatest(extract(epoch FROM clock_timestamp() - min(since)), 0)::float8, min(r.error)"
+        " FROM (SELECT type, route, count(*) AS marks, min(since) AS since"
+        f"  FROM {schema}.dirty GROUP BY 1, 2) d"
+        f" JOIN {schema}.types t ON t.folded = d.type LEFT JOIN {schema}.routes r USING (type, route)"
+        " GROUP BY 1 ORDER BY 1"
+    )
+    return {name: Dirty(*rest) for name, *rest in rows}
 
 
 def _status(config: Config) -> Status:

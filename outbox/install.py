@@ -10,7 +10,7 @@ from ..schemas.config import Config
 from ..schemas.errors import LanewayError
 from ..schemas.migrations import Migrations
 from ..schemas.postgres import Connection, address, connect
-from . import registry, triggers
+from . import joined, joined_query, registry, triggers
 from .queries import FOLDER, schema_of
 
 MIGRATIONS = Migrations("outbox", FOLDER / "migrations")
@@ -63,6 +63,24 @@ def verify(config: Config) -> None:
         )
 
 
+def verify_triggers(connection: Connection, config: Config) -> None:
+    """Raise a LanewayError if `install` has anything to repair."""
+    rows = connection.execute(f"SELECT folded, relation::oid, key FROM {schema_of(config)}.types")
+    stored = {folded: (relation, key) for folded, relation, key in rows}
+    problems = []
+    for name, settings in config.types.items():
+        kind = registry.resolve(connection, config, name)
+        if stored.get(kind.folded) != (kind.relation, kind.key):
+            problems.append(f"the table or the key of '{name}' is not the one that was installed")
+        elif settings.query:
+            problems += joined.problems(connection, config, kind)
+        elif kind.relation is not None:
+            problems += [problem for problem, _ in triggers.changes(connection, config, kind)]
+    if problems:
+        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
+        raise LanewayError(f"{problems[0]}{more}; run `laneway init`. Writes since then may not be captured")
+
+
 def verify_schema(connection: Connection, config: Config) -> None:
     """The schema is of this release, and belongs to this deployment."""
     MIGRATIONS.verify(connection, config.postgres.schema_name)
@@ -91,7 +109,11 @@ def _examine(connection: Connection, config: Config) -> list[registry.Type]:
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         raise LanewayError(f"the database's encoding is {encoding}; Laneway needs one created as UTF8")
     _claimed(connection, config)
-    return [registry.resolve(connection, config, name) for name in config.types]
+    kinds = [registry.resolve(connection, config, name) for name in config.types]
+    for kind in kinds:
+        if config.types[kind.name].query:
+            joined_query.examine(connection, config, kind)
+    return kinds
 
 
 def _claimed(connection: Connection, config: Config) -> bool:
@@ -145,6 +167,11 @@ def _claim(connection: Connection, config: Config) -> None:
 
 def _add(connection: Connection, config: Config, kind: registry.Type) -> None:
     registry.store(connection, config, kind)
+    if config.types[kind.name].query:
+        triggers.remove(connection, config, kind.folded)
+        joined.install(connection, config, kind)
+        return
+    joined.remove(connection, config, kind.folded)
     if kind.relation is None:
         triggers.remove(connection, config, kind.folded)
         return
@@ -155,4 +182,5 @@ def _add(connection: Connection, config: Config, kind: registry.Type) -> None:
 
 def _remove(connection: Connection, config: Config, folded: str) -> None:
     triggers.remove(connection, config, folded)
+    joined.remove(connection, config, folded)
     connection.execute(f"DELETE FROM {schema_of(config)}.types WHERE folded = %s", [folded])

@@ -60,21 +60,28 @@ def store(connection: Connection, config: Config, kind: Type) -> None:
     )
 
 
+def find_table(
+    connection: Connection, config: Config, place: str, written: str
+) -> tuple[int, str, dict[str, Any], list[dict[str, Any]]]:
+    """The oid, name, columns and unique indexes of a table that can have our triggers."""
+    try:
+        found = connection.execute(source("table"), {"table": written}).fetchone()
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
+        problem = f"{error.diag.message_primary}; name it as SQL does: public.orders"
+        raise config.error(place, problem) from None
+    if found is None:
+        raise config.error(place, f"no table {written}; {suggest(written, _tables(connection, config))}")
+    oid, table, problem, columns, indexes = found
+    if problem:
+        raise config.error(place, f"{table} {problem}")
+    return oid, table, columns or {}, indexes or []
+
+
 def _captured(connection: Connection, config: Config, kind: Type, written: str) -> Type:
     def refuse(setting: str, problem: str) -> Exception:
         return config.error(f"types.{kind.name}.{setting}", problem)
 
-    try:
-        found = connection.execute(source("table"), {"table": written}).fetchone()
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
-        raise refuse("table", f"{error.diag.message_primary}; name it as SQL does: public.orders") from None
-    if found is None:
-        raise refuse("table", f"no table {written}; {suggest(written, _tables(connection, config))}")
-    oid, table, problem, columns, indexes = found
-    if problem:
-        raise refuse("table", f"{table} {problem}")
-    columns, indexes = columns or {}, indexes or []
-
+    oid, table, columns, indexes = find_table(connection, config, f"types.{kind.name}.table", written)
     key = kind.key or next((sorted(index["columns"]) for index in indexes if index["primary"]), [])
     if not key:
         raise refuse("key", f"{table} has no primary key; add one, or name unique columns here")

@@ -38,7 +38,7 @@ def repair_restore(duty: Duty) -> None:
         for events in _unsettled(duty) if examined_on else ():
             connection.execute(statement(config, "forget"), [msgspec.json.encode(events).decode()])
         connection.execute(f"UPDATE {schema}.relay SET examined_on = %s", [server])
-    repaired = 0
+    repaired = connection.execute(statement(config, "mark_forgotten")).rowcount
     while taken := connection.execute(f"SELECT {schema}.recapture({RECAPTURE_ROWS})").fetchall()[0][0]:
         repaired += taken
         duty.keep()

@@ -5,10 +5,9 @@ import hashlib
 from psycopg import sql
 
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError
 from ..schemas.postgres import Connection
 from .queries import schema_of, source
-from .registry import Type, resolve
+from .registry import Type
 
 _EVENTS = {
     "insert": "AFTER INSERT ON {} REFERENCING NEW TABLE AS new_rows",
@@ -29,27 +28,44 @@ def define(connection: Connection, config: Config, kind: Type) -> None:
         )
         + f" FROM {schema}.types WHERE folded = %s"
     )
-    probe, table, insert, update, delete = connection.execute(query, [kind.folded]).fetchall()[0]
+    probe, table, *statements = connection.execute(query, [kind.folded]).fetchall()[0]
+    function = _function(config, kind.folded)
+    write(connection, function, f"{schema}.capture_sql", kind.folded, table, probe, statements)
+
+
+def write(
+    connection: Connection,
+    function: str,
+    planner: str,
+    folded: str,
+    table: str,
+    probe: str,
+    pasted: list[str],
+) -> None:
+    """It runs the `pasted` insert, update or delete while `probe` works, or else asks `planner`."""
+    insert, update, delete = pasted
     body = source("trigger").format(
-        schema=schema,
-        type=sql.quote(kind.folded),
+        planner=planner,
+        type=sql.quote(folded),
         table=sql.quote(table),
         probe=probe,
         insert=insert,
         update=update,
         delete=delete,
     )
-    function = _function(config, kind.folded)
     connection.execute(source("trigger_function").format(function=function, body=sql.quote(body)))
 
 
 def changes(connection: Connection, config: Config, kind: Type) -> list[tuple[str, str]]:
+    return repairs(connection, _function(config, kind.folded), label_of(config, kind.folded), kind.relation)
+
+
+def repairs(connection: Connection, function: str, label: str, relation: int | None) -> list[tuple[str, str]]:
     """For each trigger that is missing, disabled or left over: the problem, and SQL that ends it."""
-    function = _function(config, kind.folded)
     tables = connection.execute(
         "SELECT oid::regclass::text FROM pg_class"
         " WHERE oid = %(oid)s::oid OR oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid))",
-        {"oid": kind.relation},
+        {"oid": relation},
     ).fetchall()
     present = connection.execute(
         "SELECT tgrelid::regclass::text, tgname, tgenabled IN ('O', 'A') FROM pg_trigger"
@@ -60,7 +76,7 @@ def changes(connection: Connection, config: Config, kind: Type) -> list[tuple[st
     found = []
     for (table,) in tables:
         for event, clause in _EVENTS.items():
-            name = f"laneway_{_label(config, kind.folded)}_{event}"
+            name = f"laneway_{label}_{event}"
             state, quoted = enabled.pop((table, name), None), sql.Identifier(name).as_string()
             if state is None:
                 create = (
@@ -76,32 +92,16 @@ def changes(connection: Connection, config: Config, kind: Type) -> list[tuple[st
     return found
 
 
-def verify(connection: Connection, config: Config) -> None:
-    """Raise a LanewayError if `install` has anything to repair."""
-    rows = connection.execute(f"SELECT folded, relation::oid, key FROM {schema_of(config)}.types")
-    stored = {folded: (relation, key) for folded, relation, key in rows}
-    problems = []
-    for name in config.types:
-        kind = resolve(connection, config, name)
-        if stored.get(kind.folded) != (kind.relation, kind.key):
-            problems.append(f"the table or the key of '{name}' is not the one that was installed")
-        elif kind.relation is not None:
-            problems += [problem for problem, _ in changes(connection, config, kind)]
-    if problems:
-        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
-        raise LanewayError(f"{problems[0]}{more}; run `laneway init`. Writes since then may not be captured")
-
-
 def remove(connection: Connection, config: Config, folded: str) -> None:
     """Unlike DROP TRIGGER, this needs no ownership of the tables."""
     connection.execute(f"DROP FUNCTION IF EXISTS {_function(config, folded)} CASCADE")
 
 
 def _function(config: Config, folded: str) -> str:
-    return sql.Identifier(config.postgres.schema_name, f"capture_{_label(config, folded)}").as_string()
+    return sql.Identifier(config.postgres.schema_name, f"capture_{label_of(config, folded)}").as_string()
 
 
-def _label(config: Config, folded: str) -> str:
+def label_of(config: Config, folded: str, more: str = "") -> str:
     """Short enough for an identifier, and different for two deployments that capture one table."""
-    digest = hashlib.sha256(f"{config.postgres.schema_name} {folded}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{config.postgres.schema_name} {folded}{more}".encode()).hexdigest()
     return f"{folded[:30]}_{digest[:8]}"

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from .joins import around_keys, refresh_entries
 from .template import Template
 from .units import Count, Duration, Size
 from .where import Where
@@ -55,6 +56,11 @@ def _template(value: str) -> str:
 
 def _where(value: str) -> str:
     Where(value)
+    return value
+
+
+def _query(value: str) -> str:
+    around_keys(value)
     return value
 
 
@@ -158,9 +164,21 @@ class TypeSettings(Settings):
         None, description="A template for the lane. Default: one lane per record."
     )
     tenant: Text | None = Field(None, description="The column or payload field that holds the tenant.")
+    query: Annotated[str, AfterValidator(_query)] | None = Field(
+        None, description="Makes the document of each row of the table whose key is in `:keys`."
+    )
+    refresh_on: Annotated[list[dict[str, Any]], BeforeValidator(refresh_entries)] | None = Field(
+        None, description="The other tables that the query reads."
+    )
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
+        if self.query is not None and self.table is None:
+            raise ValueError("a query needs a table: the one that has a row for each document")
+        if self.query is not None and self.columns is not None:
+            raise ValueError("remove columns; the query says which fields leave the database")
+        if self.query is None and self.refresh_on is not None:
+            raise ValueError("refresh_on needs a query that joins those tables")
         if self.table is None and self.key is None:
             raise ValueError('give a table to capture, or the key of what you publish, as key = ["id"]')
         if self.table is None and self.columns is not None:

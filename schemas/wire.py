@@ -145,6 +145,9 @@ class Decoder:
             part = "the payload"
             if not value or len(value) > self._max_bytes:
                 size = len(value) if value else int(found.get(OVERSIZE_HEADER) or 0)
+                if not size and (cause := _query_failure(found.get("laneway_metadata"))):
+                    code, part = "query_failed", "the document"
+                    raise ValueError(f"{cause}; correct its rows, or the query and run `laneway init`")
                 if not size:
                     raise ValueError("it is empty; even a delete carries the record's key")
                 code = "oversized"
@@ -163,6 +166,13 @@ class Decoder:
                 *(partition, offset, code, f"{part} cannot be used: {error}", value is None),
             )
         return Event(name, fields, version, deleted, value, tenant, record, lane, headers, partition, offset)
+
+
+def _query_failure(metadata: bytes | None) -> str | None:
+    """A joined document that could not be made has no payload, and the cause as its metadata."""
+    found = _parse(metadata or b"{}")
+    cause = found.get("query_failed") if isinstance(found, dict) else None
+    return cause[:1000] if isinstance(cause, str) else None
 
 
 def _read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:

@@ -1,5 +1,6 @@
 """The barrier: has a target caught up?
 
+A change to a joined document starts as a dirty mark, and leaves that for the outbox.
 An event moves from the outbox to the topic, and from there to the sink, directly or through the ledger. It
 leaves each place only once the next one has it. So the places are read in that same order: an event that
 moves while we look is then met twice, never missed.
@@ -107,6 +108,7 @@ class Barrier(ABC):
 class CatchUp(Barrier):
     """Passed when all that was committed by the first look is applied, filtered, superseded or discarded."""
 
+    _last_mark: int | None = None
     _horizon: int | None = None
     _topic: kafka.Topic | None = None
     _ends: dict[int, int]
@@ -115,6 +117,8 @@ class CatchUp(Barrier):
     def look(self) -> list[Obstacle]:
         outbox = f"{self._schema}.outbox"
         if self._horizon is None:
+            if dirty := self._dirty():
+                return [dirty]
             self._since = self._ledger.execute("SELECT now()").fetchall()[0][0]
             self._horizon = self._source.execute(f"SELECT max(version) FROM {outbox}").fetchall()[0][0] or 0
         topic = self._offsets.topic()
@@ -124,6 +128,26 @@ class CatchUp(Barrier):
                 return [in_outbox(row[0])]
             self._ends, self._topic = self._offsets.ends(topic), topic
         return self._each(lambda target: self._judge(target, topic))
+
+    def _dirty(self) -> Obstacle | None:
+        """A mark from before the first look, of a type that one of the targets takes."""
+        taken = {name for target in self._waiting for name in self._config.target(target).types}
+        if not (joined := [name.lower() for name in taken if self._config.types[name].query]):
+            return None
+        if self._last_mark is None:
+            [(self._last_mark,)] = self._source.execute(
+                f"SELECT coalesce(max(id), 0) FROM {self._schema}.dirty"
+            )
+        row = self._source.execute(
+            f"SELECT type, error FROM {self._schema}.dirty"
+            f" LEFT JOIN {self._schema}.routes USING (type, route)"
+            " WHERE type = ANY (%s) AND coalesce(origin, id) <= %s LIMIT 1",
+            [joined, self._last_mark],
+        ).fetchone()
+        if row is None:
+            return None
+        why = f"they cannot be refreshed: {row[1]}" if row[1] else "`laneway status` shows the relay"
+        return Obstacle(None, f"documents of '{row[0]}' are still marked dirty; {why}")
 
     def _judge(self, target: str, topic: kafka.Topic) -> Obstacle | None:
         committed = self._offsets.committed(target, topic)

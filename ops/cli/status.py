@@ -24,7 +24,7 @@ def status(context: typer.Context, as_json: AsJson = False, path: ConfigPath = N
     if as_json:
         typer.echo(json.dumps(asdict(found), indent=2))
     else:
-        for line in (_outbox(found), "", *_table(found), *_details(found)):
+        for line in (_outbox(found), *_dirty(found), "", *_table(found), *_details(found)):
             typer.echo(printable(redact(line)))
     for server, error in found.errors.items():
         typer.echo(printable(f"error: {server}: {error}"), err=True)
@@ -54,6 +54,14 @@ def _outbox(found: "Status") -> str:
     if outbox.retained_wal_bytes is not None:
         line += f"; the slot retains {outbox.retained_wal_bytes / 1e6:.1f} MB of WAL"
     return line
+
+
+def _dirty(found: "Status") -> Iterator[str]:
+    for name, dirty in found.outbox.dirty.items() if found.outbox else ():
+        line = (
+            f"documents of {name}: {dirty.marks} dirty marks, the oldest for {_age(dirty.oldest_age_seconds)}"
+        )
+        yield line + (f"; they cannot be refreshed: {dirty.error}" if dirty.error else "")
 
 
 def _table(found: "Status") -> Iterator[str]:

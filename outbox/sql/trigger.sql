@@ -1,4 +1,4 @@
--- The body of one captured type's trigger function. See migrations/004_capture.sql.
+-- The body of a trigger function. See capture_sql and mark_sql in the migrations.
 #variable_conflict use_column
 DECLARE
     fits boolean := false;
@@ -13,7 +13,7 @@ BEGIN
         NULL;
     END;
     IF NOT fits THEN
-        EXECUTE {schema}.capture_sql({type}, TG_OP, TG_RELID, TG_NAME);
+        EXECUTE {planner}({type}, TG_OP, TG_RELID, TG_NAME);
     ELSIF TG_OP = 'UPDATE' THEN
         {update};
     ELSIF TG_OP = 'INSERT' THEN
