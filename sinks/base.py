@@ -83,6 +83,8 @@ class SinkContext:
     """Where the configuration file is, if there is one."""
     kafka: Callable[[], Mapping[str, str]] = dict
     """Gives the deployment's own `[kafka]` properties."""
+    fields: frozenset[str] | None = None
+    """Every field that a payload can have, where the configuration tells."""
 
 
 class Sink(ABC):

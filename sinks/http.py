@@ -34,7 +34,7 @@ class HttpSink(Effect):
         self.links, self.finds = calls[first].id is not None, "lookup" in calls
         _check_ids(calls, self.links)
         self._endpoints = {
-            name: Endpoint(name, call, options, None, self.links) for name, call in calls.items()
+            name: Endpoint(name, call, options, context.fields, self.links) for name, call in calls.items()
         }
         self._first = self._endpoints[first]
         self._later = self._endpoints.get("update" if options.create else first)
@@ -55,9 +55,9 @@ class HttpSink(Effect):
     def call(self, intent: Intent) -> Call | None:
         if intent.event.deleted:
             endpoint = None if self.links and intent.remote_id is None else self._delete
-            return endpoint and self._call(endpoint, endpoint, intent)
+            return self._call(endpoint, endpoint, intent) if endpoint else None
         endpoint = self._first if intent.remote_id is None else self._later
-        return endpoint and self._call(endpoint, self._later or endpoint, intent)
+        return self._call(endpoint, self._later or endpoint, intent) if endpoint else None
 
     def follow_ups(self, intent: Intent) -> Sequence[Call]:
         return [
@@ -102,7 +102,7 @@ class HttpSink(Effect):
         for _ in range(2):
             token = await self._tokens.header(started)
             answer = await self._client.exchange(label, outgoing, [*more, (b"authorization", token)], started)
-            if answer.status != 401:
+            if answer.status != 401 or endpoint.reader.verdict(401) in ("applied", "uncertain"):
                 break
             self._tokens.refused(token)
         return answer

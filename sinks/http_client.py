@@ -19,7 +19,6 @@ from .http_transport import SENDING, DirectTransport
 
 #: The parts of the target's timeout by which a request must have begun, and its reply must have ended.
 BEGIN_SHARE, END_SHARE = 0.5, 0.95
-_BROKEN = (OSError, httpx.HTTPError)  # A TimeoutError is an OSError.
 
 
 class Client:
@@ -65,7 +64,9 @@ class Client:
             async with limit:
                 response = await transport.handle_async_request(request)
                 content, flaw = await self._read(response)
-        except _BROKEN as error:
+        except Unavailable:
+            raise
+        except Exception as error:
             flaw = _cause(error)
             if not sent:
                 code = "timeout" if isinstance(error, TimeoutError) else "unreachable"

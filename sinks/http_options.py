@@ -73,6 +73,7 @@ class CallOptions(Settings):
 
 
 class WebhookOptions(CallOptions):
+    encoding: Annotated[Literal["json"], AnyCase] = "json"
     secret: Annotated[list[bytes], BeforeValidator(_secrets)] = Field(description="One, or several.")
 
 

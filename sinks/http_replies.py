@@ -17,15 +17,14 @@ import structlog
 from ..schemas.errors import describe, printable
 from ..schemas.event import exact_encoder, exact_json
 from .base import Failure, Reject, Retry, Unavailable, Uncertain
-from .effect import MAX_REMOTE_ID_BYTES, MAX_RESULT_BYTES, Reply, Throttled
+from .effect import MAX_RESULT_BYTES, Reply, Throttled
 from .http_options import CallOptions, HttpOptions, Verdict
 from .http_values import ABSENT, dig
 
 MAX_REASON_CHARS = 200
 MAX_RETRY_AFTER = 86400.0
-_CLASSES: dict[str, Verdict] = {"2xx": "applied", "3xx": "reject", "4xx": "reject"}
-#: 302 and 303 are how many servers say that a POST is done.
-_USUAL: dict[str, Verdict] = {"302": "uncertain", "303": "uncertain", "408": "retry"}
+_USUAL: dict[str, Verdict] = {"2xx": "applied", "3xx": "reject", "4xx": "reject", "408": "retry"}
+_USUAL |= {"302": "uncertain", "303": "uncertain"}  # They are how many servers say that a POST is done.
 _CERTAIN = {"retry": Retry, "reject": Reject, "unavailable": Unavailable}
 _REASONS = [
     path.split(".")
@@ -111,10 +110,7 @@ class Place:
         if value is not ABSENT and self.header in ("location", "content-location"):
             path = re.sub(r"^(\w+:)?//[^/]*|[?#].*", "", value)
             value = unquote(path.rstrip("/").rpartition("/")[2])
-        text = str(value) if type(value) in (str, int) else ""
-        return (
-            text if text.strip() and "\0" not in text and len(text.encode()) <= MAX_REMOTE_ID_BYTES else None
-        )
+        return str(value) if type(value) in (str, int) and str(value).strip() else None
 
     def matches(self, answer: Answer) -> int:
         """The length of the first list on the path."""
@@ -136,13 +132,14 @@ class Reader:
         shared = {} if name == "lookup" else target.on_status
         self._chosen = own | shared | call.on_status
 
+    def verdict(self, status: int) -> Verdict:
+        exact, kind, chosen = str(status), f"{status // 100}xx", self._chosen
+        return chosen.get(exact) or chosen.get(kind) or _USUAL.get(exact) or _USUAL.get(kind, "uncertain")
+
     def check(self, answer: Answer) -> None:
         """Raises the `Failure` that the status stands for."""
-        status = str(answer.status)
-        kind = f"{status[0]}xx"
-        verdict = (
-            self._chosen.get(status) or self._chosen.get(kind) or _USUAL.get(status) or _CLASSES.get(kind)
-        )
+        status = answer.status
+        verdict = self.verdict(status)
         if verdict == "applied":
             return
         message = f"{self.label} {answer.explain()}"
@@ -160,9 +157,7 @@ class Reader:
         self.check(answer)
         remote_id = self.id.remote_id(answer) if self.id and needs_id else None
         if self.id and needs_id and remote_id is None:
-            why = (
-                answer.flaw or f"it has no text or whole number of at most {MAX_REMOTE_ID_BYTES} bytes there"
-            )
+            why = answer.flaw or "there is no text or whole number there"
             raise Uncertain(
                 f"{self.label} answered {answer.status} without an id at '{self.id.written}': {why}"
             )

@@ -4,6 +4,7 @@ httpx's own costs several times the CPU for each request, most of it in anyio, h
 """
 
 import asyncio
+import select
 import ssl
 from collections import deque
 from collections.abc import AsyncIterator
@@ -47,8 +48,9 @@ class DirectTransport(httpx.AsyncBaseTransport):
         while idle and idle[0].idle_since < oldest:
             idle.popleft().close()
         while idle:
-            if (connection := idle.pop()).usable:
+            if (connection := idle.pop()).usable and connection.quiet:
                 return connection
+            connection.close()
         return None
 
     async def _connect(self) -> "_Connection":
@@ -66,6 +68,7 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
     def __init__(self, idle: "deque[_Connection]") -> None:
         self._idle, self._loop = idle, asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
+        self._poll = select.poll()
         self._waiter: asyncio.Future[None] | None = None
         self._error: Exception | None = None
         self._headers: list[tuple[bytes, bytes]] = []
@@ -77,6 +80,11 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
     @property
     def usable(self) -> bool:
         return self._error is None and not self._transport.is_closing()
+
+    @property
+    def quiet(self) -> bool:
+        """Asks the kernel, as the server may have closed it since the loop last looked."""
+        return not self._poll.poll(0)
 
     async def exchange(self, request: bytes) -> httpx.Response:
         self._headers, self._status, self._overhead, self._complete = [], 0, 0, False
@@ -122,6 +130,7 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._poll.register(transport.get_extra_info("socket").fileno(), select.POLLIN)
 
     def data_received(self, data: bytes) -> None:
         if self._complete:  # Such as a 408 for an idle connection. It must not answer the next request.

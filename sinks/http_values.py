@@ -15,6 +15,7 @@ ABSENT: Any = object()
 #: Makes part of a request from an intent and its parsed payload.
 Render = Callable[[Intent, dict[str, Any]], Any]
 _OWN = ("remote_id", "tenant", "type", "payload", "needs")
+_OF_EVENT = ("event.id", "event.time", "event.version", "event.deleted")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
@@ -47,7 +48,7 @@ class Slot:
         if self.cast not in ("", "text", "number"):
             raise ValueError('after a name and ":" comes text or number. Write a JSON body as a TOML table')
         self.root, *self.path = self.name.split(".")
-        if self.root not in _OWN:
+        if self.root not in _OWN and self.name not in _OF_EVENT:
             self.root, self.path = "", [self.root, *self.path]
 
     def find(self, intent: Intent, data: dict[str, Any]) -> Any:
@@ -56,6 +57,8 @@ class Slot:
                 return intent.remote_id
             case "needs":
                 return intent.needs.get(".".join(self.path))
+            case "event":
+                return getattr(intent.event, self.path[0])
             case "tenant":
                 return intent.event.tenant
             case "type":
@@ -106,7 +109,7 @@ class Scope:
             first, fields = slot.path[0], self._fields
             if fields is not None and first not in fields and ".".join(slot.path) not in fields:
                 raise ValueError(
-                    f"'{first}' is not a field of the payload; {suggest(first, [*fields, *_OWN])}"
+                    f"'{first}' is not a field of the payload; {suggest(first, [*fields, *_OWN[:4]])}"
                 )
             plain = re.sub(r"[^a-z]", "", first.lower())
             if (

@@ -118,6 +118,7 @@ def shaped_factory(
     max_event_bytes: int,
 ) -> Callable[[], Sink]:
     """Check the options and load the user's code now, and return what makes sinks. Raises `OptionError`."""
+    context = _with_fields(context, settings, types)
     if not (settings.where or settings.transform or settings.fields):
         build(context)
         return lambda: build(context)
@@ -141,7 +142,7 @@ def shaped_factory(
     shape = Shape(where, transform, settings.fields, renamed)
 
     keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
-    seen = replace(context, keys=keys)
+    seen = _with_fields(replace(context, keys=keys), settings, types)
     try:
         sink = build(seen)
     except OptionError:  # Its templates may use the key's own names.
@@ -153,12 +154,25 @@ def shaped_factory(
     return lambda: wrapper(build(seen), shaping)
 
 
+def _with_fields(
+    context: SinkContext, settings: TargetSettings, types: Sequence[TypeSettings]
+) -> SinkContext:
+    if settings.fields:
+        return replace(context, fields=frozenset(settings.fields).union(*context.keys.values()))
+    return context if settings.transform else replace(context, fields=_columns(types, context))
+
+
+def _columns(types: Sequence[TypeSettings], context: SinkContext) -> frozenset[str] | None:
+    if not (types and all(each.columns for each in types)):
+        return None
+    return frozenset(name for each in types for name in each.columns or ()).union(*context.keys.values())
+
+
 def _check_columns(
     option: str, wanted: Sequence[Sequence[str]], types: Sequence[TypeSettings], context: SinkContext
 ) -> None:
     """A misspelt field is absent from every record. That can be known where the types list their columns."""
-    if types and all(each.columns for each in types):
-        known = {name for each in types for name in each.columns or ()}.union(*context.keys.values())
+    if known := _columns(types, context):
         for spellings in wanted:
             if known.isdisjoint(spellings):
                 name = spellings[-1]
