@@ -5,6 +5,7 @@ from ..outbox import install as outbox
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..streams import ledger
+from ..streams.jobs import store as jobs
 from .topics import create_topics
 
 
@@ -18,6 +19,7 @@ def initialise(config: Config) -> None:
     events = create_topics(config)
     outbox.install(config)
     ledger.install(config)
+    jobs.install(config)
     if config.relay.kind == "debezium":
         debezium.set_up(config, events.id)
     else:

@@ -109,6 +109,9 @@ class Sink(ABC):
     heal: bool = True
     """Clear it if every event must be written: no later version then stands in for an earlier one, ever."""
 
+    embedded: bool = False
+    """Set it if only one process can open the backend. A job then writes through the target's worker."""
+
     @abstractmethod
     def __init__(self, options: Any, context: SinkContext) -> None:
         """Check the options, without I/O. Raises `OptionError`."""

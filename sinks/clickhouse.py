@@ -33,6 +33,7 @@ class ClickHouseSink(Sink, Readable):
 
     def __init__(self, options: ClickHouseOptions, context: SinkContext) -> None:
         folder = data_folder(options.url, options.path, context)
+        self.embedded = folder is not None
         if "?" in str(folder):
             raise OptionError("path", "the embedded engine cannot open a folder with '?' in its name")
         if len({frozenset(key) for key in context.keys.values()}) > 1:

@@ -42,6 +42,7 @@ class QdrantSink(Sink, Readable):
 
     def __init__(self, options: QdrantOptions, context: SinkContext) -> None:
         folder = data_folder(options.url, options.path, context)
+        self.embedded = folder is not None
         if "@" in urlsplit(options.url or "").netloc:
             raise OptionError("url", "Qdrant takes no user or password in its address; set api_key")
         if options.api_key and not re.fullmatch(r"[!-~]+( +[!-~]+)*", options.api_key):

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -21,7 +22,7 @@ EXIT_SECONDS = 4.0
 TOPIC_CHECK_SECONDS = 2.0
 
 
-def main() -> None:
+def main(run: "Callable[[Config, threading.Event], None]", waits: str, crashed: str) -> None:
     # Ctrl-C and a service manager signal the whole process group. When to stop is for the host to say.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -34,12 +35,12 @@ def main() -> None:
     try:
         config, stop = pickle.load(sys.stdin.buffer), threading.Event()
         threading.Thread(target=_follow_host, args=(stop,), daemon=True).start()
-        _run(config, stop)
+        run(config, stop)
         status = 0
     except LanewayError as error:
-        structlog.get_logger().warning("commands wait", reason=str(error))
+        structlog.get_logger().warning(waits, reason=str(error))
     except Exception:
-        structlog.get_logger().exception("control agent crashed")
+        structlog.get_logger().exception(crashed)
     finally:
         os._exit(status)  # Faust's threads would keep the process alive.
 
@@ -99,4 +100,4 @@ def _log_to_host() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(_run, "commands wait", "control agent crashed")

@@ -1,4 +1,4 @@
-"""The control role: keeps the agent's process running, and prunes the ledger."""
+"""The control role: keeps the agent's process running, runs jobs, and prunes the ledger."""
 
 import json
 import logging
@@ -8,12 +8,14 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from typing import IO
 
 import structlog
 
 from ...schemas.config import Config
 from ...schemas.errors import describe
+from ..jobs.host import run_jobs
 from ..ledger.pruning import run_pruning
 from .security import read_access
 
@@ -28,9 +30,12 @@ def run_control(config: Config, stop: threading.Event) -> None:
     """Blocks until `stop`. Raises a ConfigError for a `[kafka]` setting that the agent cannot honour."""
     patience = SILENCE_SECONDS + read_access(config).session_timeout
     threading.Thread(target=run_pruning, args=(config, stop), name="pruning", daemon=True).start()
+    spawn = partial(_Child, config, "laneway.streams.jobs.child")
+    jobs = threading.Thread(target=run_jobs, args=(config, spawn, stop), name="jobs", daemon=True)
+    jobs.start()
     delay = FIRST_DELAY
     while not stop.is_set():
-        child = _Child(config)
+        child = _Child(config, f"{__package__}.child")
         try:
             while child.running and child.silence < patience and not stop.wait(0.1):
                 pass
@@ -41,16 +46,17 @@ def run_control(config: Config, stop: threading.Event) -> None:
             delay = FIRST_DELAY if child.worked_for > MAX_DELAY else min(delay * 2, MAX_DELAY)
             log.warning("restarting the control agent", reason=reason, delay=delay)
             stop.wait(delay)
+    jobs.join(STOP_SECONDS)
 
 
 class _Child:
     """See `child` for what travels on the pipes."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, module: str, *arguments: str) -> None:
         self._started_at = self._seen_at = time.monotonic()
         self._process = subprocess.Popen(
             # -P: a file in the working directory must not stand in for a module.
-            [sys.executable, "-P", "-m", f"{__package__}.child"],
+            [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -66,6 +72,10 @@ class _Child:
     @property
     def running(self) -> bool:
         return self._process.poll() is None
+
+    @property
+    def failed(self) -> bool:
+        return (self._process.poll() or 0) > 0
 
     @property
     def silence(self) -> float:

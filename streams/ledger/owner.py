@@ -116,8 +116,12 @@ class OwnerLedger:
     def report(
         self, claims: Sequence[Claim], state: State, detail: str | None, offsets: Mapping[int, int]
     ) -> Standing:
-        query = "SELECT owner_report(%s, %s, %s, %s, %s, %s)"
-        return self._standing(query, claims, state, detail, self._topic_id, _json(offsets))
+        query = (
+            "SELECT owner_report(%s, %s, %s, %s, %s, %s)::jsonb"
+            " || jsonb_build_object('watched', owner_watch(%s, %s))"
+        )
+        told = (state, detail, self._topic_id, _json(offsets))
+        return self._standing(query, claims, *told, self._target, _claims(claims))
 
     def largest(self) -> Sequence[tuple[str, int]]:
         query = "SELECT link_key, held FROM lanes WHERE target_id = %s ORDER BY held DESC LIMIT 3"

@@ -25,6 +25,14 @@ def _digest(*parts: bytes) -> str:
     return blake2b(msgspec.msgpack.encode(parts), digest_size=16).hexdigest()
 
 
+def lane_digest(lane: bytes) -> str:
+    return _digest(lane)
+
+
+def record_digest(record: str) -> str:
+    return _digest(record.encode())
+
+
 def row(event: Event) -> dict[str, Any]:
     """The columns of `held`, ready for JSON."""
     record = event.record.encode()
@@ -32,7 +40,7 @@ def row(event: Event) -> dict[str, Any]:
     origin = dict(event.headers).get("ce_id") or b"%d" % event.offset
     return {
         "partition": event.partition,
-        "lane": _digest(event.lane),
+        "lane": lane_digest(event.lane),
         "event": _digest(event.lane, record, b"%d" % event.version, origin, event.payload),
         "record": _digest(record) if record else None,
         "type": event.type or None,

@@ -159,7 +159,7 @@ class Machine:
     def _report_at(self) -> float:
         if self._reported != self._state():
             return -math.inf
-        watchful = self._overfull or self._owned.any_parked
+        watchful = self._overfull or self._owned.any_parked or self._owned.watched
         return self._reported_at + (PARKED_REPORT_INTERVAL if watchful else REPORT_INTERVAL)
 
     def _work_at(self) -> tuple[float, float, float]:
@@ -207,12 +207,13 @@ class Machine:
         offsets = {partition: position.offset for partition, position in self.positions.items()}
         standing = yield from ask(lambda ledger: ledger.report(claims, state, detail, offsets))
         self._reported, self._reported_at = (state, detail), self._now
+        self._owned.watch(standing.watched)
         self._note(standing)
 
     def _fresh(self) -> Turn:
         self._fresh_went_last = True
         batch = self._inbox.first()
-        if suspects := self._owned.suspects.among(batch.events):
+        if suspects := self._owned.to_offer(batch.events):
             claims = self._owned.claims()
             taken, standing = yield from ask(lambda ledger: ledger.follow(claims, suspects))
             self._note(standing)

@@ -6,6 +6,7 @@ from operator import methodcaller
 from typing import Any
 
 from ...schemas.errors import Halt
+from ...schemas.event import Event
 from .steps import Claim, Position, Prove, Step, ask
 from .suspects import Suspects
 
@@ -26,6 +27,7 @@ class Ownership:
         self.partitions: dict[int, _Partition] = {}
         self.suspects = Suspects(filter_bits)
         self._wasted_calls = 0
+        self.watched = self._outdated = False
 
     def assign(self, starts: Mapping[int, Position]) -> None:
         self.partitions.update({number: _Partition(*start) for number, start in starts.items()})
@@ -84,18 +86,26 @@ class Ownership:
         for number in wanted:
             self.partitions[number].epoch = grants[number].epoch
 
+    def watch(self, watched: bool) -> None:
+        """While a job parks lanes every event is a suspect. Afterwards the filter has to learn of them."""
+        self._outdated |= self.watched and not watched
+        self.watched = watched
+
+    def to_offer(self, events: Sequence[Event]) -> list[Event]:
+        return list(events) if self.watched else self.suspects.among(events)
+
     def cleared(self, events: int) -> None:
         """The ledger had no use for this many suspects."""
-        self._wasted_calls += bool(events)
+        self._wasted_calls += bool(events) and not self.watched
 
     @property
     def filter_is_stale(self) -> bool:
-        return self._wasted_calls >= WASTED_CALLS + self.suspects.count // 100
+        return self._outdated or self._wasted_calls >= WASTED_CALLS + self.suspects.count // 100
 
     def rebuild_filter(self) -> Generator[Step, Any, None]:
         rebuilt = Suspects(self._filter_bits)
         yield from self._load(sorted(self.partitions), rebuilt)
-        self.suspects, self._wasted_calls = rebuilt, 0
+        self.suspects, self._wasted_calls, self._outdated = rebuilt, 0, False
 
     def _load(self, partitions: Sequence[int], suspects: Suspects) -> Generator[Step, Any, None]:
         cursor = None

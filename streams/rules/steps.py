@@ -58,6 +58,8 @@ class Standing:
     marks: Mapping[int, int]
     due_in: float | None
     """Seconds until one of the claimed lanes can be tried."""
+    watched: bool = False
+    """Only a report says so: a job may be parking lanes, of which the filter knows nothing."""
 
 
 class Ledger(Protocol):

@@ -1,0 +1,149 @@
+"""`laneway jobs`, and what the commands that start a job share. They need no control agent."""
+
+import json
+import secrets
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from ...schemas.errors import ConfigError
+from . import job_output as output
+from .dlq import _whoever
+from .options import AsJson, ConfigPath, load
+
+if TYPE_CHECKING:
+    from ...schemas.config import Config
+    from ...streams.jobs import Job, Jobs
+
+app = typer.Typer(no_args_is_help=True, help="List, show, pause, resume, cancel and acknowledge jobs.")
+Id = Annotated[str, typer.Argument(help="From `laneway jobs list`.")]
+NewId = Annotated[
+    str | None,
+    typer.Option("--id", help="The same id and options are the same job.", show_default="a new one"),
+]
+Rate = Annotated[
+    int | None, typer.Option(min=0, max=2**31 - 1, help="The most keys a second. 0 is no limit.")
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Only start it, for the control role to run.")]
+
+
+def once(option: str, values: list[str] | None) -> str | None:
+    """An option that is given twice would silently keep only its last value."""
+    if values and len(set(values)) > 1:
+        raise ConfigError(f"{option} takes one value; run the command once for each")
+    return values[0] if values else None
+
+
+def carry_out(
+    config: "Config", intent: Mapping[str, Any], id: str | None, rate: int | None, detach: bool, as_json: bool
+) -> "Job":
+    """Start a job, run it or follow the process that does, and exit unless it completes."""
+    from ...streams.jobs import Conflict, Jobs, Refusal, run_job
+
+    id = f"{intent['kind']}-{secrets.token_hex(4)}" if id is None else id
+    with Jobs(config) as jobs:
+        try:
+            job = jobs.start(id, intent, rate=rate, actor=_whoever())
+        except Conflict:
+            raise
+        except Refusal as refusal:
+            raise ConfigError(str(refusal)) from None
+        if rate is not None and job.runnable and job.rate != (rate or None):
+            job = jobs.resume(id, rate=rate)
+    if not detach:
+        output.say(f"job {id}", err=True)
+        try:
+            with output.progress() as watch:
+                job = run_job(config, id, watch=watch)
+        except KeyboardInterrupt:
+            output.say(
+                f"Job {id} stays active: the control role goes on, or run this with --id {id}.", err=True
+            )
+            raise typer.Exit(130) from None
+    if as_json:
+        typer.echo(json.dumps(output.document(job)))
+    else:
+        state = "started" if job.runnable else output.state(job)
+        output.say(": ".join(filter(None, [f"job {id}", state, job.reason, output.counts(job)])))
+    for note in job.progress.notes:
+        output.say(f"warning: {note}", err=True)
+    if job.state not in ("completed", "active"):
+        raise typer.Exit(1)
+    return job
+
+
+def _jobs(context: typer.Context, path: ConfigPath) -> "Jobs":
+    from ...streams.jobs import Jobs
+
+    return Jobs(load(context, path))
+
+
+@app.command("list")
+def list_jobs(context: typer.Context, as_json: AsJson = False, path: ConfigPath = None) -> None:
+    """List the jobs that have not been acknowledged, oldest first."""
+    from ...streams.jobs import Refusal
+
+    documents, rows = [], [["ID", "KIND", "STATE", "PROGRESS", ""]]
+    with _jobs(context, path) as jobs:
+        for id in jobs.ids():
+            try:
+                job = jobs.get(id)
+            except Refusal as refusal:
+                documents.append({"id": id, "state": "unreadable", "reason": str(refusal)})
+                rows.append([id, "", "unreadable", "", str(refusal)])
+            else:
+                documents.append(output.document(job))
+                pace = "; ".join(filter(None, [output.pace(job), job.reason]))
+                rows.append([id, job.kind, output.state(job), output.bar(job), pace])
+    if as_json:
+        typer.echo(json.dumps(documents))
+    elif not documents:
+        typer.echo("There are no jobs.")
+    else:
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for row in rows:
+            output.say("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@app.command()
+def show(context: typer.Context, id: Id, as_json: AsJson = False, path: ConfigPath = None) -> None:
+    """Show a job: its intent, its progress, and what it waits for."""
+    with _jobs(context, path) as jobs:
+        job = jobs.get(id)
+    if as_json:
+        typer.echo(json.dumps(output.document(job)))
+    else:
+        output.details(job)
+
+
+@app.command()
+def pause(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
+    """Take no more steps until it is resumed."""
+    with _jobs(context, path) as jobs:
+        jobs.pause(id)
+    output.say(f"job {id}: paused")
+
+
+@app.command()
+def resume(context: typer.Context, id: Id, rate: Rate = None, path: ConfigPath = None) -> None:
+    """Let a paused job go on, or change a job's throttle."""
+    with _jobs(context, path) as jobs:
+        job = jobs.resume(id, rate=rate)
+    output.say(f"job {id}: active" + (f", at most {job.rate:,} keys a second" if job.rate else ""))
+
+
+@app.command()
+def cancel(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
+    """End a job where it is. A mutation can be cancelled only before its first step."""
+    with _jobs(context, path) as jobs:
+        jobs.cancel(id)
+    output.say(f"job {id}: cancelled")
+
+
+@app.command()
+def ack(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
+    """Remove a job that has ended."""
+    with _jobs(context, path) as jobs:
+        jobs.acknowledge(id)
+    output.say(f"job {id}: removed")

@@ -1,0 +1,9 @@
+"""Long, resumable work beside live traffic. docs/jobs.md describes this interface."""
+
+from ...schemas.commands import Refusal
+from .engine import Jobs
+from .kind import Waiting
+from .records import Conflict, Job, StaleSequence, StepReceipt
+from .runner import run_job
+
+__all__ = ["Conflict", "Job", "Jobs", "Refusal", "StaleSequence", "StepReceipt", "Waiting", "run_job"]

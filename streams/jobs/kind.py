@@ -1,0 +1,104 @@
+"""What a kind of job is. To add one, write a module with a subclass of `Kind`, and name it in KINDS."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any, ClassVar, Generic, TypeVar
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict
+
+from ...schemas.commands import Refusal
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError, suggest
+from ...schemas.postgres import Connection
+
+KINDS = {
+    "backfill": "backfill.Backfill",
+    "mutate": "mutate.Mutation",
+}
+MAX_STEP_KEYS = 4096
+
+
+class Waiting(LanewayError):
+    """The step cannot be finished now. The cursor has not moved, and the same call may be made again."""
+
+
+class RestartRequired(LanewayError):
+    """The job cannot go on as it was begun."""
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+IntentT = TypeVar("IntentT", bound=Model)
+CursorT = TypeVar("CursorT", bound=Model)
+
+
+@dataclass(frozen=True)
+class Step(Generic[CursorT]):
+    cursor: CursorT
+    keys: int = 0
+    """How many it dealt with. The throttle and the progress bar count these."""
+    counts: Mapping[str, int] = field(default_factory=dict)
+    """Added to the job's."""
+    notes: Sequence[str] = ()
+    """What its user must be told at the end. The job keeps the first few."""
+    total: int | None = None
+    """A new estimate of the keys in the whole job."""
+    done: bool = False
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config
+    source: Connection
+    """Made by `store.connect`."""
+    id: str
+    uid: UUID
+    attend: Callable[[str | None], None] = lambda reason: None
+    """Call it often in a long step, with what is waited for or None. It raises if the step should end."""
+
+
+class Kind(ABC, Generic[IntentT, CursorT]):
+    """An instance serves successive steps of one job. What it remembers is only ever a shortcut."""
+
+    Intent: ClassVar[type[Model]]
+    Cursor: ClassVar[type[Model]]
+    atomic: ClassVar[bool] = False
+    """Its step runs inside the transaction that moves the cursor. Any other must be safe to repeat."""
+    cancellable: ClassVar[bool] = True
+    """Whether it may be cancelled after its first step."""
+
+    def __init__(self, context: Context, intent: IntentT) -> None:
+        """No I/O."""
+        self.context, self.intent = context, intent
+        self.config, self.source = context.config, context.source
+
+    @abstractmethod
+    def shape(self) -> dict[str, Any]:
+        """What the job relies on, as JSON, each part under a name such as "the table of 'order'".
+
+        It is frozen at the start and compared at every step. Raises `Refusal` if something is missing.
+        """
+
+    @abstractmethod
+    def plan(self) -> Step[CursorT]:
+        """Check the intent, and give the first cursor and the total. Quick, and without Kafka."""
+
+    @abstractmethod
+    def step(self, cursor: CursorT, limit: int) -> Step[CursorT]:
+        """Deal with at most `limit` keys. Raises `Waiting` or `RestartRequired`."""
+
+    def close(self) -> None:
+        """Release what `step` opened."""
+
+
+def kind_named(name: object) -> type[Kind[Any, Any]]:
+    if not isinstance(name, str) or name not in KINDS:
+        raise Refusal(f"no kind of job {name!r:.100}; {suggest(str(name), KINDS)}")
+    module, _, attribute = KINDS[name].rpartition(".")
+    found: type[Kind[Any, Any]] = getattr(import_module(f"{__package__}.{module}"), attribute)
+    return found

@@ -1,0 +1,130 @@
+"""Which records a job is about: everything that a target receives, or a part of it."""
+
+from collections.abc import Mapping, Sequence
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ...schemas.commands import Exact, Folded, Refusal
+from ...schemas.config import Config
+from ...schemas.errors import ConfigError
+from ...schemas.event import Event, KeyValue
+from ...schemas.wire import key_text
+from .kind import Model
+from .tables import Condition, Key, Table, Value, type_name
+
+MAX_KEYS = 10_000
+#: A key's fields. The one field of a simple key may go without its name, which is then "".
+Written = Annotated[
+    dict[str, Value | None], BeforeValidator(lambda key: key if isinstance(key, Mapping) else {"": key})
+]
+
+
+def named(written: Mapping[str, str | None], field: str) -> Key:
+    return {name or field: value for name, value in written.items()}
+
+
+class Scope(Model):
+    target: Folded
+    type: Folded | None = None
+    tenant: Exact | None = None
+    keys: Annotated[tuple[Written, ...], Field(min_length=1, max_length=MAX_KEYS)] | None = None
+    first: Written | None = None
+    last: Written | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_null(cls, fields: object) -> object:
+        for name, value in fields.items() if isinstance(fields, Mapping) else ():
+            if value is None or value == {}:  # Most likely a script's variable that was never set.
+                raise ValueError(
+                    f"{name} is empty, which would widen the job; give it a value or leave it out"
+                )
+        return fields
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.keys and (self.first or self.last):
+            raise ValueError("give either keys or a range, not both")
+        return self
+
+    def target_in(self, config: Config) -> str:
+        try:
+            return config.target_name(self.target)
+        except ConfigError as error:
+            raise Refusal(str(error)) from None
+
+    def types_in(self, config: Config) -> list[str]:
+        """In the order of the configuration, so that parents can go before their children."""
+        received = config.target(self.target_in(config)).types
+        types = [name for name in config.types if name in received]
+        if self.type:
+            if (name := type_name(config, self.type)) not in types:
+                raise Refusal(f"'{self.target}' does not receive '{name}'; choose from: {', '.join(types)}")
+            types = [name]
+        if self.tenant:
+            types = [name for name in types if config.types[name].tenant or not config.types[name].table]
+            if not types:
+                raise Refusal("tenant: none of these types has a tenant; leave it out")
+        if (self.keys or self.first or self.last) and len(types) > 1:
+            raise Refusal(f"keys belong to one type; choose it from: {', '.join(types)}")
+        return types
+
+    def keys_in(self, fields: Sequence[str], tenant_field: str | None = None) -> list[Key]:
+        needed = {*fields, *filter(None, [tenant_field])}
+        shared: Key = {tenant_field: self.tenant} if tenant_field and self.tenant else {}
+        lone = next((field for field in fields if field not in shared), fields[0])
+        keys = [shared | named(written, lone) for written in self.keys or ()]
+        for key in keys:
+            if key.keys() != needed or any(key[field] is None for field in fields) or key | shared != key:
+                hint = ", or give the tenant once for all" if tenant_field else ""
+                raise Refusal(f"keys: each needs exactly the fields {', '.join(sorted(needed))}{hint}")
+        return keys
+
+    def bounds(self, order: Sequence[str]) -> list[tuple[str, Key]]:
+        """The ends of the range, which belong to it."""
+        found = []
+        for name, operator, written in (("first", ">=", self.first), ("last", "<=", self.last)):
+            if written:
+                bound = named(written, order[0])
+                if bound.keys() != set(order[: len(bound)]) or None in bound.values():
+                    raise Refusal(f"{name}: give the fields {', '.join(order)}, or the first few of them")
+                found.append((operator, bound))
+        return found
+
+    def conditions(self, table: Table) -> list[Condition]:
+        fixed: Key = {table.tenant: self.tenant} if self.tenant and table.tenant else {}
+        order = [field for field in table.order if field not in fixed] or table.order
+        found = [table.compare(operator, bound) for operator, bound in self.bounds(order)]
+        return found + [(f"{table.column(field)} = %s", [value]) for field, value in fixed.items()]
+
+
+class EventFilter:
+    """The scope, for a type without a table. Numbers are compared as numbers, and text by code point."""
+
+    def __init__(self, scope: Scope, fields: Sequence[str]) -> None:
+        self._tenant, self._fields, self._bounds = scope.tenant, fields, scope.bounds(fields)
+        self._keys = {tuple(key[field] for field in fields) for key in scope.keys_in(fields)}
+
+    def __call__(self, event: Event) -> bool:
+        if self._tenant and event.tenant != self._tenant:
+            return False
+        if self._keys:
+            return tuple(key_text(event.key.get(field, "")) for field in self._fields) in self._keys
+        for operator, bound in self._bounds:
+            signs = (
+                _sign(event.key.get(field, ""), bound[field] or "") for field in self._fields[: len(bound)]
+            )
+            if next(filter(None, signs), 0) == (-1 if operator == ">=" else 1):
+                return False
+        return True
+
+
+def _sign(value: KeyValue, bound: str) -> int:
+    if not isinstance(value, str | bool):
+        try:
+            return (value > Decimal(bound)) - (value < Decimal(bound))
+        except InvalidOperation:
+            pass
+    return (key_text(value) > bound) - (key_text(value) < bound)

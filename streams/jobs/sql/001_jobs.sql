@@ -1,0 +1,143 @@
+-- Jobs live in the source database, so that a step's changes, its cursor and its receipt commit together.
+
+CREATE TABLE @schema@.jobs (
+    id text PRIMARY KEY,                       -- the caller's
+    uid uuid NOT NULL UNIQUE,                  -- another job may get the id once this one is acknowledged
+    format integer NOT NULL,
+    kind text NOT NULL,
+    -- JSON, as text so that the checksum is of these very bytes. Only `progress` changes.
+    intent text NOT NULL,
+    shape text NOT NULL,
+    progress text NOT NULL,
+    sequence bigint NOT NULL DEFAULT 0,        -- the steps taken
+    checksum text NOT NULL,
+    state text NOT NULL DEFAULT 'active' CHECK (state IN ('active', 'completed', 'restart_required', 'cancelled')),
+    reason text,                               -- why it ended, or what it waits for
+    paused boolean NOT NULL DEFAULT false,
+    rate integer CHECK (rate > 0),
+    actor text,
+    started_at timestamptz NOT NULL DEFAULT now(),
+    changed_at timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE @schema@.job_steps (
+    job text NOT NULL REFERENCES @schema@.jobs ON DELETE CASCADE,
+    sequence bigint NOT NULL,                  -- the one that the step expected
+    key text NOT NULL,
+    keys integer NOT NULL,
+    receipt jsonb NOT NULL,
+    taken_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (job, sequence),
+    UNIQUE (job, key)
+);
+
+-- The ids of jobs that start by themselves, once. They outlast the jobs.
+CREATE TABLE @schema@.jobs_begun (id text PRIMARY KEY);
+
+CREATE TABLE @schema@.job_commands (
+    id text PRIMARY KEY,
+    content text NOT NULL,
+    receipt jsonb,
+    received_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX ON @schema@.job_commands (received_at);
+
+-- Lock the lanes that are free, and return the others. A job never waits, so that the application is never
+-- the victim of a deadlock with it. After many failures, all that is left counts as busy.
+CREATE FUNCTION @schema@.try_lanes(lanes bigint[]) RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+DECLARE
+    busy bigint[] := '{}';
+    first integer := 1;
+    size integer := cardinality(lanes);
+    failures integer := 0;
+BEGIN
+    WHILE first <= cardinality(lanes) AND failures < 100 LOOP
+        BEGIN
+            PERFORM @schema@.lock_lanes(lanes[first : first + size - 1]);
+            first := first + size;
+            size := size * 2;
+        EXCEPTION WHEN lock_not_available THEN
+            failures := failures + 1;
+            IF size = 1 THEN
+                busy := busy || lanes[first];
+                first := first + 1;
+            END IF;
+            size := greatest(size / 8, 1);
+        END;
+    END LOOP;
+    RETURN busy || lanes[first :];
+END $$;
+
+-- The one place where a job reads the present state of records: a query with the columns of changes_sql, and
+-- `stamp`, which differs between two readings only if an event of the record came, or will come, after the first.
+CREATE FUNCTION @schema@.states_sql(kind @schema@.types, source text) RETURNS text LANGUAGE sql STABLE
+RETURN format(
+    'SELECT c.*, concat(md5(c.payload), c.deleted, (SELECT r.xmin FROM %s r WHERE %s LIMIT 1)) AS stamp FROM (%s) c',
+    kind.relation,
+    (SELECT string_agg(format(
+        '%s %s c.k%s', @schema@.value_sql(kind, field), @schema@.equals_sql(kind, field), n), ' AND ')
+     FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)) || coalesce((
+        SELECT format(' AND r.%I %s c.kt', attname, @schema@.equals_sql(kind, kind.tenant)) FROM pg_attribute
+        WHERE attrelid = kind.relation AND attname = @schema@.column_of(kind, kind.tenant) AND attnotnull
+    ), ''),
+    @schema@.changes_sql(kind, ARRAY[source], true));
+
+-- Lock these records as a live write would, read them, and give them fresh versions. `keys` is a list of objects
+-- with the key's fields and the tenant's. The version is null for a record that was busy, or is past `max_bytes`.
+-- The settings are those of the trigger functions, so that it writes the same JSON.
+CREATE FUNCTION @schema@.restate(type text, keys json, max_bytes bigint, stamped boolean)
+RETURNS TABLE (
+    subject text, tenant text, link_key text, deleted boolean, payload text, size integer, stamp text, version bigint
+) LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = 'ISO, YMD'
+SET intervalstyle = 'iso_8601' SET extra_float_digits = 1 SET bytea_output = 'hex' SET lc_monetary = 'C'
+SET enable_seqscan = off SET jit = off SET row_security = off SET work_mem = '32MB' SET lock_timeout = '200ms'
+AS $$
+DECLARE
+    kind @schema@.types;
+    source text;
+    busy bigint[];
+BEGIN
+    SELECT * INTO STRICT kind FROM @schema@.types t WHERE t.folded = type;
+    -- Before any lane, as TRUNCATE takes them in this order.
+    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE', kind.relation);
+    SELECT format(
+        '(SELECT %s FROM json_to_recordset($1) given (%s)) r',
+        string_agg(format('%s AS %I', CASE WHEN named THEN quote_ident(field) ELSE 'NULL::text' END, attname), ', '),
+        string_agg(format('%I %s', field, format_type(atttypid, atttypmod)), ', ') FILTER (WHERE named))
+    INTO source
+    FROM (
+        SELECT DISTINCT field, field = ANY (array_remove(kind.key || kind.tenant, NULL)) AS named
+        FROM unnest(kind.key || kind.tenant || kind.link_fields) AS field
+    ) fields JOIN pg_attribute ON attrelid = kind.relation AND attname = @schema@.column_of(kind, field);
+
+    -- A record's own lane keeps its state still. Only then can its link key be read, and that lane be locked.
+    EXECUTE format('SELECT @schema@.try_lanes(array_agg(@schema@.lane_id(own_lane))) FROM (%s) c',
+        @schema@.changes_sql(kind, ARRAY[source], false)) INTO busy USING keys;
+    PERFORM @schema@.next_version();  -- It has seen to a restored sequence, so nextval will do.
+    RETURN QUERY EXECUTE format($query$
+        WITH states AS MATERIALIZED (
+            SELECT subject, tenant, own_lane, link_key, deleted, octet_length(payload) AS size, %2$s AS stamp, %3$s,
+                CASE WHEN octet_length(payload) <= $4 THEN payload ELSE '' END AS payload
+            FROM (%1$s) s
+        ), busy AS MATERIALIZED (
+            SELECT unnest($2 || @schema@.try_lanes(array_agg(DISTINCT @schema@.lane_id(link_key)))) AS lane
+            FROM states WHERE link_key <> own_lane
+        )
+        SELECT subject, tenant, link_key, deleted, CASE WHEN free THEN payload END, size, stamp,
+            CASE WHEN free THEN nextval(%4$L) END
+        FROM (
+            SELECT *, @schema@.lane_id(own_lane) NOT IN (TABLE busy) AND @schema@.lane_id(link_key) NOT IN (TABLE busy)
+                AND sum(octet_length(payload)) OVER earlier - octet_length(payload) < $3 AS free
+            FROM states WINDOW earlier AS (ORDER BY deleted DESC, %3$s ROWS UNBOUNDED PRECEDING)
+            ORDER BY deleted DESC, %3$s OFFSET 0
+        ) judged
+    $query$,
+        @schema@.states_sql(kind, source),
+        CASE WHEN stamped THEN 'stamp' ELSE 'NULL::text' END,
+        (SELECT string_agg('k' || n, ', ' ORDER BY n) FROM generate_subscripts(kind.key, 1) AS n),
+        '@schema@.versions'
+    ) USING keys, busy, max_bytes, (SELECT max_event_bytes FROM @schema@.deployment);
+END $$;
+
+REVOKE ALL ON FUNCTION @schema@.try_lanes, @schema@.restate FROM PUBLIC;

@@ -1,0 +1,96 @@
+"""The jobs' tables in the source database."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+from psycopg.rows import dict_row
+from pydantic import ValidationError
+
+from ...outbox.install import verify_schema
+from ...outbox.queries import schema_of
+from ...schemas import postgres
+from ...schemas.commands import Refusal
+from ...schemas.config import Config
+from ...schemas.migrations import Migrations
+from .kind import KINDS
+from .records import Job, Progress, UnreadableJob
+
+MIGRATIONS = Migrations("job store", Path(__file__).with_name("sql"))
+FORMAT = 1
+MAX_RECORD_BYTES = 1_000_000
+#: A process that freezes inside a step keeps the application's rows and lanes locked for this long.
+IDLE_IN_STEP_SECONDS = 5
+#: With the hash of a job's uid, the advisory lock of the process that runs it.
+RUNNER_LOCK = 0x6C616E6A
+
+_SESSION = f"""
+    SET timezone = 'UTC'; SET datestyle = 'ISO, YMD'; SET intervalstyle = 'iso_8601';
+    SET extra_float_digits = 1; SET bytea_output = 'hex'; SET lc_monetary = 'C'; SET row_security = off;
+    SET jit = off; SET lock_timeout = '2s';
+    SET idle_in_transaction_session_timeout = '{IDLE_IN_STEP_SECONDS}s'
+"""
+RUNNING = f"""EXISTS (
+    SELECT FROM pg_locks WHERE locktype = 'advisory' AND classid = {RUNNER_LOCK} AND objsubid = 2
+        AND objid = hashtext(j.uid::text)::oid AND granted)"""
+_SELECT = f"""
+    SELECT j.*, {RUNNING} AS running, (
+        SELECT (sum(keys) - (array_agg(keys ORDER BY sequence))[1])::float8 / nullif(extract(epoch FROM
+            CASE j.state WHEN 'active' THEN clock_timestamp() ELSE max(taken_at) END - min(taken_at)), 0)
+        FROM {{schema}}.job_steps s WHERE s.job = j.id AND s.sequence >= j.sequence - 20 HAVING count(*) > 1
+    ) AS speed
+    FROM {{schema}}.jobs j WHERE id = %s
+"""
+
+
+def install(config: Config) -> int:
+    with postgres.connect(config.postgres.dsn, "init", timeout=None) as connection:
+        return MIGRATIONS.apply(connection, config.postgres.schema_name)
+
+
+def connect(config: Config) -> postgres.Connection:
+    """A connection to the source on which a value's text is the same in every process."""
+    connection = postgres.connect(config.postgres.dsn, "jobs")
+    try:
+        verify_schema(connection, config)
+        MIGRATIONS.verify(connection, config.postgres.schema_name)
+        connection.execute(_SESSION)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def text_of(value: Any, what: str) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    if len(text) > MAX_RECORD_BYTES:
+        raise Refusal(f"a job's {what} has at most {MAX_RECORD_BYTES} bytes, not {len(text)}; split the job")
+    return text
+
+
+def checksum(uid: UUID, kind: str, intent: str, shape: str, progress: str, sequence: int) -> str:
+    return hashlib.sha256(f"{uid}\n{kind}\n{intent}\n{shape}\n{progress}\n{sequence}".encode()).hexdigest()
+
+
+def find(connection: postgres.Connection, config: Config, id: str) -> Job | None:
+    """Raises `UnreadableJob`."""
+    query = _SELECT.format(schema=schema_of(config))
+    if (row := connection.cursor(row_factory=dict_row).execute(query, [id]).fetchone()) is None:
+        return None
+    if (stated := row.pop("format")) != FORMAT:
+        raise UnreadableJob(
+            f"job '{id}' has format version {stated}, and this release knows {FORMAT}; upgrade Laneway"
+        )
+    corrupt = UnreadableJob(f"the record of job '{id}' is corrupt; cancel it, and start the job again")
+    sealed = (row[name] for name in ("uid", "kind", "intent", "shape", "progress", "sequence"))
+    if row.pop("checksum") != checksum(*sealed):
+        raise corrupt
+    if row["kind"] not in KINDS:
+        raise UnreadableJob(f"job '{id}' is of the unknown kind '{row['kind']}'; upgrade Laneway")
+    try:
+        parsed = {"intent": json.loads(row["intent"]), "shape": json.loads(row["shape"])}
+        return Job(**row | parsed | {"progress": Progress.model_validate_json(row["progress"])})
+    except (ValueError, ValidationError):
+        raise corrupt from None
