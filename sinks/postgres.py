@@ -184,9 +184,13 @@ class PostgresSink(Sink, Readable):
             if group[0].deleted:
                 execute(statements.delete, rows)
             else:
-                execute(statements.upsert(*self._columns(group)), [*rows, payloads(group)])
-        if fresh and self._value(statements.collides, keys_and_heads(fresh) if stale else batch):
+                heads = rows[1] if self._table.tenant else False
+                execute(statements.upsert(*self._columns(group)), [rows[0], heads, payloads(group)])
+        shared = fresh and self._value(statements.shared)  # Mostly not, and then the batch need not travel.
+        if shared and self._value(statements.collides, keys_and_heads(fresh) if stale else batch):
             raise _OneByOne
+        if not stale:
+            return [APPLIED] * len(events)
         return [STALE if index in stale else APPLIED for index in range(len(events))]
 
     def _sift(self, events: Sequence[Event]) -> Sequence[Outcome]:
@@ -227,13 +231,14 @@ class PostgresSink(Sink, Readable):
         }
 
     def _columns(self, upserts: Sequence[Event]) -> tuple[set[str], set[str]]:
-        """The columns that any event has ever carried, and those that all of these carry."""
-        shapes = field_sets(upserts)
+        """The columns that any event has ever carried, and those with a default that all of these carry."""
         columns = self._table.columns.keys()
+        defaults = {name for name, column in self._table.columns.items() if column.default}
+        shapes = field_sets(upserts) if defaults or columns - self._carried else []
         if others := columns - self._carried:  # Another worker may have met one of them since.
             new = others & set().union(*shapes)
             self._carried = carry(self._cursor, self._options.fence_schema, self._table, new)
-        return self._carried, set(columns).intersection(*shapes)
+        return self._carried, defaults.intersection(*shapes)
 
     def _value(self, query: str, parameters: Sequence[object] | None = None) -> Any:
         return self._cursor.execute(query, parameters).fetchall()[0][0]

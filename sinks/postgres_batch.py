@@ -6,22 +6,22 @@ from collections.abc import Sequence
 import msgspec
 
 from ..schemas.event import Event
+from ..schemas.wire import record_parts
 from .base import Reject
 
 _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-class _Head(msgspec.Struct, gc=False):
+class _Head(msgspec.Struct, gc=False, omit_defaults=True):
     type: str
-    tenant: str | None
     version: int
     live: bool
+    tenant: str | None = None
 
 
 def keys_and_heads(events: Sequence[Event]) -> list[str]:
-    # The key inside `record` is canonical JSON already.
-    keys = ",".join([event.record.split("\n", 2)[1] for event in events])
-    heads = [_Head(e.type.lower(), e.tenant or None, e.version, not e.deleted) for e in events]
+    keys = ",".join([record_parts(event.record)[2] for event in events])
+    heads = [_Head(e.type.lower(), e.version, not e.deleted, e.tenant or None) for e in events]
     return [f"[{keys}]", msgspec.json.encode(heads).decode()]
 
 

@@ -57,13 +57,17 @@ class Statements:
         self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {self._own_row}"
         # Asked after the rows are written. Two owners have separate fences, so only the row itself makes
         # one wait for the other; by then the other's fence is committed and can be seen.
+        self.shared = f"SELECT {shared}"
         self.collides = f"SELECT {shared} AND EXISTS (SELECT FROM {events} WHERE {rival})"
         self.versions = (
             f"SELECT (SELECT f.version {fence} AND {own_tenant} AND {own_type}) FROM {events} ORDER BY e.n"
         )
 
     def upsert(self, carried: Collection[str], always: Collection[str]) -> str:
-        """Writes the `carried` columns. Every payload has a field for those in `always`."""
+        """Writes the `carried` columns. Every payload has a field for those in `always`.
+
+        Only a tenant column needs the heads. Without one, any value of a known type can stand for them.
+        """
         columns = [column for name, column in self._table.columns.items() if name in carried]
         values, defaults = dict(self._fixed), False
         for i, column in enumerate(columns):
@@ -76,9 +80,10 @@ class Statements:
                 )
         changed = [quoted(c.name) for c in values if c.updatable and c not in self._identity]
         update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
+        events = self._events(columns, defaults or not columns, heads=self._table.tenant is not None)
         return (
             f"INSERT INTO {self._table.name} ({_names(values)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {', '.join(values.values())} FROM {self._events(columns, defaults or not columns)} "
+            f"SELECT {', '.join(values.values())} FROM {events} "
             f"ON CONFLICT ({_names(self._identity)}) DO {update if changed else 'NOTHING'}"
         )
 
@@ -103,14 +108,16 @@ class Statements:
         )
         return f"DO {literal(body)}"
 
-    def _events(self, columns: Sequence[Column] = (), whole_payload: bool = False) -> str:
+    def _events(self, columns: Sequence[Column] = (), whole_payload: bool = False, heads: bool = True) -> str:
         """A FROM item, `e`. Its columns are named by position, so the user's names cannot clash with ours."""
         inputs, key = self._inputs, self._table.key
-        sources = [
-            f"json_to_recordset({inputs.keys}) AS ({_fields(key)})",
-            f"json_to_recordset({inputs.heads}) AS (type text, tenant text, version bigint, live boolean)",
-        ]
-        names = [*(f"k{i}" for i in range(len(key))), "type", "tenant", "version", "live"]
+        sources = [f"json_to_recordset({inputs.keys}) AS ({_fields(key)})"]
+        names = [f"k{i}" for i in range(len(key))]
+        if heads:
+            sources.append(
+                f"json_to_recordset({inputs.heads}) AS (type text, tenant text, version bigint, live boolean)"
+            )
+            names += ["type", "tenant", "version", "live"]
         if columns:
             sources.append(f"json_to_recordset({inputs.payloads}) AS ({_fields(columns)})")
             names += [f"c{i}" for i in range(len(columns))]
