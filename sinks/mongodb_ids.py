@@ -61,7 +61,10 @@ class Ids:
             if self._render:
                 name = self._render(event)
                 return name, fence_id(name)
-            key = {field: event.key[field] for field in self._fields[event.type]}
+            fields = self._fields[event.type]
+            if len(fields) == 1 and type(number := event.key[fields[0]]) is int and abs(number) < 2**63:
+                return number, str(number)  # What the rest comes to.
+            key = {field: event.key[field] for field in fields}
         except KeyError as field:
             raise Reject(f"the record's key has no field {field}", code="missing_key") from None
         if len(key) > 1:

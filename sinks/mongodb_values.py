@@ -21,10 +21,30 @@ MAX_DEPTH = 100
 
 Kind = Literal["date", "date_truncated", "decimal", "double", "binary"]
 
-_with_decimals = msgspec.json.Decoder(float_hook=Decimal128).decode
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _BELOW_MILLISECONDS = re.compile(r"[.,]\d{3}0*[1-9]")
 _INEXACT = "a number of more than 34 digits, or out of Decimal128's range; send it as text"
+
+
+class _Encoded(RawBSONDocument):
+    __slots__ = ()
+
+    def __bool__(self) -> bool:
+        """The client asks this of every replacement, and its own class would decode itself to answer."""
+        return True
+
+
+def _decimal128(literal: str) -> Decimal128:
+    """A JSON number that has a fraction or an exponent. The client's own way goes bit by bit."""
+    whole, _, fraction = literal.partition(".")
+    if len(literal) > 19 or not fraction.isdigit():
+        return Decimal128(literal)
+    # IEEE 754: the sign and the biased exponent are in the high half, and so few digits fit the low one.
+    negative = whole[0] == "-"
+    return Decimal128((negative << 63 | (6176 - len(fraction)) << 49, abs(int(whole + fraction))))
+
+
+_with_decimals = msgspec.json.Decoder(float_hook=_decimal128).decode
 
 
 def document(id: Any, payload: bytes, kinds: Mapping[str, Kind]) -> RawBSONDocument:
@@ -97,7 +117,7 @@ def _encoded(id: Any, fields: dict[str, Any], kinds: Mapping[str, Kind]) -> RawB
             f"the document has {len(raw)} bytes, over MongoDB's 16 MiB; leave out its large fields",
             code="too_large",
         )
-    return RawBSONDocument(raw)
+    return _Encoded(raw)
 
 
 class _Unfit(Exception):

@@ -35,6 +35,10 @@ KINDS = {kind: kind for kind in ("date", "date_truncated", "decimal", "double", 
 STORED = [
     ("any", 2**64, Decimal128(str(2**64))),
     ("any", Decimal("0.10"), Decimal128("0.10")),
+    *[
+        ("any", Decimal(text), Decimal128(text))
+        for text in ("-0.0", "-12.50", f"{'9' * 17}.9", f"{'9' * 19}.9")
+    ],
     ("any", Decimal("1e400"), Decimal128("1e400")),
     ("any", [{"a": 2**64}, Decimal("1.5")], [{"a": Decimal128(str(2**64))}, Decimal128("1.5")]),
     ("any", nested(99), nested(99)),
