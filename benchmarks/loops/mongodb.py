@@ -1,4 +1,4 @@
-"""One transaction for a batch. A fence is a document that holds only a version."""
+"""One transaction for a batch. A fence is a document in a collection of its own."""
 
 import msgspec
 from bson import Decimal128
@@ -14,7 +14,7 @@ def writer(job):
     data, fences = db.create_collection(job["collection"]), db.create_collection("fences")
 
     def write(latest):
-        events = {int(key.removeprefix(b"order:")): event for key, event in latest.items()}
+        events = {key.removeprefix(b"order:").decode(): event for key, event in latest.items()}
         with (
             client.start_session() as session,
             session.start_transaction(ReadConcern("snapshot"), WriteConcern("majority")),
@@ -24,8 +24,8 @@ def writer(job):
             documents, moves = [], []
             for id, (version, payload) in events.items():
                 if int(version) > stored.get(id, 0):
-                    fence = {"_id": id, "version": int(version)}
-                    documents.append(ReplaceOne({"_id": id}, decode(payload), upsert=True))
+                    fence = {"_id": id, "format": 1, "version": int(version), "type": "order"}
+                    documents.append(ReplaceOne({"_id": int(id)}, decode(payload), upsert=True))
                     moves.append(ReplaceOne({"_id": id}, fence) if id in stored else InsertOne(fence))
             if documents:
                 data.bulk_write(documents, session=session)

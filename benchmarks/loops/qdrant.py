@@ -1,7 +1,11 @@
 """One request of conditional upserts. It reads nothing first, so it cannot tell which were stale."""
 
+import uuid
+
 import msgspec
 from qdrant_client import QdrantClient, models
+
+FENCE = {"format": 1, "deleted": False, "type": "order", "tenant": ""}
 
 
 def writer(job):
@@ -10,9 +14,9 @@ def writer(job):
     def upsert(version, payload):
         order = msgspec.json.decode(payload)
         vector = order.pop(job["vector"])
-        point = models.PointStruct(
-            id=order["id"], vector=vector, payload={**order, "_laneway": {"version": version}}
-        )
+        key = f'{{"id":{order["id"]}}}'
+        order["_laneway"] = {**FENCE, "version": version, "key": key}
+        point = models.PointStruct(id=str(uuid.uuid5(uuid.NAMESPACE_OID, key)), vector=vector, payload=order)
         older = models.FieldCondition(key="_laneway.version", range=models.Range(lt=version))
         return models.UpsertOperation(
             upsert=models.PointsList(points=[point], update_filter=models.Filter(must=[older]))

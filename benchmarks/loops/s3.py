@@ -1,5 +1,7 @@
 """A GET and a conditional PUT for each event, on as many threads as the sink has."""
 
+import base64
+import hashlib
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +9,7 @@ import botocore.session
 from botocore.config import Config
 
 THREADS = 16
+BODY = b'{"_laneway":{"format":1,"version":%b,"type":"order"},%b'
 
 
 def connect(job):
@@ -34,11 +37,13 @@ def writer(job):
         place = {"Bucket": job["bucket"], "Key": f"order/{int(key.removeprefix(b'order:'))}.json"}
         try:
             stored = client.get_object(**place)
-            if json.load(stored["Body"])["_laneway"] >= int(version):
+            if json.load(stored["Body"])["_laneway"]["version"] >= int(version):
                 return
             condition = {"IfMatch": stored["ETag"]}
         except client.exceptions.NoSuchKey:
             condition = {"IfNoneMatch": "*"}
-        client.put_object(Body=b'{"_laneway":%b,%b' % (version, payload[1:]), **place, **condition)
+        body = BODY % (version, payload[1:])
+        digest = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+        client.put_object(Body=body, ContentType="application/json", ContentMD5=digest, **place, **condition)
 
     return lambda latest: list(pool.map(put, latest, latest.values()))
