@@ -81,3 +81,22 @@ def test_a_fan_out_costs_one_mark_and_starves_nobody(sales, monkeypatch):
     names = {body["id"]: body["name"] for body in sent}
     assert (names.pop(3), names.pop(4), set(names.values()), len(names)) == ("Cy", None, {"Hal"}, 1500)
     assert len(sent) == 1400 + 1500 + 2  # Three renames made one further fan-out.
+
+
+def test_a_job_gets_versioned_documents_and_no_event_is_written(sales):
+    sales.sql("UPDATE sales SET parts = 0 WHERE id = 2; DELETE FROM laneway.dirty")
+    held = publish(sales.connect(), "note", {"id": 1}, link_key="sale:3")
+    query = (
+        "SELECT subject, deleted, payload, version > %s, metadata IS NOT NULL"
+        " FROM laneway.restate_documents('sale', %s, %s, false)"
+    )
+    keys = '[{"id": "1"}, {"id": "2"}, {"id": "3"}, {"id": "9"}]'
+    rows = sales.db.execute(query, [held, keys, 10_000]).fetchall()
+    assert rows[:3] == [
+        ('{"id":9}', True, '{"id":9}', True, False),
+        ('{"id":1}', False, '{"id":1,"name":"Ada","share":100,"titles":["tea"]}', True, False),
+        ('{"id":2}', False, "", True, True),
+    ]
+    assert (rows[3][0], rows[3][3]) == ('{"id":3}', None)
+    assert [row[3] for row in sales.db.execute(query, [held, keys, 10])] == [True, True, None, None]
+    assert sales.waiting() == 0

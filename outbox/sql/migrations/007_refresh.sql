@@ -9,6 +9,9 @@ CREATE TABLE @schema@.unsent (
     lane text NOT NULL
 );
 
+CREATE FUNCTION @schema@.record_digest(type text, subject text, tenant text) RETURNS text LANGUAGE sql STABLE
+RETURN encode(sha256(convert_to(concat(type, subject, tenant), 'UTF8')), 'hex');
+
 -- Lock the lanes that are free, and return the others. Waiting could make the application a deadlock's victim.
 CREATE FUNCTION @schema@.lock_free_lanes(lanes bigint[]) RETURNS bigint[] LANGUAGE plpgsql
 SET lock_timeout = '2ms' AS $$
@@ -219,11 +222,14 @@ BEGIN
             'key', key, 'tenant', tenant, 'lane', (array_agg(lane ORDER BY id DESC))[1],
             'origin', min(coalesce(origin, id)), 'since', min(since))
         FROM unnest(marks) GROUP BY key, tenant ORDER BY min(id), key);
+    IF way.error IS NOT NULL AND marks <> '{}' THEN  -- It rolls back unless the turn succeeds.
+        UPDATE @schema@.routes SET error = NULL WHERE type = type_name AND route = route_name;
+    END IF;
     IF wanted = '{}' THEN
         RETURN 0;
     END IF;
     WITH made AS MATERIALIZED (
-        SELECT d.*, item, encode(sha256(convert_to(concat(type_name, d.subject, d.tenant), 'UTF8')), 'hex') AS record
+        SELECT d.*, item, @schema@.record_digest(type_name, d.subject, d.tenant) AS record
         FROM @schema@.documents(type_name, wanted) d JOIN unnest(wanted) WITH ORDINALITY AS w (item, n) USING (n)
     ), postponed AS (
         INSERT INTO @schema@.dirty (origin, since, due, type, route, key, tenant, lane)
@@ -249,11 +255,49 @@ BEGIN
     FROM made WHERE version IS NOT NULL
     ORDER BY version;  -- Debezium sends them as they were inserted.
     GET DIAGNOSTICS written = ROW_COUNT;
-    IF way.error IS NOT NULL THEN
-        UPDATE @schema@.routes SET error = NULL WHERE type = type_name AND route = route_name;
-    END IF;
     RETURN written;
 END $$;
 
 REVOKE ALL ON FUNCTION @schema@.lock_free_lanes, @schema@.run_query, @schema@.sift_query, @schema@.documents,
     @schema@.follow, @schema@.refresh FROM PUBLIC;
+
+-- `documents` for a job, which delivers them itself. `keys` is a list of objects with the key's fields and the
+-- tenant's. The version is null for a record that was busy, or is past `max_bytes`.
+CREATE FUNCTION @schema@.restate_documents(type_name text, keys json, max_bytes bigint, stamped boolean)
+RETURNS TABLE (
+    subject text, tenant text, link_key text, deleted boolean, payload text, size integer, stamp text,
+    version bigint, metadata text
+) LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = 'ISO, YMD'
+SET intervalstyle = 'iso_8601' SET extra_float_digits = 1 SET bytea_output = 'hex' SET lc_monetary = 'C'
+AS $$
+#variable_conflict use_column
+DECLARE
+    kind @schema@.types;
+    wanted jsonb[];
+BEGIN
+    SELECT * INTO STRICT kind FROM @schema@.types t WHERE t.folded = type_name;
+    EXECUTE (
+        SELECT format(
+            'SELECT ARRAY(SELECT DISTINCT to_jsonb(w) FROM'
+            ' (SELECT %s FROM json_to_recordset($1) r (%s)) w (key, tenant) ORDER BY 1)',
+            @schema@.identity_sql(kind), string_agg(format('%I %s', attname, format_type(atttypid, atttypmod)), ', '))
+        FROM pg_attribute WHERE attrelid = kind.relation AND attname = ANY (kind.key || kind.tenant)
+    ) INTO wanted USING keys;
+    RETURN QUERY
+    WITH made AS MATERIALIZED (
+        SELECT *, sum(octet_length(payload)) OVER (ORDER BY version ROWS UNBOUNDED PRECEDING)
+            - octet_length(payload) < max_bytes AS fits
+        FROM @schema@.documents(type_name, wanted)
+    ), failed AS (
+        INSERT INTO @schema@.unsent
+        SELECT @schema@.record_digest(type_name, subject, tenant), type_name, wanted[n] -> 'key', tenant, link_key
+        FROM made WHERE version IS NOT NULL AND payload = '' ON CONFLICT DO NOTHING
+    )
+    SELECT d.subject, d.tenant, d.link_key, d.operation = 'delete', CASE WHEN fits THEN d.payload END,
+        coalesce(d.oversize::integer, octet_length(d.payload)),
+        CASE WHEN stamped THEN concat(d.operation, sha256(convert_to(d.payload, 'UTF8')), d.link_key) END,
+        CASE WHEN fits THEN d.version END, d.metadata
+    FROM made d ORDER BY d.version;
+END $$;
+REVOKE ALL ON FUNCTION @schema@.restate_documents FROM PUBLIC;
