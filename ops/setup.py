@@ -4,8 +4,10 @@ from ..outbox import debezium
 from ..outbox import install as outbox
 from ..schemas import kafka
 from ..schemas.config import Config
+from ..sinks.registry import is_effect
 from ..streams import ledger
 from ..streams.jobs import store as jobs
+from ..streams.effects.enrolment import enrol
 from .topics import create_topics
 
 
@@ -20,6 +22,9 @@ def initialise(config: Config) -> None:
     outbox.install(config)
     ledger.install(config)
     jobs.install(config)
+    for target in config.target_names:
+        if is_effect(config, target):
+            enrol(config, target)
     if config.relay.kind == "debezium":
         debezium.set_up(config, events.id)
     else:

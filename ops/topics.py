@@ -17,6 +17,7 @@ from ..outbox.properties import heartbeat_topic
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError
+from ..sinks.registry import effect_options, is_effect
 
 CREATE_SECONDS = 30
 MAX_REPLICAS = 3
@@ -50,6 +51,11 @@ def plans(config: Config) -> list[Plan]:
     ]
     if config.relay.kind == "debezium":
         found.append(Plan(heartbeat_topic(config), 1, settings={"retention.ms": "3600000"}))
+    effects = [effect_options(config, name) for name in config.target_names if is_effect(config, name)]
+    for topic in sorted({each.outcomes_topic for each in effects if each.outcomes_topic}):
+        if topic in {plan.name for plan in found}:
+            raise config.error("targets", f"outcomes_topic is {topic}, which Laneway uses; choose another")
+        found.append(Plan(topic, config.partitions))
     return found
 
 

@@ -13,10 +13,11 @@ import structlog
 from ..outbox import install as outbox
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
-from ..sinks.registry import sink_factory
+from ..sinks.registry import is_effect, sink_factory
 from ..streams import ledger
 from ..streams.agent import run_target
 from ..streams.dlq import run_dlq_publisher
+from ..streams.effects.results import deliveries
 from ..streams.topic import EventsTopic
 
 #: Inside Kubernetes' default grace period. What is cut short is repeated, never lost.
@@ -103,6 +104,8 @@ def _parts(
         for target in targets:
             make_sink = sink_factory(config, target, keys)
             parts[f"target {target}"] = partial(run_target, config, target, make_sink, events_topic)
+            if is_effect(config, target):
+                helpers |= deliveries(config, target)
         helpers["dlq"] = partial(run_dlq_publisher, config)
     if "control" in roles:
         from ..streams.control.host import run_control

@@ -13,7 +13,7 @@ _HEADER_BYTES = 10
 
 
 class Format:
-    """The schemas `NAME.v1.avsc` to `NAME.vN.avsc`. It reads each of them, and writes the last."""
+    """The schemas `NAME.v1.avsc` to `NAME.vN.avsc`. It reads each of them."""
 
     def __init__(self, name: str, versions: int) -> None:
         self._schemas: dict[bytes, Any] = {}
@@ -24,10 +24,11 @@ class Format:
             self._header = MARKER + bytes.fromhex(digest)
             self._schemas[self._header] = schema
 
-    def encode(self, datum: dict[str, Any]) -> bytes:
-        body = io.BytesIO()
-        fastavro.schemaless_writer(body, self._schemas[self._header], datum, disable_tuple_notation=True)
-        return self._header + body.getvalue()
+    def encode(self, datum: dict[str, Any], version: int | None = None) -> bytes:
+        """By default in the last version."""
+        header, body = list(self._schemas)[(version or 0) - 1], io.BytesIO()
+        fastavro.schemaless_writer(body, self._schemas[header], datum, disable_tuple_notation=True)
+        return header + body.getvalue()
 
     def decode(self, value: bytes) -> dict[str, Any]:
         """Raises ValueError."""

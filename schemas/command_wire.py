@@ -10,7 +10,7 @@ from .commands import MAX_ID_BYTES, Command, Receipt, Refusal, checked_text, val
 from .errors import LanewayError, describe
 
 MAX_COMMAND_BYTES = 262_144
-_COMMANDS, _RECEIPTS = avro.Format("command", 1), avro.Format("receipt", 1)
+_COMMANDS, _RECEIPTS = avro.Format("command", 2), avro.Format("receipt", 1)
 _LEADING_ID = re.compile(r'\s*\{\s*"id"\s*:\s*("(?:[^"\\]|\\.){1,2000}")')
 _EXAMPLE = '{"id": "any unique text", "command": "requeue", "all": true}'
 
@@ -20,7 +20,8 @@ def is_avro(value: bytes) -> bool:
 
 
 def write_command(command: Command) -> bytes:
-    return _COMMANDS.encode(command.model_dump())
+    """In the oldest format that can say it, which an agent of an earlier release reads too."""
+    return _COMMANDS.encode(command.model_dump(), 2 if command.command == "resolve" else 1)
 
 
 def read_command(value: bytes) -> Command:

@@ -22,6 +22,7 @@ from .settings import AnyCase
 MAX_ID_BYTES = 256
 MAX_FILTER_BYTES = 16_384
 MAX_IDS = 10_000
+MAX_REMOTE_ID_BYTES = 512
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -39,6 +40,13 @@ def checked_text(value: object, max_bytes: int) -> str:
     if len(value.encode()) > max_bytes:
         raise ValueError(f"can have at most {max_bytes} bytes")
     return value
+
+
+def checked_remote_id(value: object) -> str:
+    text = checked_text(str(value) if type(value) is int else value, MAX_REMOTE_ID_BYTES)
+    if not text.isprintable():
+        raise ValueError("holds a character that cannot be printed; remove it")
+    return text
 
 
 def _ids(value: object) -> tuple[int, ...]:
@@ -64,6 +72,7 @@ def _moment(value: object) -> datetime:
 Label = Annotated[str, BeforeValidator(lambda value: checked_text(value, MAX_ID_BYTES))]
 Exact = Annotated[str, BeforeValidator(lambda value: checked_text(value, MAX_FILTER_BYTES))]
 Folded = Annotated[Label, AfterValidator(lambda value: value.strip().lower())]
+RemoteId = Annotated[str, BeforeValidator(checked_remote_id)]
 Moment = Annotated[datetime, BeforeValidator(_moment)]
 
 
@@ -99,11 +108,30 @@ class Command(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     id: Label
-    command: Annotated[Literal["requeue", "discard"], AnyCase]
+    command: Annotated[Literal["requeue", "discard", "resolve"], AnyCase]
     select: Selection | None = None
     all: StrictBool = False
     dry_run: StrictBool = False
     actor: Label | None = None
+    applied: StrictBool | None = None
+    """This and the next two are for `resolve`: whether the uncertain call took effect."""
+    remote_id: RemoteId | None = None
+    discard: StrictBool = False
+
+    @model_validator(mode="after")
+    def _says_what_happened(self) -> Self:
+        if self.command != "resolve":
+            if self.applied is not None or self.remote_id or self.discard:
+                raise ValueError("applied, remote_id and discard belong to the command resolve")
+        elif not (self.select and self.select.ids and self.select == Selection(ids=self.select.ids)):
+            raise ValueError('name what you have checked, as "select": {"ids": [7]}, with no other filter')
+        elif self.applied is None:
+            raise ValueError('say whether the call took effect, with "applied": true or false')
+        elif self.remote_id and not (self.applied and len(self.select.ids) == 1):
+            raise ValueError("a remote id belongs to one call that was applied; leave it out, or name one id")
+        elif self.discard and self.applied:
+            raise ValueError("only a call that was not applied can be discarded")
+        return self
 
     @model_validator(mode="after")
     def _says_which(self) -> Self:
@@ -132,7 +160,7 @@ class Receipt(BaseModel):
     error: str | None = None
     dry_run: bool = False
     skipped: int = 0
-    """Dead letters that pass the filters, but came after the command was sent."""
+    """Dead letters that pass the filters, but came after the command was sent or are uncertain."""
 
 
 def validated(model: type[Model], fields: object) -> Model:

@@ -151,9 +151,11 @@ class Config:
             types += found
         return settings.model_copy(update={"types": tuple(dict.fromkeys(types))})
 
-    def sink_options(self, target: str, model: type[Model]) -> Model:
+    def sink_options(self, target: str, model: type[Model], only_its_keys: bool = False) -> Model:
         common = keys_of(TargetSettings)
         options = {key: value for key, value in self._table("targets", target).items() if key not in common}
+        if only_its_keys:
+            options = {key: value for key, value in options.items() if key in keys_of(model)}
         return self._validate(model, options, f"targets.{target}", also=common)
 
     def error(self, key: str, problem: object) -> ConfigError:

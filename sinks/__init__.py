@@ -14,6 +14,7 @@ from .base import (
     Unavailable,
     Uncertain,
 )
+from .effect import Intent, Reply, Result, Throttled
 from .reading import Readable, StoredKey
 
 __all__ = [
@@ -21,14 +22,18 @@ __all__ = [
     "NOT_ATTEMPTED",
     "STALE",
     "Event",
+    "Intent",
     "OptionError",
     "Outcome",
     "Readable",
     "Reject",
+    "Reply",
+    "Result",
     "Retry",
     "Sink",
     "SinkContext",
     "StoredKey",
+    "Throttled",
     "Unavailable",
     "Uncertain",
 ]

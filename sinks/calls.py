@@ -30,7 +30,7 @@ class Call:
         return self._turn.acquire(blocking=False)
 
     def start_async(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._run_async(), _event_loop())
+        asyncio.run_coroutine_threadsafe(self._run_async(), event_loop())
 
     def run(self) -> None:
         if self._turn.acquire(blocking=False):
@@ -38,7 +38,7 @@ class Call:
                 self.result = self._function()
                 if inspect.isawaitable(self.result):  # An async function behind a plain decorator.
                     waiting = self._await(lambda: self.result)
-                    asyncio.run_coroutine_threadsafe(waiting, _event_loop()).result()
+                    asyncio.run_coroutine_threadsafe(waiting, event_loop()).result()
             except BaseException as error:
                 self.error = error
 
@@ -60,7 +60,7 @@ class Call:
             self.error, self.cancelled = error, limit.expired()
 
 
-def _event_loop() -> asyncio.AbstractEventLoop:
+def event_loop() -> asyncio.AbstractEventLoop:
     """One for the life of the process: an async client belongs to a loop, and targets may share a client."""
     global _loop
     with _loop_lock:

@@ -9,11 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..schemas.event import Event
+from ..schemas.event import Event, KeyValue
 from .base import Failure, Outcome, Sink, Unavailable
 from .effect_options import EffectOptions
 
-MAX_REMOTE_ID_BYTES = 512
 MAX_RESULT_BYTES = 8192
 
 
@@ -62,6 +61,22 @@ class Reply:
     """Links the record. None leaves its link as it is."""
     result: Mapping[str, Any] = field(default_factory=dict)
     """The few values worth keeping, as JSON of at most MAX_RESULT_BYTES. Never a whole response."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A stored success, as a `write_back` function gets it."""
+
+    target: str
+    type: str
+    key: dict[str, KeyValue]
+    tenant: str | None
+    version: int
+    operation: str
+    remote_id: str | None
+    result: dict[str, Any]
+    connection: Any = field(default=None, repr=False)
+    """To the source database, in a transaction that commits when the function returns."""
 
 
 def _no_runtime(events: Sequence[Event]) -> Sequence[Outcome]:

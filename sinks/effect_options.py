@@ -75,6 +75,6 @@ class EffectOptions(Settings):
         if self.start is None and self.renamed_from is None:
             raise ValueError(
                 'say what it does about history: start = "now" skips it, "earliest" sends all that the topic '
-                'retains, and "backfill" sends every row. If the target only has a new name, give renamed_from'
+                'retains, and "backfill" sends every row. If it only has a new name, give renamed_from'
             )
         return self

@@ -9,6 +9,8 @@ from pathlib import Path
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, MissingVariable, describe, suggest
 from .base import OptionError, Sink, SinkContext
+from .effect import Effect
+from .effect_options import EffectOptions
 from .shaping import shaped_factory
 
 ENTRY_POINT_GROUP = "laneway.sinks"
@@ -33,6 +35,19 @@ def sink_class(config: Config, target: str) -> type[Sink]:
             "laneway.sinks.Sink that has Options",
         )
     return found
+
+
+def is_effect(config: Config, target: str) -> bool:
+    """It needs none of the target's variables, and no package: no effect has an optional one of ours."""
+    try:
+        return issubclass(sink_class(config, target), Effect)
+    except (MissingVariable, MissingPackage):
+        return False
+
+
+def effect_options(config: Config, target: str) -> EffectOptions:
+    """The keys that all effects share. Unlike the sink's own, these need none of its secrets."""
+    return config.sink_options(target, EffectOptions, only_its_keys=True)
 
 
 def check_options(config: Config) -> None:

@@ -110,6 +110,10 @@ class ReadableShaped(Shaped, Readable):
             yield [each._replace(key={old.get(k, k): v for k, v in each.key.items()}) for each in page]
 
 
+def backend_of(sink: Sink) -> Sink:
+    return sink.inner if isinstance(sink, Shaped) else sink
+
+
 def shaped_factory(
     build: Callable[[SinkContext], Sink],
     context: SinkContext,

@@ -20,8 +20,12 @@ from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from ..schemas.kafka import Topic
 from ..sinks.base import Sink
+from ..sinks.effect import Effect
+from ..sinks.shaping import backend_of
 from .background import Background, StillRunning
 from .continuity import check_history, check_partition_count
+from .effects.enrolment import enrol
+from .effects.runtime import Runtime
 from .feed import Feed, TopicReplaced
 from .ledger.owner import History, OwnerLedger, record_halt
 from .policies import policy_for
@@ -57,7 +61,7 @@ def run_target(
             with suppress(psycopg.Error, LanewayError):
                 record_halt(config, target, describe(halt))
             raise
-        except (KafkaException, LanewayError) as error:
+        except (KafkaException, LanewayError, psycopg.OperationalError) as error:
             log.warning("target paused", target=target, reason=describe(error))
             stop.wait(RESTART_DELAY)
 
@@ -73,6 +77,8 @@ class _Agent:
     ) -> None:
         self._config, self._target, self._topic = config, target, topic
         settings, sink = config.target(target), make_sink()
+        backend = backend_of(sink)
+        enrolment = enrol(config, target, backend.links) if isinstance(backend, Effect) else None
         self._machine = Machine(policy_for(target, settings, sink), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
@@ -82,12 +88,18 @@ class _Agent:
         self._writer = Writer(target, make_sink, settings.timeout)
         self._ledger = OwnerLedger(config, target, topic.id, self._check_history, sink.heal)
         self._clerk = Background(f"ledger {target}")
+        self._effects: Runtime | None = None
+        if enrolment and isinstance(backend, Effect):
+            self._feed.first_version = enrolment.first_version
+            self._effects = Runtime(config, target, backend, enrolment)
 
     def run(self, stop: threading.Event) -> None:
         with ExitStack() as closing:
             closing.callback(self._writer.close)
             closing.callback(self._clerk.finish, self._ledger.close)
             closing.callback(self._feed.close)  # Leaving the group commits.
+            if self._effects:
+                closing.callback(self._effects.close)
             closing.callback(self._drain)
             check_at = time.monotonic() + TOPIC_CHECK_INTERVAL
             while not stop.is_set():
@@ -100,6 +112,8 @@ class _Agent:
 
     def _work(self, stop: threading.Event) -> None:
         if self._running is None:
+            if self._effects:
+                self._effects.winding_down.clear()
             self._perform(self._machine.start(time.monotonic()))
         commit_at = self._feed.commit()
         if self._running is not None:
@@ -123,7 +137,8 @@ class _Agent:
             self._clerk.submit(partial(step.call, self._ledger))
         elif step is not None:
             self._running = self._writer
-            self._writer.submit(step)
+            attach = partial(self._effects.attach, claims=self._machine.claims) if self._effects else None
+            self._writer.submit(step, attach)
 
     def _collect(self, timeout: float) -> None:
         """A halt is kept for the main loop, as this also runs inside the consumer's callbacks."""
@@ -143,6 +158,8 @@ class _Agent:
 
     def _finish_turn(self, grace: float) -> None:
         deadline = time.monotonic() + grace
+        if self._effects:
+            self._effects.winding_down.set()
         while self._running is not None and time.monotonic() < deadline:
             self._collect(_BUSY_WAIT)
 

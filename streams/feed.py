@@ -63,6 +63,8 @@ class Feed:
         self._log = log.bind(target=target)
         #: For partitions that had no committed offset: where they begin.
         self.unanchored: dict[int, int] = {}
+        #: Lower versions are history that the target was told to skip.
+        self.first_version = 0
         self._assigned: set[int] = set()
         self._just_assigned: dict[int, int] = {}
         self._committed: dict[int, Position] = {}
@@ -146,6 +148,8 @@ class Feed:
                 headers = kafka.headers_of(message)
                 if (event := decode(message.key(), message.value(), headers, partition, offset)) is not None:
                     events.append(event)
+        if self.first_version:
+            events = [event for event in events if not 0 < event.version < self.first_version]
         if ends:
             self._machine.feed(events, ends)
 

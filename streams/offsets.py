@@ -70,9 +70,15 @@ class Offsets(EventsTopic):
         return len(self._result(answer).members)
 
     def move(self, target: str, topic: kafka.Topic, offsets: Mapping[int, int]) -> None:
+        self.place(target, topic, {n: Position(offset, 0) for n, offset in offsets.items()})
+
+    def place(self, target: str, topic: kafka.Topic, positions: Mapping[int, Position]) -> None:
         """Kafka itself refuses this while the group has members."""
-        group, clean = self._config.group(target), write_metadata(topic.id, 0)
-        places = [TopicPartition(self._config.events_topic, n, at, clean) for n, at in offsets.items()]
+        group = self._config.group(target)
+        places = [
+            TopicPartition(self._config.events_topic, n, offset, write_metadata(topic.id, mark))
+            for n, (offset, mark) in positions.items()
+        ]
         request = ConsumerGroupTopicPartitions(group, places)
         [answer] = self._admin.alter_consumer_group_offsets([request], request_timeout=_TIMEOUT).values()
         for each in self._result(answer).topic_partitions:

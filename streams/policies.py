@@ -2,12 +2,13 @@
 
 from ..schemas.settings import TargetSettings
 from ..sinks.base import Sink
-from ..sinks.shaping import Shaped
+from ..sinks.effect import Effect
+from ..sinks.shaping import backend_of
 from .rules.policy import Policy
 
 
 def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
-    backend = sink.inner if isinstance(sink, Shaped) else sink
+    backend = backend_of(sink)
     return Policy(
         target=target,
         retry=settings.retry,
@@ -17,4 +18,5 @@ def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
         max_parked=settings.max_parked,
         batch_size=settings.batch_size,
         batch_bytes=settings.batch_bytes,
+        checkpoints=isinstance(backend, Effect),
     )

@@ -33,6 +33,25 @@ class DeadLetterGroup:
     example: str
 
 
+@dataclass(frozen=True)
+class WaitingGroup:
+    code: str
+    count: int
+    """Lanes."""
+    link_key: str
+    example: str
+
+
+@dataclass(frozen=True)
+class Undelivered:
+    """Results of an effect that have yet to be written back, or published."""
+
+    route: str
+    count: int
+    oldest_seconds: float
+    error: str | None
+
+
 @dataclass
 class TargetStatus:
     """None stands for "unknown", and in an age also for "nothing waits"."""
@@ -48,6 +67,8 @@ class TargetStatus:
     parked_events: int | None = None
     dead_letters: int | None = None
     dead_letter_groups: list[DeadLetterGroup] | None = None
+    waiting: list[WaitingGroup] | None = None
+    undelivered: list[Undelivered] | None = None
 
 
 @dataclass
@@ -108,6 +129,10 @@ def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[st
             ).fetchall()
             target.dead_letters = rows[0][0] if rows else 0
             target.dead_letter_groups = [DeadLetterGroup(*row[1:]) for row in rows]
+            names = [config.name, name]
+            target.waiting = [WaitingGroup(*row) for row in connection.execute(statement("waiting"), names)]
+            owed = connection.execute(statement("undelivered"), names)
+            target.undelivered = [Undelivered(*row) for row in owed]
         return {name: read_reports(connection, config, name) for name in targets}
 
 

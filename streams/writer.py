@@ -24,7 +24,7 @@ class _Session:
         self._sink: Sink | None = None
         self.abandoned = False
 
-    def run(self, step: Write | ReadFences) -> Any:
+    def run(self, step: Write | ReadFences, prepare: Callable[[Sink], None] | None) -> Any:
         opening = self._sink is None
         try:
             if self._sink is None:
@@ -33,6 +33,8 @@ class _Session:
                 opening = False
             if not step.events or self.abandoned:
                 return []
+            if prepare:
+                prepare(self._sink)
             answer = list((self._sink.write if isinstance(step, Write) else self._sink.versions)(step.events))
         except BaseException as error:  # Even SystemExit from a user's code stops only its lane.
             failure = error if isinstance(error, Failure) else _unexpected(error)
@@ -63,12 +65,13 @@ class Writer:
         self._deadline = 0.0
         self._begin()
 
-    def submit(self, step: Write | ReadFences) -> None:
+    def submit(self, step: Write | ReadFences, prepare: Callable[[Sink], None] | None = None) -> None:
+        """`prepare` is given the sink just before the step, on its thread."""
         self._hung = [thread for thread in self._hung if thread.is_alive()]
         self._deadline = time.monotonic() + self._timeout + GRACE_SECONDS
         session, hung = self._session, len(self._hung)
         if hung < MAX_HUNG_CALLS:
-            self._background.submit(lambda: session.run(step))
+            self._background.submit(lambda: session.run(step, prepare))
         else:
             self._background.submit(lambda: Unavailable(f"{hung} writes never returned; restart this worker"))
 

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from ...schemas.errors import ConfigError, LanewayError, describe, redact
-from . import backfill, check, demo, dev, dlq, jobs, mutate, rewind, run, status, wait
+from . import backfill, check, demo, dev, dlq, jobs, links, mutate, rewind, run, status, wait
 from .options import ConfigPath
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
@@ -22,6 +22,7 @@ app.command()(mutate.mutate)
 app.command()(demo.demo)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(jobs.app, name="jobs")
+app.add_typer(links.app, name="links")
 app.add_typer(dev.app, name="dev")
 
 

@@ -17,9 +17,10 @@ from .options import AsJson, ConfigPath, load
 
 if TYPE_CHECKING:
     from ...schemas.commands import Model
+    from ...schemas.config import Config
 
 TABLE_ROWS = 100
-app = typer.Typer(no_args_is_help=True, help="List, show, requeue and discard dead letters.")
+app = typer.Typer(no_args_is_help=True, help="List, show, requeue, discard and resolve dead letters.")
 
 
 def _filter(name: str, metavar: str, help: str) -> Any:
@@ -36,6 +37,9 @@ ErrorCode = Annotated[Words, _filter("--error-code", "CODE", "With this error co
 Ids = Annotated[Words, _filter("--id", "ID", "With this id. Repeatable, or separated by commas.")]
 Before = Annotated[Words, _filter("--before", "TIME", "Given up before 2026-01-31T09:30Z, or `2h` ago.")]
 After = Annotated[Words, _filter("--after", "TIME", "Given up after such a time.")]
+Actor = Annotated[str | None, typer.Option(help="Who to record.", show_default="user@host")]
+CommandId = Annotated[str | None, typer.Option(help="Makes it safe to repeat.", show_default="a new one")]
+Timeout = Annotated[float, typer.Option(min=0, help="Seconds to wait for the receipt.")]
 
 
 def _filters(ids: Words, **options: Words) -> dict[str, Any]:
@@ -134,6 +138,44 @@ def _whoever() -> str:
         return socket.gethostname()
 
 
+def _send(
+    config: "Config", fields: dict[str, Any], actor: str | None, id: str | None, timeout: float, as_json: bool
+) -> None:
+    from ...schemas.commands import Command
+    from ...streams.control.client import send_command
+
+    sender = {"id": str(uuid.uuid4()) if id is None else id, "actor": _whoever() if actor is None else actor}
+    receipt = send_command(config, _checked(Command, fields | sender), timeout)
+    if as_json:
+        output.json_document(receipt.model_dump(exclude_defaults=True))
+    else:
+        output.receipt(fields["command"], receipt)
+    if receipt.status != "done":
+        raise typer.Exit(1)
+
+
+@app.command()
+def resolve(
+    context: typer.Context,
+    ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `laneway dlq list`.")],
+    applied: Annotated[bool, typer.Option("--applied", help="It took effect. The lane goes on.")] = False,
+    remote_id: Annotated[str | None, typer.Option(metavar="X", help="What a create made.")] = None,
+    not_applied: Annotated[bool, typer.Option("--not-applied", help="It did not. Send it again.")] = False,
+    discard: Annotated[bool, typer.Option("--discard", help="With --not-applied: give it up.")] = False,
+    actor: Actor = None,
+    command_id: CommandId = None,
+    timeout: Timeout = 30,
+    as_json: AsJson = False,
+    path: ConfigPath = None,
+) -> None:
+    """Say whether an uncertain call took effect, once you have checked the remote side."""
+    if applied == not_applied:
+        raise ConfigError("say whether the call took effect: either --applied or --not-applied")
+    fields = {"command": "resolve", "select": _filters(ids), "applied": applied}
+    fields |= {"remote_id": remote_id, "discard": discard}
+    _send(load(context, path), fields, actor, command_id, timeout, as_json)
+
+
 def _action(name: str) -> Callable[..., None]:
     def act(
         context: typer.Context,
@@ -147,17 +189,12 @@ def _action(name: str) -> Callable[..., None]:
         after: After = None,
         everything: Annotated[bool, typer.Option("--all", help="Every open dead letter.")] = False,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what matches.")] = False,
-        actor: Annotated[str | None, typer.Option(help="Who to record.", show_default="user@host")] = None,
-        command_id: Annotated[
-            str | None, typer.Option(help="Makes it safe to repeat.", show_default="a new one")
-        ] = None,
-        timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the receipt.")] = 30,
+        actor: Actor = None,
+        command_id: CommandId = None,
+        timeout: Timeout = 30,
         as_json: AsJson = False,
         path: ConfigPath = None,
     ) -> None:
-        from ...schemas.commands import Command
-        from ...streams.control.client import send_command
-
         config = load(context, path)
         words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key}
         select = _filters(ids, error_code=error_code, before=before, after=after, **words)
@@ -165,21 +202,8 @@ def _action(name: str) -> Callable[..., None]:
             raise ConfigError(
                 f"say what to {name}: either with filters such as --target or --id, or with --all"
             )
-        fields = {
-            "id": str(uuid.uuid4()) if command_id is None else command_id,
-            "command": name,
-            "select": select or None,
-            "all": everything,
-            "dry_run": dry_run,
-            "actor": _whoever() if actor is None else actor,
-        }
-        receipt = send_command(config, _checked(Command, fields), timeout)
-        if as_json:
-            output.json_document(receipt.model_dump(exclude_defaults=True))
-        else:
-            output.receipt(name, receipt)
-        if receipt.status != "done":
-            raise typer.Exit(1)
+        fields = {"command": name, "select": select or None, "all": everything, "dry_run": dry_run}
+        _send(config, fields, actor, command_id, timeout, as_json)
 
     return act
 

@@ -94,11 +94,11 @@ def json_list(rows: Iterator[Row]) -> None:
     print("]")
 
 
-def table(rows: Iterator[Row]) -> None:
+def table(rows: Iterator[Row], columns: Sequence[str] = _LISTED, what: str = "dead letters") -> None:
     if not (block := list(islice(rows, BLOCK_ROWS))):
-        print("No dead letters match.")
+        print(f"No {what} match.")
     while block:
-        _aligned(_LISTED, block)
+        _aligned(columns, block)
         block = list(islice(rows, BLOCK_ROWS))
 
 
@@ -132,7 +132,12 @@ def letter(row: Row) -> None:
             _aligned(_BEHIND, row["behind"])
         if (more := row["waiting"] - len(row["behind"])) > 0:
             print(f"and {more} more; --limit shows more of them.")
-        print(f"\nOnce the cause is fixed: laneway dlq requeue --id {row['id']}")
+        if row["in_doubt"]:
+            print("\nIts call may have taken effect. Check the remote side, then run one of:")
+            for answer in "--applied [--remote-id ID]", "--not-applied [--discard]":
+                print(f"  laneway dlq resolve {row['id']} {answer}")
+        else:
+            print(f"\nOnce the cause is fixed: laneway dlq requeue --id {row['id']}")
 
 
 def receipt(command: str, answer: "Receipt") -> None:
@@ -141,4 +146,7 @@ def receipt(command: str, answer: "Receipt") -> None:
         outcome += "; a dry run, so nothing was changed"
     print(_printable(f"{answer.status}: {outcome} (command {answer.id})"))
     if answer.skipped:
-        note(f"{answer.skipped} more came after it was sent, and were left alone. If not, check this clock.")
+        note(
+            f"{answer.skipped} more were left alone. They are uncertain, and need `laneway dlq resolve`; "
+            "or they came after it was sent, by this machine's clock."
+        )

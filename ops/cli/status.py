@@ -81,10 +81,16 @@ def _table(found: "Status") -> Iterator[str]:
 def _details(found: "Status") -> Iterator[str]:
     for name, target in found.targets.items():
         groups = target.dead_letter_groups or []
-        if target.reason or groups:
+        if target.reason or groups or target.waiting or target.undelivered:
             yield ""
         if target.reason:
             yield f"{name}: {target.reason}"
+        for wait in target.waiting or ():
+            yield f"{name}: {wait.count} lane(s) {wait.code}; such as '{wait.link_key}': {wait.example}"
+        for owed in target.undelivered or ():
+            route = "written back" if owed.route == "write_back" else "published"
+            line = f"{name}: {owed.count} result(s) to be {route}, the oldest for {_age(owed.oldest_seconds)}"
+            yield line + (f": {owed.error}" if owed.error else "")
         if groups:
             yield f"{name}: dead letters by type and error code"
         for group in groups:

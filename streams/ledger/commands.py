@@ -1,10 +1,12 @@
 """Carries out a command in the ledger. Any call may be repeated, at any point, by any number of agents."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
+import psycopg
 from psycopg.types.json import Jsonb
 
-from ...schemas.commands import Command, Receipt, Selection
+from ...schemas.commands import Command, Receipt, Refusal, Selection
 from ...schemas.config import Config
 from ...schemas.postgres import Connection
 from .dead_letters import LETTERS, condition
@@ -21,7 +23,7 @@ _FIND = """
 """
 _STORE = f"""
     WITH chosen AS MATERIALIZED (
-        SELECT d.id, d.created_at <= %(horizon)s AS timely FROM {LETTERS} WHERE {{where}}
+        SELECT d.id, d.created_at <= %(horizon)s AND NOT in_doubt(d) AS timely FROM {LETTERS} WHERE {{where}}
     ), stored AS (
         INSERT INTO commands (deployment, command_id, content, matched, skipped)
         SELECT %(deployment)s, %(command_id)s, %(content)s,
@@ -35,6 +37,17 @@ _STORE = f"""
     ) c
     WHERE NOT %(dry_run)s GROUP BY 1, 2
 """
+_DECIDE = """
+    WITH stored AS (
+        INSERT INTO commands (deployment, command_id, content, matched, skipped, changed, finished_at)
+        VALUES (%(deployment)s, %(command_id)s, %(content)s, %(count)s, 0, %(changed)s, now())
+        ON CONFLICT DO NOTHING RETURNING id
+    )
+    SELECT dead_letter_decide(
+        %(deployment)s, letter, %(applied)s, %(remote_id)s, %(discard)s, %(actor)s, %(dry_run)s)
+    FROM stored, unnest(%(ids)s::bigint[]) letter
+"""
+_REFUSED = "LW101"
 
 
 def execute(config: Config, connection: Connection, command: Command, sent_at: datetime | None) -> Receipt:
@@ -43,6 +56,9 @@ def execute(config: Config, connection: Connection, command: Command, sent_at: d
     # What is stored comes before any check: a repeat gets its receipt even if its target is gone.
     while not (found := connection.execute(_FIND, values).fetchone()):
         selection = command.select or Selection()
+        if command.command == "resolve":
+            _decide(connection, command, selection.ids or (), values)
+            continue
         where, filters = condition(config, connection, selection)
         # Whoever names ids has seen those dead letters, whatever the clocks say.
         horizon = datetime.max.replace(tzinfo=UTC)
@@ -57,3 +73,14 @@ def execute(config: Config, connection: Connection, command: Command, sent_at: d
     while connection.execute("SELECT command_advance(%s)", [stored]).fetchone() == (False,):
         pass
     return Receipt(id=command.id, status="done", matched=matched, dry_run=command.dry_run, skipped=skipped)
+
+
+def _decide(connection: Connection, command: Command, ids: tuple[int, ...], values: dict[str, Any]) -> None:
+    """All the letters or none, in the statement that stores the command."""
+    counts = {"ids": list(ids), "count": len(ids), "changed": 0 if command.dry_run else len(ids)}
+    try:
+        connection.execute(_DECIDE, command.model_dump() | values | counts)
+    except psycopg.Error as error:
+        if error.sqlstate == _REFUSED:
+            raise Refusal(error.diag.message_primary) from None
+        raise

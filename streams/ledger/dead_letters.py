@@ -28,7 +28,8 @@ _FILTERS = {
 _SUMMARY = """
     d.id, t.name AS target, d.status, d.type, d.tenant, d.subject, d.link_key, d.version, d.error_code,
     d.error, d.attempts, d.created_at, d.resolved_at, d.resolved_by, d.partition, d.kafka_offset AS offset,
-    coalesce((SELECT l.held - 1 FROM lanes l WHERE l.id = d.lane_id AND d.status = 'dead'), 0) AS waiting
+    coalesce((SELECT l.held - 1 FROM lanes l WHERE l.id = d.lane_id AND d.status = 'dead'), 0) AS waiting,
+    d.status = 'dead' AND in_doubt(d) AS in_doubt
 """
 _BEHIND = """
     SELECT h.type, h.tenant, h.subject, h.version, h.kafka_offset AS offset,

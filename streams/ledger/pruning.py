@@ -19,6 +19,7 @@ log = structlog.get_logger()
 # A discarded or healed row stops a redelivery from reviving its event. `next_offset` runs a moment ahead of
 # the committed offset, and a relay's second copy lies further on. So the partition's owner must be past the
 # record, and also have been running a whole retention later. The price: a stopped target keeps these rows.
+# An effect target keeps them for good, as even a rewind must not send what was discarded.
 _DEAD_LETTERS = f"""
     DELETE FROM dead_letters WHERE id = ANY (array(
         SELECT d.id FROM dead_letters d
@@ -27,6 +28,7 @@ _DEAD_LETTERS = f"""
         WHERE t.deployment = %(deployment)s AND d.publish_at IS NULL
           AND d.resolved_at >= %(since)s AND d.resolved_at < now() - %(retention)s
           AND (d.status = 'requeued' OR (
+              NOT EXISTS (SELECT FROM effect_targets e WHERE e.target_id = d.target_id) AND
               o.next_offset > d.kafka_offset AND o.state = 'running'
               AND d.resolved_at < o.seen_at - %(retention)s))
         ORDER BY d.resolved_at LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
@@ -39,6 +41,24 @@ _COMMANDS = f"""
         ORDER BY finished_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
     )) RETURNING finished_at
 """
+_ECHOES = f"""
+    DELETE FROM echoes WHERE version = ANY (array(
+        SELECT e.version FROM echoes e JOIN targets t ON t.id = e.target_id
+        WHERE t.deployment = %(deployment)s
+          AND e.created_at >= %(since)s AND e.created_at < now() - %(retention)s
+        ORDER BY e.created_at LIMIT {PAGE_ROWS} FOR UPDATE OF e SKIP LOCKED
+    )) RETURNING created_at
+"""
+# An event that still waits is seen every ten minutes. One that was discarded or filtered since is not.
+_WAITS = f"""
+    DELETE FROM waits WHERE ctid = ANY (array(
+        SELECT w.ctid FROM waits w JOIN targets t ON t.id = w.target_id
+        WHERE t.deployment = %(deployment)s AND w.seen_at < now() - interval '1 day'
+          AND NOT EXISTS (SELECT FROM held h WHERE h.record = w.record AND h.version + 0 = w.version)
+        LIMIT {PAGE_ROWS} FOR UPDATE OF w SKIP LOCKED
+    )) RETURNING seen_at
+"""
+_TABLES = {"dead_letters": _DEAD_LETTERS, "commands": _COMMANDS, "echoes": _ECHOES, "waits": _WAITS}
 
 
 def run_pruning(config: Config, stop: threading.Event) -> None:
@@ -53,7 +73,7 @@ def run_pruning(config: Config, stop: threading.Event) -> None:
 
 def prune(config: Config, connection: Connection, stop: threading.Event) -> None:
     values = {"deployment": config.name, "retention": timedelta(seconds=config.ledger.retention)}
-    for table, query in {"dead_letters": _DEAD_LETTERS, "commands": _COMMANDS}.items():
+    for table, query in _TABLES.items():
         # Each page starts where the last ended, so rows that must stay are passed once.
         since, removed = datetime.fromtimestamp(0, UTC), 0
         while not stop.is_set() and (page := connection.execute(query, values | {"since": since}).fetchall()):

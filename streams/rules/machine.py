@@ -33,7 +33,7 @@ from ...sinks.base import Failure, Unavailable
 from .inbox import Inbox
 from .ownership import Ownership
 from .policy import Policy
-from .steps import Fenced, Interrupted, Position, ReadFences, Standing, State, Step, Write, ask
+from .steps import Claim, Fenced, Interrupted, Later, Position, ReadFences, Standing, State, Step, Write, ask
 from .suspects import lane_token
 from .waves import Window, Written, write_in_order
 
@@ -65,7 +65,7 @@ class Machine:
     def __init__(self, policy: Policy, random: Random) -> None:
         self._policy, self._random = policy, random
         self._inbox = Inbox(policy.batch_size, policy.batch_bytes)
-        self._owned = Ownership(policy.target, policy.filter_bits)
+        self._owned = Ownership(policy)
         self._window = Window(policy.batch_size)
         self._turn: Turn | None = None
         self._waiting = False
@@ -121,6 +121,11 @@ class Machine:
     @property
     def positions(self) -> dict[int, Position]:
         return self._owned.positions()
+
+    @property
+    def claims(self) -> list[Claim]:
+        """Those under which the outstanding step was asked for, if read before anything else goes in."""
+        return self._owned.claims()
 
     @property
     def hungry(self) -> bool:
@@ -236,6 +241,8 @@ class Machine:
                 batch.events = written.waiting
 
         if not batch.events:
+            if batch.size and self._policy.checkpoints:  # The position must carry the mark of its results.
+                yield from self._report()
             self._owned.advance(batch.ends)
             self._inbox.pop()
 
@@ -288,7 +295,7 @@ class Machine:
         if len(written.waiting) < len(events):
             self._sink.end()  # It got somewhere, so an outage now is a new one.
         if events:
-            self._note_sink(written.outage)
+            self._note_sink(None if isinstance(written.outage, Later) else written.outage)
         return written
 
     def _note(self, standing: Standing) -> None:

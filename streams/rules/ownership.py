@@ -7,6 +7,7 @@ from typing import Any
 
 from ...schemas.errors import Halt
 from ...schemas.event import Event
+from .policy import Policy
 from .steps import Claim, Position, Prove, Step, ask
 from .suspects import Suspects
 
@@ -22,10 +23,10 @@ class _Partition:
 
 
 class Ownership:
-    def __init__(self, target: str, filter_bits: int) -> None:
-        self._target, self._filter_bits = target, filter_bits
+    def __init__(self, policy: Policy) -> None:
+        self._policy, self._filter_bits = policy, policy.filter_bits
         self.partitions: dict[int, _Partition] = {}
-        self.suspects = Suspects(filter_bits)
+        self.suspects = Suspects(policy.filter_bits)
         self._wasted_calls = 0
         self.watched = self._outdated = False
 
@@ -76,11 +77,7 @@ class Ownership:
         starts = {n: Position(self.partitions[n].offset, self.partitions[n].mark) for n in wanted}
         for number, start in starts.items():
             if grants[number].writes < start.mark:
-                raise Halt(
-                    f"the ledger has lost events that were parked in partition {number}: it was restored or "
-                    f"failed over, and is at write {grants[number].writes} of {start.mark}. "
-                    f"Run `laneway rewind --target {self._target}` to read them from Kafka again"
-                )
+                raise self._ledger_is_behind(number, grants[number].writes, start.mark)
         yield Prove(starts)
         yield from self._load(wanted, self.suspects)
         for number in wanted:
@@ -93,6 +90,19 @@ class Ownership:
 
     def to_offer(self, events: Sequence[Event]) -> list[Event]:
         return list(events) if self.watched else self.suspects.among(events)
+    def _ledger_is_behind(self, partition: int, writes: int, mark: int) -> Halt:
+        cause = (
+            f"in partition {partition}: it was restored or failed over, and is at write {writes} of {mark}"
+        )
+        rewind = f"`laneway rewind --target {self._policy.target}`"
+        if self._policy.checkpoints:
+            return Halt(
+                f"the ledger has lost results of calls {cause}. Those calls would be made again. Adopt the "
+                f"records that were created since with `laneway links import`, and only then run {rewind}"
+            )
+        return Halt(
+            f"the ledger has lost events that were parked {cause}. Run {rewind} to read them from Kafka again"
+        )
 
     def cleared(self, events: int) -> None:
         """The ledger had no use for this many suspects."""

@@ -6,7 +6,7 @@ from random import Random
 from ...schemas.errors import describe
 from ...schemas.settings import RetrySettings
 from ...sinks.base import Failure, Reject
-from .steps import Attempt
+from .steps import Attempt, Wait
 from .suspects import FILTER_BITS
 
 MAX_CODE_CHARS = 64
@@ -25,11 +25,15 @@ class Policy:
     batch_size: int
     batch_bytes: int
     filter_bits: int = FILTER_BITS
+    checkpoints: bool = False
+    """Its writes go through the ledger, so its offsets always depend on that."""
 
     def attempt(self, failure: Failure, earlier: int, random: Random) -> Attempt:
         """What follows a failure, after `earlier` others of the same event."""
-        delay = None
+        code, delay = describe(failure.code)[:MAX_CODE_CHARS], None
+        if isinstance(failure, Wait):
+            return Attempt(earlier, failure.seconds, code, describe(failure))
         if not isinstance(failure, Reject) and earlier + 1 < self.retry.attempts:
             longest = min(self.retry.first_delay * 2.0 ** min(earlier, 64), self.retry.max_delay)
             delay = longest * random.uniform(0.5, 1)  # Lanes that failed together do not return together.
-        return Attempt(earlier + 1, delay, describe(failure.code)[:MAX_CODE_CHARS], describe(failure))
+        return Attempt(earlier + 1, delay, code, describe(failure))

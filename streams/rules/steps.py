@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from ...schemas.event import Event
+from ...sinks.base import Failure, Unavailable
 
 Result = TypeVar("Result")
 State = Literal["running", "paused", "stopped", "halted"]
@@ -108,6 +109,20 @@ class Interrupted(Exception):
 
 class Fenced(Interrupted):
     """The ledger refused an outdated claim."""
+
+
+class Wait(Failure):
+    """An outcome: the lane is parked for `seconds`, or until the ledger wakes it. No attempt is spent."""
+
+    default_code = "waiting"
+
+    def __init__(self, message: str, *, code: str | None = None, seconds: float = 0) -> None:
+        super().__init__(message, code=code)
+        self.seconds = seconds
+
+
+class Later(Unavailable):
+    """An outcome: the write ran out of time before this event. It ends the turn, and pauses nothing."""
 
 
 @dataclass(frozen=True)

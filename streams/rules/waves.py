@@ -10,7 +10,7 @@ from typing import Any
 
 from ...schemas.event import Event, Unreadable
 from ...sinks.base import APPLIED, NOT_ATTEMPTED, STALE, Failure, Outcome, Reject, Retry, Unavailable
-from .steps import Step, Write
+from .steps import Later, Step, Write
 
 
 @dataclass
@@ -165,7 +165,7 @@ def _write_wave(
                 if outcome is APPLIED or outcome is STALE:
                     continue
                 if isinstance(outcome, Unavailable):
-                    outage = outcome
+                    outage = (outage or outcome) if isinstance(outcome, Later) else outcome
                 elif isinstance(outcome, Failure):
                     failures[event.lane] = outcome
                 blocked.add(event.lane)

@@ -1,0 +1,110 @@
+"""The ledger as the life cycle uses it. What is asked during one commit goes into the next, as a group."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+import psycopg
+import structlog
+
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError, describe
+from ...schemas.postgres import Connection
+from ...sinks.base import Unavailable
+from ...sinks.effect_options import EffectOptions
+from .. import ledger
+from ..ledger.stored import digest
+from .steps import Begin, Finish, Permit, Receipt
+
+FIRST_DELAY, MAX_DELAY = 0.05, 2.0
+_ANSWERS: dict[type, msgspec.json.Decoder[Any]] = {Begin: msgspec.json.Decoder(Permit), Finish: msgspec.json.Decoder(Receipt)}
+log = structlog.get_logger()
+
+
+class EffectLedger:
+    def __init__(self, config: Config, target_id: int, options: EffectOptions, lease: float) -> None:
+        self._config, self._target = config, target_id
+        # A function may write through a connection of its own, where we cannot tell its events from others.
+        write_back = {type(None): "never", str: "changes", dict: "always"}[type(options.write_back)]
+        times = timedelta(seconds=lease), timedelta(seconds=options.max_wait)
+        self._terms = (*times, write_back, options.outcomes_topic is not None)
+        self._connection: Connection | None = None
+
+    def commit(self, steps: Sequence[Begin | Finish]) -> list[Any]:
+        """Raises `Unavailable`, after which all the steps may or may not have been taken."""
+        rows = msgspec.json.encode([_row(n, step) for n, step in enumerate(steps)]).decode()
+        query = "SELECT n, answer::text FROM effect_steps(%s, %s, %s, %s, %s, %s)"
+        try:
+            if self._connection is None:
+                self._connection = ledger.connect(self._config)
+            answers = sorted(self._connection.execute(query, [self._target, rows, *self._terms]))
+        except (psycopg.Error, LanewayError) as error:
+            self.close()
+            cause = error.diag.message_primary if isinstance(error, psycopg.Error) else None
+            raise Unavailable(f"the ledger is unavailable: {describe(cause or error)}") from None
+        return [_ANSWERS[type(step)].decode(text) for step, (_, text) in zip(steps, answers, strict=True)]
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+def _row(n: int, step: Begin | Finish) -> dict[str, Any]:
+    event = step.event
+    row: dict[str, Any] = {"n": n, "record": digest(event.record.encode()), "token": step.token}
+    row |= {"version": event.version, "partition": event.partition}
+    if isinstance(step, Finish):
+        return row | {name: getattr(step, name) for name in Finish._fields[2:]}
+    kind, subject, tenant = event.record.split("\n", 2)
+    row |= {"kind": "begin", "epoch": step.claim.epoch, "mark": step.claim.mark, "deletes": event.deleted}
+    row |= {"type": kind, "subject": subject, "tenant": tenant}
+    if step.needs:
+        row["lane"] = digest(event.lane)
+        row["needs"] = [
+            {"target": each.target, "record": digest(each.record.encode())} for each in step.needs
+        ]
+    return row
+
+
+class GroupCommit:
+    def __init__(self, effect_ledger: EffectLedger) -> None:
+        self._ledger = effect_ledger
+        self._queue: list[tuple[Begin | Finish, asyncio.Future[Any]]] = []
+        self._asked = asyncio.Event()
+
+    def ask(self, step: Begin | Finish) -> asyncio.Future[Any]:
+        answer = asyncio.get_running_loop().create_future()
+        self._queue.append((step, answer))
+        self._asked.set()
+        return answer
+
+    async def serve(self) -> None:
+        delay = FIRST_DELAY
+        while await self._asked.wait():
+            group, self._queue = self._queue, []
+            self._asked.clear()
+            try:
+                answers = await asyncio.to_thread(self._ledger.commit, [step for step, _ in group])
+            except Unavailable as outage:
+                if delay == FIRST_DELAY:
+                    log.warning("results wait for the ledger", reason=str(outage))
+                for step, answer in group:
+                    if isinstance(step, Begin):
+                        _tell(answer, outage)
+                    else:
+                        self._queue.append((step, answer))
+                        self._asked.set()
+                await asyncio.sleep(delay)
+                delay = min(delay * 2, MAX_DELAY)
+            else:
+                delay = FIRST_DELAY
+                for (_, answer), value in zip(group, answers, strict=True):
+                    _tell(answer, value)
+
+
+def _tell(answer: asyncio.Future[Any], value: object) -> None:
+    if not answer.cancelled():
+        answer.set_result(value)

@@ -1,0 +1,139 @@
+"""Delivers stored results: to the source row, to a function, or to a topic. It never calls the API again.
+
+Any number of processes may. Each leases a page, in which a record has only its oldest result.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from typing import Protocol
+
+import psycopg
+import structlog
+from confluent_kafka import KafkaError, KafkaException
+
+from ...schemas import kafka
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError, describe
+from ...schemas.event import exact_encoder, exact_json
+from ...schemas.postgres import Connection
+from ...schemas.wire import subject_of
+from ...sinks.effect import Result
+from ...sinks.registry import effect_options
+from .. import ledger
+from .write_back import WriteBack
+
+OUTCOME_FORMAT = 1
+POLL_INTERVAL, PAGE_ROWS = 0.2, 500
+#: A page begins deliveries only at the start of its lease, so that the last can still end inside it.
+LEASE_SECONDS, WORK_SECONDS, DELIVERY_SECONDS = 15, 1.0, 10
+log = structlog.get_logger()
+
+_LEASE = f"""
+    WITH page AS (
+        SELECT r.id FROM results r
+        WHERE r.target_id = (SELECT id FROM targets WHERE (deployment, name) = (%s, %s))
+          AND r.route = %s AND r.due_at <= now()
+          AND (SELECT true FROM results older
+               WHERE older.record = r.record AND older.id + 0 < r.id
+                 AND (older.target_id + 0, older.route) = (r.target_id, r.route) LIMIT 1) IS NULL
+        ORDER BY r.due_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
+    )
+    UPDATE results SET due_at = now() + interval '{LEASE_SECONDS} s' WHERE id = ANY (array(TABLE page))
+    RETURNING id, type, subject, tenant, version, operation, remote_id, result
+"""
+_PUT_OFF = """
+    UPDATE results
+    SET attempts = attempts + 1, error = %s,
+        due_at = now() + least(%s * 2 ^ least(attempts, 64), %s) * interval '1 s'
+    WHERE id = %s
+"""
+
+
+class Route(Protocol):
+    def deliver(self, results: Sequence[Result], books: Connection) -> Iterator[str | None]:
+        """For each result in turn, None or why it failed. Raises if none could succeed."""
+
+    def close(self) -> None: ...
+
+
+def deliveries(config: Config, target: str) -> dict[str, Callable[[threading.Event], None]]:
+    """What must run beside an effect target, by name. Raises ConfigError now for what cannot work."""
+    options = effect_options(config, target)
+    routes: dict[str, Route] = {}
+    if options.write_back:
+        routes["write_back"] = WriteBack(config, target, options.write_back)
+    if options.outcomes_topic:
+        routes["topic"] = _Topic(config, options.outcomes_topic)
+    return {f"{name} {target}": partial(_run, config, target, name, route) for name, route in routes.items()}
+
+
+def _run(config: Config, target: str, name: str, route: Route, stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            with closing(ledger.connect(config)) as books, closing(route):
+                books.execute("SET enable_seqscan = off; SET jit = off")
+                while not stop.wait(
+                    0 if _deliver_page(config, target, name, route, books) else POLL_INTERVAL
+                ):
+                    pass
+        except (psycopg.Error, KafkaException, LanewayError) as error:
+            log.warning("results wait in the ledger", target=target, route=name, reason=describe(error))
+            stop.wait(2)
+
+
+def _deliver_page(config: Config, target: str, name: str, route: Route, books: Connection) -> bool:
+    rows = sorted(books.execute(_LEASE, [config.name, target, name]).fetchall())
+    if not rows:
+        return False
+    types, retry = {each.lower(): each for each in config.types}, config.target(target).retry
+    results, parse = [], exact_json.decode
+    for _, kind, key, tenant, version, operation, remote_id, values in rows:
+        record = types.get(kind, kind), parse(key), tenant or None
+        results.append(Result(target, *record, version, operation, remote_id, parse(values)))
+    untried, done, ends_at = {row[0] for row in rows}, [], time.monotonic() + WORK_SECONDS
+    try:
+        for (id, *_), problem in zip(rows, route.deliver(results, books), strict=True):
+            untried.remove(id)
+            if problem is None:
+                done.append(id)
+            else:
+                books.execute(_PUT_OFF, [describe(problem), retry.first_delay, retry.max_delay, id])
+            if name == "write_back" and time.monotonic() > ends_at:
+                break
+    finally:
+        books.execute("DELETE FROM results WHERE id = ANY (%s)", [done])
+        books.execute("UPDATE results SET due_at = created_at WHERE id = ANY (%s)", [list(untried)])
+    return True
+
+
+class _Topic:
+    def __init__(self, config: Config, topic: str) -> None:
+        self._make_producer = partial(kafka.producer, config, {"message.timeout.ms": DELIVERY_SECONDS * 1000})
+        self._topic, self._producer = topic, self._make_producer()
+
+    def deliver(self, results: Sequence[Result], books: Connection) -> Iterator[str | None]:
+        errors: dict[int, KafkaError | None] = {}
+
+        def delivered(index: int, error: KafkaError | None, _: object) -> None:
+            errors[index] = error
+
+        for index, result in enumerate(results):
+            fields = {name: value for name, value in vars(result).items() if name != "connection"}
+            self._producer.produce(
+                self._topic,
+                key=f"{result.tenant or ''}/{result.type}:{subject_of(result.key)}",
+                value=exact_encoder.encode({"format": OUTCOME_FORMAT, **fields}),
+                on_delivery=partial(delivered, index),
+            )
+        self._producer.flush()
+        for index in range(len(results)):
+            error = errors[index]
+            if error and error.fatal():
+                raise KafkaException(error)
+            yield f"Kafka refused a record for {self._topic}: {error.str()}" if error else None
+
+    def close(self) -> None:
+        self._producer = self._make_producer()  # One that has met a fatal error stays broken.

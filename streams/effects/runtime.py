@@ -1,0 +1,78 @@
+"""A lane agent's effect runtime: an event loop on a thread of its own, which outlives every write."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+
+from ...schemas.config import Config
+from ...schemas.event import Event
+from ...sinks.base import Outcome, Sink
+from ...sinks.effect import Effect
+from ...sinks.shaping import backend_of
+from ..rules.steps import Claim
+from .caller import SEND_WITHIN, Caller
+from .checkpoints import EffectLedger, GroupCommit
+from .dispatch import Dispatch, Stragglers
+from .enrolment import Enrolment
+from .lifecycle import Lifecycle
+
+#: How long calls in flight may hold up a shutdown. One that is cut short is uncertain.
+CLOSE_SECONDS = 10.0
+#: Outcomes that nobody came for, as their partitions moved. The ledger has what matters of them.
+MAX_STRAGGLERS = 4096
+
+
+class Runtime:
+    def __init__(self, config: Config, target: str, effect: Effect, enrolment: Enrolment) -> None:
+        self._effect, self._timeout = effect, config.target(target).timeout
+        self._ledger = EffectLedger(config, enrolment.target_id, effect.options, self._timeout + SEND_WITHIN)
+        self._commits = GroupCommit(self._ledger)
+        lifecycle = Lifecycle(effect, enrolment.namespace, self._timeout, enrolment.wanted)
+        self._caller = Caller(target, lifecycle, self._commits)
+        self.winding_down = threading.Event()
+        """While it is set no call begins, so that a rebalance or a shutdown leaves none uncertain."""
+        self._caller.stopping = self.winding_down.is_set
+        self._stragglers: Stragglers = {}
+        self._writing = asyncio.Lock()
+        self._closing = asyncio.Event()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, name=f"effects {target}", daemon=True)
+        self._thread.start()
+
+    def attach(self, sink: Sink, claims: Sequence[Claim]) -> None:
+        """Let the sink's next write act under these claims."""
+        backend = backend_of(sink)
+        assert isinstance(backend, Effect)
+        backend.perform = partial(self._perform, claims)
+
+    def close(self) -> None:
+        self.winding_down.set()
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._closing.set)
+        self._thread.join(CLOSE_SECONDS + 1)
+
+    def _perform(self, claims: Sequence[Claim], events: Sequence[Event]) -> Sequence[Outcome]:
+        return asyncio.run_coroutine_threadsafe(self._write(claims, events), self._loop).result()
+
+    async def _write(self, claims: Sequence[Claim], events: Sequence[Event]) -> Sequence[Outcome]:
+        async with self._writing:
+            if len(self._stragglers) > MAX_STRAGGLERS:
+                self._stragglers = {key: each for key, each in self._stragglers.items() if not each.done()}
+            return await Dispatch(self._caller, self._stragglers, claims, events).run(self._timeout)
+
+    def _serve(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._until_closed())
+        self._ledger.close()
+
+    async def _until_closed(self) -> None:
+        committing = asyncio.create_task(self._commits.serve())
+        await self._closing.wait()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_SECONDS), self._writing:
+                if self._stragglers:
+                    await asyncio.wait(self._stragglers.values())
+                await self._effect.aclose()
+        committing.cancel()

@@ -1,0 +1,157 @@
+"""Writes a result into the source database, and keeps the events that this causes from calling the API."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import psycopg
+from psycopg import sql
+
+from ...outbox.queries import schema_of
+from ...schemas import postgres
+from ...schemas.config import Config
+from ...schemas.errors import describe, suggest
+from ...schemas.event import exact_encoder
+from ...schemas.wire import record_id, subject_of
+from ...sinks.effect import Result
+from ...sinks.effect_options import REMOTE_ID
+from ...sinks.user_code import failure_of, is_async, load_function
+from ..ledger.stored import digest
+
+STATEMENT_SECONDS = 10
+#: Below Postgres' default deadlock_timeout, so that the application is never the victim.
+LOCK_WAIT = "500ms"
+# A row that we can see though its transaction is in progress is our own, also if a subtransaction wrote it.
+_OWN_EVENTS = """
+    SELECT version FROM {schema}.outbox
+    WHERE version > %s AND (lower(type), subject, coalesce(tenant, '')) = (lower(%s), %s, %s)
+      AND pg_xact_status((pg_current_xact_id()::text::bigint - age(xmin))::text::xid8) = 'in progress'
+"""
+_NOTE_ECHOES = """
+    INSERT INTO echoes (version, target_id, record)
+    SELECT unnest(%s::bigint[]), id, %s FROM targets WHERE (deployment, name) = (%s, %s)
+    ON CONFLICT DO NOTHING
+"""
+
+
+class WriteBack:
+    def __init__(self, config: Config, target: str, written: str | Mapping[str, str]) -> None:
+        self._config, self._target, self._written = config, target, written
+        self._source: postgres.Connection | None = None
+        self._statements: dict[str, sql.Composed] = {}
+        self._function: Callable[[Result], Any] | None = None
+        try:
+            if isinstance(written, str):
+                file = Path(config.source)
+                self._function = load_function(written, file.absolute().parent if file.is_file() else None)
+                if is_async(self._function):
+                    raise ValueError(f"{written} is async; write a plain function, as its connection is one")
+            else:
+                with postgres.connect(config.postgres.dsn, "write-back") as source:
+                    for name in config.target(target).types:
+                        self._statements[name] = _update(config, source, name, written)
+        except ValueError as error:
+            raise config.error(f"targets.{target}.write_back", error) from None
+
+    def deliver(self, results: Sequence[Result], books: postgres.Connection) -> Iterator[str | None]:
+        if self._source is None:
+            self._source = postgres.connect(self._config.postgres.dsn, "write-back", STATEMENT_SECONDS)
+            self._source.execute(f"SET lock_timeout = '{LOCK_WAIT}'; SET timezone = 'UTC'")
+        source, schema = self._source, schema_of(self._config)
+        [(before,)] = source.execute(f"SELECT last_value FROM {schema}.versions").fetchall()
+        for result in results:
+            problem = None
+            try:
+                with source.transaction():
+                    if self._write(source, result):
+                        self._note_echoes(source, books, result, before)
+            except psycopg.Error as error:
+                if source.closed or books.closed:
+                    raise
+                problem = describe(error.diag.message_primary or error)
+            except (Exception, SystemExit) as error:
+                problem = str(failure_of(error, str(self._written), []))
+            yield problem
+
+    def close(self) -> None:
+        if self._source is not None:
+            self._source.close()
+            self._source = None
+
+    def _write(self, source: postgres.Connection, result: Result) -> bool:
+        """Whether it may have changed anything."""
+        if self._function:
+            self._function(replace(result, connection=source))
+            return True
+        assert not isinstance(self._written, str)
+        known = {**result.result, REMOTE_ID: result.remote_id}
+        if result.operation == "delete":  # The row is still there if it only stopped matching `where`.
+            values = dict.fromkeys(self._written)
+        else:  # A field that this reply lacks keeps its column as it is.
+            values = {column: known[name] for column, name in self._written.items() if name in known}
+        if (statement := self._statements.get(result.type)) is None:  # The target has lost the type since.
+            return False
+        key: dict[str, Any] = dict(result.key)
+        if tenant := self._config.types[result.type].tenant:
+            key[tenant] = result.tenant
+        arguments = {
+            "values": exact_encoder.encode(values).decode(),
+            "key": exact_encoder.encode(key).decode(),
+        }
+        return source.execute(statement, arguments).rowcount > 0
+
+    def _note_echoes(
+        self, source: postgres.Connection, books: postgres.Connection, result: Result, before: int
+    ) -> None:
+        """Before the source commits, so the ledger knows them before they can arrive."""
+        subject, query = subject_of(result.key), _OWN_EVENTS.replace("{schema}", schema_of(self._config))
+        if own := source.execute(query, [before, result.type, subject, result.tenant or ""]).fetchall():
+            record = digest(record_id(result.type, result.tenant, subject).encode())
+            books.execute(_NOTE_ECHOES, [[v for (v,) in own], record, self._config.name, self._target])
+
+
+def _update(
+    config: Config, source: postgres.Connection, name: str, columns: Mapping[str, str]
+) -> sql.Composed:
+    """Raises ValueError. Values reach their columns' types through JSON, as they left them."""
+    found = source.execute(
+        "SELECT relation::text, key, tenant, array(SELECT attname::text FROM pg_attribute"
+        " WHERE attrelid = relation AND attnum > 0 AND NOT attisdropped)"
+        f" FROM {schema_of(config)}.types WHERE folded = lower(%s) AND relation IS NOT NULL",
+        [name],
+    ).fetchone()
+    if found is None:
+        raise ValueError(f"the type '{name}' has no table; name a function, as \"module:function\"")
+    table, key, tenant, present = found
+    for column in columns:
+        if column not in present:
+            raise ValueError(f"{table} has no column '{column}'; {suggest(column, present)}")
+        if column in (*key, tenant):
+            raise ValueError(f"'{column}' says which record a row is; write back to another column")
+
+    def each(pattern: str, names: Sequence[str], joint: str = ", ") -> sql.Composed:
+        return sql.SQL(joint).join(
+            sql.SQL(pattern).format(_plain(sql.Identifier(n).as_string())) for n in names
+        )
+
+    matches = each("r.{0} = (k).{0}", key, " AND ")
+    if tenant:
+        matches += each(" AND r.{0} IS NOT DISTINCT FROM (k).{0}", [tenant])
+    # Laid over a row of the table rather than over nulls, which a column's domain may refuse.
+    return sql.SQL(
+        "UPDATE {table} r SET ({columns}) = (SELECT {columns} FROM json_populate_record(r.*, %(values)s))"
+        " FROM (SELECT json_populate_record(one.*, %(key)s) FROM {table} one LIMIT 1) wanted (k)"
+        " WHERE {matches} AND (SELECT ROW({columns})::text FROM json_populate_record(r.*, %(values)s))"
+        " <> ROW({current})::text"
+    ).format(
+        table=_plain(table),
+        columns=each("{0}", [*columns]),
+        current=each("r.{0}", [*columns]),
+        matches=matches,
+    )
+
+
+def _plain(quoted: str) -> sql.SQL:
+    """A name that Postgres has quoted. Its `%` is no placeholder."""
+    return sql.SQL(quoted.replace("%", "%%"))

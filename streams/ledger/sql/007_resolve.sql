@@ -1,0 +1,89 @@
+-- Dead letters whose call may have taken effect. Only `resolve` ends them.
+
+-- The link whose checkpoint this dead letter's event has left open. All null if there is none.
+CREATE FUNCTION @schema@.doubted_link(target integer, lane bigint, event bigint) RETURNS @schema@.links
+LANGUAGE plpgsql STABLE SET search_path = @schema@, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (
+        SELECT (SELECT l FROM links l WHERE (l.record, l.target_id) = (h.record, target) AND l.open_version = h.version)
+        FROM held h WHERE (h.lane_id, h.id) = (lane, event));
+END $$;
+
+-- Whatever its last try failed on, such a letter is named for what matters most about it.
+CREATE FUNCTION @schema@.dead_letters_name_doubt() RETURNS trigger
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+BEGIN
+    IF EXISTS (SELECT FROM effect_targets WHERE target_id = NEW.target_id)
+        AND (doubted_link(NEW.target_id, NEW.lane_id, NEW.held_id)).record IS NOT NULL
+    THEN
+        NEW.error_code := 'uncertain';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER name_doubt BEFORE INSERT ON @schema@.dead_letters
+FOR EACH ROW WHEN (NEW.error_code NOT IN ('uncertain', 'link_conflict'))
+EXECUTE FUNCTION @schema@.dead_letters_name_doubt();
+
+CREATE FUNCTION @schema@.in_doubt(letter @schema@.dead_letters) RETURNS boolean LANGUAGE sql STABLE
+RETURN letter.error_code IN ('uncertain', 'link_conflict')
+    AND (@schema@.doubted_link(letter.target_id, letter.lane_id, letter.held_id)).record IS NOT NULL;
+
+ALTER FUNCTION @schema@.dead_letters_resolve RENAME TO dead_letters_close;
+
+-- Requeue or discard those of the dead letters that are still open, and not in doubt. Returns how many were.
+CREATE FUNCTION @schema@.dead_letters_resolve(ids bigint[], outcome text, actor text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN dead_letters_close(
+        array(SELECT id FROM dead_letters d WHERE id = ANY (ids) AND NOT in_doubt(d)), outcome, actor);
+END $$;
+
+-- An operator's word on one letter. The lane's owner carries it out, as it would a reply. Raises LW101 to refuse.
+CREATE FUNCTION @schema@.dead_letter_decide(
+    deployment_name text, which bigint, applied boolean, remote text, discard boolean, actor text, dry_run boolean
+) RETURNS void LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    letter dead_letters;
+    link links;
+    holder text;
+    problem text;
+BEGIN
+    PERFORM FROM owners WHERE (target_id, partition) = (SELECT target_id, partition FROM dead_letters WHERE id = which)
+    FOR NO KEY UPDATE;
+    SELECT * INTO letter FROM dead_letters WHERE id = which AND status = 'dead'
+        AND target_id IN (SELECT id FROM targets WHERE deployment = deployment_name);
+    link := doubted_link(letter.target_id, letter.lane_id, letter.held_id);
+    SELECT subject INTO holder FROM links l
+    WHERE (l.remote_id, l.target_id + 0, l.type, l.tenant) = (remote, link.target_id, link.type, link.tenant)
+      AND l.record <> link.record;
+    problem := CASE
+        WHEN letter.id IS NULL THEN 'is not open; `laneway dlq list` shows those that are'
+        WHEN link.record IS NULL THEN 'has no call in doubt; requeue or discard it'
+        WHEN NOT applied AND greatest(link.lease_until, link.quiet_at) > now() THEN format(
+            'has a request that may still arrive; check the remote side again in %s s, and then repeat this',
+            ceil(extract(epoch FROM greatest(link.lease_until, link.quiet_at) - now())))
+        WHEN NOT applied THEN NULL
+        WHEN holder IS NOT NULL THEN format('cannot have that remote id: it belongs to %s %s', link.type, holder)
+        WHEN remote IS NULL AND link.remote_id IS NULL AND NOT link.open_deletes
+            AND (SELECT links FROM effect_targets WHERE target_id = link.target_id)
+            THEN 'is a create; give the remote id of what it made'
+        WHEN remote <> link.remote_id THEN format('is for the remote id %s; leave the remote id out', link.remote_id)
+    END;
+    IF problem IS NOT NULL THEN
+        RAISE EXCEPTION 'dead letter % %', which, problem USING ERRCODE = 'LW101';
+    ELSIF dry_run THEN
+        RETURN;
+    END IF;
+
+    IF applied THEN
+        UPDATE links SET confirmed = true, confirmed_id = remote, doubted = true, token = NULL, lease_until = NULL
+        WHERE (record, target_id) = (link.record, link.target_id);
+    ELSE
+        UPDATE links
+        SET open_version = NULL, open_deletes = NULL, token = NULL, opened_at = NULL, lease_until = NULL,
+            doubted = false, quiet_at = NULL, confirmed = false, confirmed_id = NULL
+        WHERE (record, target_id) = (link.record, link.target_id);
+        UPDATE waits SET look = true WHERE needs_record = link.record;
+    END IF;
+    PERFORM dead_letters_close(ARRAY[which], CASE WHEN discard THEN 'discarded' ELSE 'requeued' END, actor);
+END $$;
