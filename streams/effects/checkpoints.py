@@ -19,7 +19,10 @@ from ..ledger.stored import digest
 from .steps import Begin, Finish, Permit, Receipt
 
 FIRST_DELAY, MAX_DELAY = 0.05, 2.0
-_ANSWERS: dict[type, msgspec.json.Decoder[Any]] = {Begin: msgspec.json.Decoder(Permit), Finish: msgspec.json.Decoder(Receipt)}
+_ANSWERS: dict[type, msgspec.json.Decoder[Any]] = {
+    Begin: msgspec.json.Decoder(Permit),
+    Finish: msgspec.json.Decoder(Receipt),
+}
 log = structlog.get_logger()
 
 

@@ -56,7 +56,7 @@ class Dispatch:
                 self._start(self._ready.popleft())
             paced = self._ready and caller.has_room
             await self._collect(min(closes_at, caller.ready_at) if paced else closes_at)
-        had_room = not self._ready
+        had_room = caller.has_room and time.monotonic() >= caller.ready_at
         ends_at = time.monotonic() + min(LINGER_SECONDS, timeout / 4)
         while self._flights and time.monotonic() < ends_at:
             await self._collect(ends_at)

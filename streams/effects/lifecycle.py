@@ -163,7 +163,7 @@ class Lifecycle:
             yield Finish(event, token, "doubted" if unknown else "released")
 
         if isinstance(failure, Throttled):
-            return Wait(str(failure), code=failure.code, seconds=failure.seconds or 0)
+            return Wait(str(failure), code=Throttled.default_code, seconds=failure.seconds or 0)
         if unknown and (call.repeatable or call.keyed or self._can_find(intent, permit)):
             return Retry(str(failure), code="unconfirmed")
         if isinstance(failure, Uncertain):

@@ -42,7 +42,7 @@ CREATE TYPE @schema@.effect_step AS (
 CREATE FUNCTION @schema@.effect_begin(target integer, step @schema@.effect_step, lease interval, patience interval)
 RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    link links;
+    link @schema@.links;
     need record;
     found_ids text[];
     missing integer;
@@ -111,7 +111,7 @@ END $$;
 CREATE FUNCTION @schema@.effect_finish(target integer, step @schema@.effect_step, write_back text, publish boolean)
 RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    link links;
+    link @schema@.links;
     holder text;
     relinked boolean;
 BEGIN

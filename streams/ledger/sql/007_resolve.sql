@@ -1,12 +1,12 @@
 -- Dead letters whose call may have taken effect. Only `resolve` ends them.
 
 -- The link whose checkpoint this dead letter's event has left open. All null if there is none.
-CREATE FUNCTION @schema@.doubted_link(target integer, lane bigint, event bigint) RETURNS @schema@.links
+CREATE FUNCTION @schema@.doubted_link(target integer, lane bigint, held_id bigint) RETURNS @schema@.links
 LANGUAGE plpgsql STABLE SET search_path = @schema@, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN (
         SELECT (SELECT l FROM links l WHERE (l.record, l.target_id) = (h.record, target) AND l.open_version = h.version)
-        FROM held h WHERE (h.lane_id, h.id) = (lane, event));
+        FROM held h WHERE (h.lane_id, h.id) = (lane, held_id));
 END $$;
 
 -- Whatever its last try failed on, such a letter is named for what matters most about it.
