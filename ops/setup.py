@@ -6,8 +6,8 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
 from ..streams import ledger
-from ..streams.jobs import store as jobs
 from ..streams.effects.enrolment import enrol
+from ..streams.jobs import store as jobs
 from .topics import create_topics
 
 

@@ -12,10 +12,11 @@ import structlog
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
 from ...schemas.postgres import Connection
+from ...schemas.wire import record_parts
 from ...sinks.base import Unavailable
 from ...sinks.effect_options import EffectOptions
 from .. import ledger
-from ..ledger.stored import digest
+from ..ledger.stored import lane_digest, record_digest
 from .steps import Begin, Finish, Permit, Receipt
 
 FIRST_DELAY, MAX_DELAY = 0.05, 2.0
@@ -57,18 +58,16 @@ class EffectLedger:
 
 def _row(n: int, step: Begin | Finish) -> dict[str, Any]:
     event = step.event
-    row: dict[str, Any] = {"n": n, "record": digest(event.record.encode()), "token": step.token}
+    row: dict[str, Any] = {"n": n, "record": record_digest(event.record), "token": step.token}
     row |= {"version": event.version, "partition": event.partition}
     if isinstance(step, Finish):
         return row | {name: getattr(step, name) for name in Finish._fields[2:]}
-    kind, subject, tenant = event.record.split("\n", 2)
+    kind, tenant, subject = record_parts(event.record)
     row |= {"kind": "begin", "epoch": step.claim.epoch, "mark": step.claim.mark, "deletes": event.deleted}
-    row |= {"type": kind, "subject": subject, "tenant": tenant}
+    row |= {"type": kind, "subject": subject, "tenant": tenant or ""}
     if step.needs:
-        row["lane"] = digest(event.lane)
-        row["needs"] = [
-            {"target": each.target, "record": digest(each.record.encode())} for each in step.needs
-        ]
+        row["lane"] = lane_digest(event.lane)
+        row["needs"] = [{"target": each.target, "record": record_digest(each.record)} for each in step.needs]
     return row
 
 

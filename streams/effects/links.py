@@ -9,7 +9,7 @@ from ...schemas.config import Config
 from ...schemas.errors import LanewayError, printable
 from ...schemas.postgres import Connection
 from ...schemas.wire import record_id
-from ..ledger.stored import digest
+from ..ledger.stored import record_digest
 
 MAX_PROBLEMS = 10
 _LIST = """
@@ -33,7 +33,7 @@ _PROBLEMS = f"""
             WHEN other.record <> i.record
                 THEN format('the remote id %%s belongs to %%s %%s', i.remote_id, other.type, other.subject)
             WHEN mine.remote_id IS NULL AND mine.open_version IS NOT NULL
-                THEN format('a create of %%s %%s has no result; if it is uncertain, use `laneway dlq resolve`',
+                THEN format('a create of %%s %%s has no result; if uncertain, use `laneway dlq resolve`',
                             i.type, i.subject)
         END AS problem
         FROM incoming i
@@ -80,7 +80,7 @@ def adopt(connection: Connection, target_id: int, rows: Iterable[Adoption], dry_
     total = 0
     with connection.cursor().copy("COPY incoming FROM STDIN") as copy:
         for line, kind, tenant, subject, remote_id in rows:
-            record = digest(record_id(kind, tenant, subject).encode())
+            record = record_digest(record_id(kind, tenant, subject))
             copy.write_row((line, record, kind.lower(), tenant or "", subject, remote_id))
             total += 1
     connection.execute("ANALYZE incoming")

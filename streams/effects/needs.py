@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, suggest
 from ...schemas.event import Event
-from ...schemas.wire import record_id, subject_of
+from ...schemas.wire import record_id, record_parts, subject_of
 from ...sinks.base import Reject
 from ...sinks.effect_options import Need
 from ...sinks.registry import is_effect
@@ -51,8 +51,8 @@ def compile_needs(
 
 
 def label(wanted: Wanted) -> str:
-    kind, subject, tenant = wanted.record.split("\n", 2)
-    return f"{kind} {subject:.200}{tenant and f' of tenant {tenant}'} in the target {wanted.target}"
+    kind, tenant, subject = record_parts(wanted.record)
+    return f"{kind} {subject:.200}{f' of tenant {tenant}' if tenant else ''} in the target {wanted.target}"
 
 
 def _reference(

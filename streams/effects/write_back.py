@@ -17,7 +17,7 @@ from ...schemas.wire import record_id, subject_of
 from ...sinks.effect import Result
 from ...sinks.effect_options import REMOTE_ID
 from ...sinks.user_code import failure_of, is_async, load_function
-from ..ledger.stored import digest
+from ..ledger.stored import record_digest
 
 STATEMENT_SECONDS = 10
 #: Below Postgres' default deadlock_timeout, so that the application is never the victim.
@@ -107,7 +107,7 @@ class WriteBack:
         """Before the source commits, so the ledger knows them before they can arrive."""
         subject, query = subject_of(result.key), _OWN_EVENTS.replace("{schema}", schema_of(self._config))
         if own := source.execute(query, [before, result.type, subject, result.tenant or ""]).fetchall():
-            record = digest(record_id(result.type, result.tenant, subject).encode())
+            record = record_digest(record_id(result.type, result.tenant, subject))
             books.execute(_NOTE_ECHOES, [[v for (v,) in own], record, self._config.name, self._target])
 
 

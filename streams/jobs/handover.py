@@ -1,4 +1,4 @@
-"""Gives events to their lanes' owners, by parking them in the ledger. 006_hand_over.sql has the protocol."""
+"""Gives events to their lanes' owners, by parking them in the ledger. 005_hand_over.sql has the protocol."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta

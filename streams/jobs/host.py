@@ -14,8 +14,7 @@ from ...outbox.queries import schema_of
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, LanewayError, describe
-from ...sinks.effect_options import EffectOptions
-from ...sinks.registry import sink_class
+from ...sinks.registry import effect_options, is_effect
 from .engine import Jobs
 from .store import RUNNING
 
@@ -46,8 +45,8 @@ def start_first_backfill(jobs: Jobs, target: str) -> None:
 def starts_with_backfill(config: Config, target: str) -> bool:
     """False also where this process lacks the target's variables or its package."""
     with suppress(ConfigError):
-        if issubclass(model := sink_class(config, target).Options, EffectOptions):
-            options = config.sink_options(target, model)
+        if is_effect(config, target):
+            options = effect_options(config, target)
             return options.start == "backfill" and options.renamed_from is None
     return False
 

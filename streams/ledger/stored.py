@@ -21,16 +21,16 @@ def link_key_text(lane: bytes) -> str:
     return lane.decode(errors="backslashreplace").replace("\0", "\\x00")[:MAX_LINK_KEY_CHARS]
 
 
-def digest(*parts: bytes) -> str:
+def _digest(*parts: bytes) -> str:
     return blake2b(msgspec.msgpack.encode(parts), digest_size=16).hexdigest()
 
 
 def lane_digest(lane: bytes) -> str:
-    return digest(lane)
+    return _digest(lane)
 
 
 def record_digest(record: str) -> str:
-    return digest(record.encode())
+    return _digest(record.encode())
 
 
 def row(event: Event) -> dict[str, Any]:
@@ -41,8 +41,8 @@ def row(event: Event) -> dict[str, Any]:
     return {
         "partition": event.partition,
         "lane": lane_digest(event.lane),
-        "event": digest(event.lane, record, b"%d" % event.version, origin, event.payload),
-        "record": digest(record) if record else None,
+        "event": _digest(event.lane, record, b"%d" % event.version, origin, event.payload),
+        "record": _digest(record) if record else None,
         "type": event.type or None,
         "tenant": event.tenant,
         "subject": record_parts(event.record)[2] if record else None,

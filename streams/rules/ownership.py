@@ -90,6 +90,7 @@ class Ownership:
 
     def to_offer(self, events: Sequence[Event]) -> list[Event]:
         return list(events) if self.watched else self.suspects.among(events)
+
     def _ledger_is_behind(self, partition: int, writes: int, mark: int) -> Halt:
         cause = (
             f"in partition {partition}: it was restored or failed over, and is at write {writes} of {mark}"

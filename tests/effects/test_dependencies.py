@@ -66,9 +66,8 @@ def test_a_cycle_a_bad_reference_and_a_wait_past_its_limit_are_dead_letters(rig,
     rig.send(7, boss_id=None, lane="shared")
     rig.settle(held=7)
     assert [code for _, code in rig.dead()] == ["dependency_cycle", "dependency_cycle", "bad_reference"]
-    rig.sql(
-        "UPDATE laneway.waits SET since = since - interval '1 h'; UPDATE laneway.lanes SET due_at = due_at - interval '1 h'"
-    )
+    rig.sql("UPDATE laneway.waits SET since = since - interval '1 h'")
+    rig.sql("UPDATE laneway.lanes SET due_at = due_at - interval '1 h'")
     rig.until(lambda: len(rig.dead()) == 6)
     assert [code for _, code in rig.dead()][3:] == ["dependency_timeout"] * 2 + ["dependency_cycle"]
     assert crm.calls == []

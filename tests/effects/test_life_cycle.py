@@ -84,7 +84,7 @@ def test_an_unanswered_create_blocks_its_lane_until_it_is_resolved(rig, crm, fau
     [made] = [call.id for call in crm.applied() if call.data["id"] == 1]
     with pytest.raises(Refusal, match="give the remote id"):
         rig.resolve(applied=True)
-    with pytest.raises(Refusal, match='it belongs to contact {"id":2}'):
+    with pytest.raises(Refusal, match=r'it belongs to contact \{"id":2}'):
         rig.resolve(applied=True, remote_id=rig.links()[2])
     assert rig.resolve(applied=True, remote_id=made, dry_run=True).matched == len(rig.dead()) == 1
     rig.resolve(applied=True, remote_id=made)
@@ -324,7 +324,7 @@ def test_a_ledger_that_has_lost_results_halts_the_target(rig, crm):
     rig.sql("DELETE FROM laneway.links; UPDATE laneway.owners SET writes = 1")
     rig.restart()
     rig.workers["crm"].machine.assign(committed)
-    with pytest.raises(Halt, match="lost results of calls.*laneway links import"):
+    with pytest.raises(Halt, match=r"lost results of calls.*laneway links import"):
         rig.settle()
 
 
