@@ -291,7 +291,10 @@ class Machine:
             self._note((yield from ask(lambda ledger: ledger.settle(claims, (), overtaken, ()))))
 
     def _write(self, events: list[Event]) -> Generator[Step, Any, Written]:
-        written = yield from write_in_order(events, self._policy.ordered, self._policy.coalesce, self._window)
+        policy, window = self._policy, self._window
+        written = yield from write_in_order(
+            events, policy.ordered, policy.coalesce, window, policy.checkpoints
+        )
         if len(written.waiting) < len(events):
             self._sink.end()  # It got somewhere, so an outage now is a new one.
         if events:

@@ -26,7 +26,7 @@ class Policy:
     batch_bytes: int
     filter_bits: int = FILTER_BITS
     checkpoints: bool = False
-    """Its writes go through the ledger, so its offsets always depend on that."""
+    """It is an effect: its writes go through the ledger, so its offsets always depend on that."""
 
     def attempt(self, failure: Failure, earlier: int, random: Random) -> Attempt:
         """What follows a failure, after `earlier` others of the same event."""

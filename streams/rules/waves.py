@@ -1,7 +1,8 @@
 """Writes a batch so that no event passes an unfinished one of its lane.
 
 The batch goes out in waves. A wave holds each record once, and each lane once unless the sink is `ordered`.
-A lane stops at its first failure while the others go on. Most batches are one wave.
+A lane stops at its first failure while the others go on. Most batches are one wave. An effect is `serial`: it
+makes one call at a time in each lane, so its wave may hold a record often, and no lane waits for another.
 """
 
 from collections.abc import Generator, Sequence
@@ -44,14 +45,14 @@ class Window:
 
 
 def write_in_order(
-    events: list[Event], ordered: bool, coalesce: bool, window: Window
+    events: list[Event], ordered: bool, coalesce: bool, window: Window, serial: bool = False
 ) -> Generator[Step, Any, Written]:
     written = Written()
     runs = _Runs()
     pending = runs.coalesce(events) if coalesce else events
     while pending and not written.outage:
         failures: dict[bytes, Failure] = {}
-        wave, later = _next_wave(pending, ordered, failures)
+        wave, later = _next_wave(pending, ordered, serial, failures)
         unfinished, written.outage = yield from _write_wave(wave, failures, window)
         pending = []
         for event in unfinished + later:
@@ -108,7 +109,7 @@ class _Runs:
 
 
 def _next_wave(
-    pending: list[Event], ordered: bool, failures: dict[bytes, Failure]
+    pending: list[Event], ordered: bool, serial: bool, failures: dict[bytes, Failure]
 ) -> tuple[list[Event], list[Event]]:
     """What can be written together, and the rest. An unreadable event fails when it is first in its lane."""
     if len({event.record for event in pending if type(event) is Event}) == len(pending) and (
@@ -121,7 +122,7 @@ def _next_wave(
     closed = set() if ordered else entered
     for event in pending:
         lane = event.lane
-        if lane in closed or event.record in records or type(event) is Unreadable:
+        if lane in closed or (event.record in records and not serial) or type(event) is Unreadable:
             if type(event) is Unreadable and lane not in entered:
                 failures[lane] = Reject(event.reason, code=event.code)
             closed.add(lane)
