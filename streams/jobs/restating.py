@@ -37,12 +37,19 @@ def key_of(table: Table, subject: str, tenant: str | None) -> Key:
     return {table.tenant: tenant} | key if table.tenant else key
 
 
+def _statement(context: Context, table: Table) -> str:
+    """The last column is the metadata, in which a joined document says why its query failed."""
+    if table.joined:
+        return f"SELECT * FROM {schema_of(context.config)}.restate_documents(%s, %s, %s, %s)"
+    return f"SELECT *, NULL::text FROM {schema_of(context.config)}.restate(%s, %s, %s, %s)"
+
+
 def restate(context: Context, table: Table, keys: Sequence[Mapping[str, Any]], stamped: bool) -> Chunk:
     """One statement, which commits before its rows are sent: a process that freezes holds no lock."""
     chunk, source, config = Chunk(table, Ticket(0)), context.source, context.config
     with source.cursor("restated", withhold=True, scrollable=False, binary=True) as cursor:
         cursor.execute(
-            f"SELECT * FROM {schema_of(config)}.restate(%s, %s, %s, %s)",
+            _statement(context, table),
             [table.type.lower(), exact_encoder.encode(keys).decode(), CHUNK_BYTES, stamped],
         )
         rows = cursor.fetchall()
@@ -56,7 +63,7 @@ def restate(context: Context, table: Table, keys: Sequence[Mapping[str, Any]], s
     ]
     random = os.urandom(9).hex().encode()
     ids = b"%b-%b-4%b-8%b-%%012x" % (random[:8], random[8:12], random[12:15], random[15:])
-    for subject, tenant, link_key, deleted, payload, size, stamp, version in rows:
+    for subject, tenant, link_key, deleted, payload, size, stamp, version, metadata in rows:
         if version is None:
             chunk.busy.append(key_of(table, subject, tenant))
             continue
@@ -69,6 +76,8 @@ def restate(context: Context, table: Table, keys: Sequence[Mapping[str, Any]], s
         ]
         if tenant is not None:
             headers.append(("ce_tenant", tenant.encode()))
+        if metadata is not None:
+            headers.append(("laneway_metadata", metadata.encode()))
         if size > most:
             headers.append((OVERSIZE_HEADER, b"%d" % size))
         if stamped:
@@ -86,9 +95,11 @@ def lock_unchanged(context: Context, chunk: Chunk, events: Sequence[Event]) -> t
     known = [chunk.stamps[event.version] for event in events]
     keys = [key_of(chunk.table, subject, tenant) for subject, tenant, _ in known]
     rows = context.source.execute(
-        f"SELECT subject, tenant, stamp, version FROM {schema_of(context.config)}.restate(%s, %s, %s, true)",
-        [chunk.table.type.lower(), exact_encoder.encode(keys).decode(), 2**62],
+        f"SELECT subject, tenant, stamp, version FROM ({_statement(context, chunk.table)}) restated",
+        [chunk.table.type.lower(), exact_encoder.encode(keys).decode(), 2**62, True],
     )
     locked = {(subject, tenant): stamp for subject, tenant, stamp, version in rows if version is not None}
     unchanged = [event for event, was in zip(events, known, strict=True) if locked.get(was[:2]) == was[2]]
+    if chunk.table.joined:  # A document can change without any event to come, so it is read again.
+        return unchanged, [key for key, was in zip(keys, known, strict=True) if locked.get(was[:2]) != was[2]]
     return unchanged, [key for key, was in zip(keys, known, strict=True) if was[:2] not in locked]

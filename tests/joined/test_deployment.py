@@ -1,6 +1,7 @@
 """Joined documents from the application's write to Redis, through worker processes."""
 
 import random
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -12,6 +13,13 @@ from laneway.streams.barrier import CatchUp
 from tests.joined.shop import QUERY, SALE, TABLES
 from tests.outbox.source import Relayed, exact
 from tests.support.waiting import until
+
+HANDLER = """
+import os
+
+def note(event):
+    os.write(1, f"handled {event.data['id']} {event.data['name']}\\n".encode())
+"""
 
 
 def set_up(shop):
@@ -95,6 +103,31 @@ def test_the_barrier_waits_for_a_whole_fan_out_but_not_for_later_marks(shop):
         assert "dirty" in barrier.look()[0].reason
         assert shop.sql(turn) == [(1,)]
         assert "in the outbox" in barrier.look()[0].reason
+
+
+def test_backfill_sends_documents_to_its_target_alone(shop):
+    (shop.directory / f"{shop.name}.py").write_text(HANDLER)
+    shop.sql(TABLES + "INSERT INTO sales VALUES (1, 1, 1), (2, 1, 0), (3, 2, -1), (4, 2, 4)")
+    shop.sql("INSERT INTO lines VALUES (1, 4, 2)")
+    shop.document["types"] = {"sale": SALE | {"link_key": "lane:{id}"}}
+    shop.document["targets"] = {
+        "cache": shop.document["targets"]["cache"],
+        "app": {"sink": "python", "handler": f"{shop.name}:note"},
+    }
+    worker = shop.init().start("relay", "lanes")
+    shop.cli("backfill", "--target=cache")
+    assert [shop.cached(n, "sale") for n in range(1, 5)] == [
+        {"id": 1, "name": "Ada", "share": 100, "titles": []},
+        None,
+        None,
+        {"id": 4, "name": "Bo", "share": 25, "titles": ["milk"]},
+    ]
+    assert shop.ledger("SELECT error_code FROM laneway.dead_letters") == [("query_failed",)]
+    assert "handled" not in worker.log
+
+    shop.sql("SET session_replication_role = replica; DELETE FROM sales WHERE id IN (2, 3)")
+    shop.cli("backfill", "--target=app")  # It has no fences, so its rows go through the ledger.
+    assert sorted(re.findall("handled (.*)", worker.log)) == ["1 Ada", "4 Bo"]
 
 
 @pytest.fixture
