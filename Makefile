@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: bench bounds chaos sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds chaos sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -14,6 +14,9 @@ demo: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+backfill: .venv/installed
+	$(BIN)/python -m benchmarks.backfill $(ARGS)
 
 bounds: .venv/installed
 	$(BIN)/python -m benchmarks.bounds $(ARGS)

@@ -30,6 +30,9 @@ class Format:
         fastavro.schemaless_writer(body, self._schemas[header], datum, disable_tuple_notation=True)
         return header + body.getvalue()
 
+    def knows(self, value: bytes) -> bool:
+        return value[:_HEADER_BYTES] in self._schemas
+
     def decode(self, value: bytes) -> dict[str, Any]:
         """Raises ValueError."""
         header, body = value[:_HEADER_BYTES], io.BytesIO(value[_HEADER_BYTES:])

@@ -3,11 +3,13 @@
 import json
 import re
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
-from . import avro
+from . import avro, job_commands
 from .commands import MAX_ID_BYTES, Command, Receipt, Refusal, checked_text, validated
 from .errors import LanewayError, describe
+from .job_commands import JOB_COMMANDS, JOB_RECEIPTS, JobCommand, JobReceipt
 
 MAX_COMMAND_BYTES = 262_144
 _COMMANDS, _RECEIPTS = avro.Format("command", 2), avro.Format("receipt", 1)
@@ -24,7 +26,7 @@ def write_command(command: Command) -> bytes:
     return _COMMANDS.encode(command.model_dump(), 2 if command.command == "resolve" else 1)
 
 
-def read_command(value: bytes) -> Command:
+def read_command(value: bytes) -> Command | JobCommand:
     """Raises Refusal, and nothing else."""
     try:
         if len(value) > MAX_COMMAND_BYTES:
@@ -32,6 +34,8 @@ def read_command(value: bytes) -> Command:
         fields = _from_avro(value) if is_avro(value) else _from_json(value)
     except ValueError as error:
         raise Refusal(describe(error)) from None
+    if str(fields.get("command")).strip().lower() == "job":
+        return validated(JobCommand, fields)
     return validated(Command, fields)
 
 
@@ -53,18 +57,22 @@ def salvage_id(value: bytes) -> str | None:
 
 def write_receipt(receipt: Receipt, as_avro: bool) -> bytes:
     if as_avro:
-        return _RECEIPTS.encode(receipt.model_dump())
+        return (JOB_RECEIPTS if isinstance(receipt, JobReceipt) else _RECEIPTS).encode(receipt.model_dump())
     return json.dumps(receipt.model_dump(exclude_defaults=True)).encode()
 
 
 def read_receipt(value: bytes) -> Receipt:
     try:
-        return validated(Receipt, _RECEIPTS.decode(value) if is_avro(value) else json.loads(value))
+        format = JOB_RECEIPTS if JOB_RECEIPTS.knows(value) else _RECEIPTS
+        fields = format.decode(value) if is_avro(value) else json.loads(value)
+        return validated(JobReceipt if isinstance(fields, dict) and "job" in fields else Receipt, fields)
     except (ValueError, Refusal) as error:
         raise LanewayError(f"the receipt cannot be read: {describe(error)}") from None
 
 
 def _from_avro(value: bytes) -> dict[str, Any]:
+    if JOB_COMMANDS.knows(value):
+        return job_commands.from_avro(value)
     fields = _COMMANDS.decode(value)
     if fields["select"]:  # Avro has no way but null to leave a filter out.
         fields["select"] = {name: each for name, each in fields["select"].items() if each is not None}
@@ -80,7 +88,9 @@ def _from_json(value: bytes) -> dict[str, Any]:
             "use Avro's single-object encoding, or JSON"
         )
     try:
-        fields = json.loads(_text(value), object_pairs_hook=_each_key_once, parse_int=_integer)
+        fields = json.loads(
+            _text(value), object_pairs_hook=_each_key_once, parse_int=_integer, parse_float=_fraction
+        )
     except UnicodeDecodeError as error:
         raise ValueError(f"byte {error.start} is not UTF-8; send UTF-8 JSON, or Avro") from None
     except json.JSONDecodeError as error:
@@ -100,6 +110,13 @@ def _integer(digits: str) -> int:
     if len(digits) > 20:
         raise ValueError(f"the number {digits:.20}... is too large")
     return int(digits)
+
+
+def _fraction(text: str) -> Decimal:
+    try:
+        return Decimal(text)
+    except ArithmeticError:
+        raise ValueError(f"the number {text:.20}... is too large") from None
 
 
 def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -14,8 +14,8 @@ log = structlog.get_logger()
 
 def missed_events(target: str, cause: str) -> Halt:
     return Halt(
-        f"{cause}. Run `laneway rewind --target {target}` to accept the gap, then backfill the target: "
-        "docs/operating.md says how"
+        f"{cause}. Run `laneway rewind --target {target}` to accept the gap, start its workers, and "
+        f"then run `laneway backfill --target {target}`"
     )
 
 

@@ -40,6 +40,7 @@ def carry_out(
 ) -> "Job":
     """Start a job, run it or follow the process that does, and exit unless it completes."""
     from ...streams.jobs import Conflict, Jobs, Refusal, run_job
+    from ...streams.jobs.runner import tune_process
 
     id = f"{intent['kind']}-{secrets.token_hex(4)}" if id is None else id
     with Jobs(config) as jobs:
@@ -53,6 +54,7 @@ def carry_out(
             job = jobs.resume(id, rate=rate)
     if not detach:
         output.say(f"job {id}", err=True)
+        tune_process()
         try:
             with output.progress() as watch:
                 job = run_job(config, id, watch=watch)

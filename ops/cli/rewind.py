@@ -28,4 +28,8 @@ def rewind(
         typer.echo(f"Its {done.parked} parked event(s) stay in the ledger, and drain as usual.")
     for gap in done.gaps:
         typer.echo(f"It may be missing {gap}.")
-    typer.echo("Backfill it: docs/operating.md says how." if done.gaps else "No gap was found.")
+    typer.echo(
+        f"Once it runs, fill it with `laneway backfill --target {target}`."
+        if done.gaps
+        else "No gap was found."
+    )

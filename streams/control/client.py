@@ -10,6 +10,7 @@ from ...schemas.command_wire import read_receipt, write_command
 from ...schemas.commands import Command, Receipt
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError
+from ...schemas.job_commands import JobCommand
 from .delivery import deliver
 
 
@@ -17,14 +18,15 @@ class NoAnswer(LanewayError):
     """The command is in the admin topic, and its receipt has not come yet."""
 
 
-def send_command(config: Config, command: Command, timeout: float = 30) -> Receipt:
+def send_command(config: Config, command: Command | JobCommand, timeout: float = 30) -> Receipt:
     """Raises NoAnswer after `timeout` seconds. Sending the same command again is always safe."""
     with closing(
         kafka.consumer(config, config.group("_receipts"), {"auto.offset.reset": "earliest"})
     ) as results:
         _listen(config, results)  # Before sending, or a quick receipt would be missed.
+        value = command.to_avro() if isinstance(command, JobCommand) else write_command(command)
         try:
-            deliver(config, config.admin_topic, command.id, write_command(command))
+            deliver(config, config.admin_topic, command.id, value)
         except KafkaException as error:
             raise LanewayError(
                 f"Kafka did not confirm command {command.id}: {kafka.reason(error)}. It may still have "

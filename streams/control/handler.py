@@ -13,7 +13,9 @@ from ...schemas.command_wire import is_avro, read_command, salvage_id, write_rec
 from ...schemas.commands import Receipt, Refusal
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
+from ...schemas.job_commands import JobCommand
 from .. import ledger
+from ..jobs import commands as jobs
 from ..ledger.commands import execute
 from .delivery import deliver
 
@@ -45,6 +47,8 @@ def answer(
 def _decide(config: Config, value: bytes, offset: int, sent_at: datetime | None) -> Receipt:
     try:
         command = read_command(value)
+        if isinstance(command, JobCommand):
+            return jobs.execute(config, command)
         # Commands are rare, and a connection that idled for weeks would only fail the first attempt.
         with closing(ledger.connect(config)) as connection:
             return execute(config, connection, command, sent_at)

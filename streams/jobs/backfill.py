@@ -3,10 +3,13 @@
 import json
 from collections import deque
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from ...schemas.postgres import Connection
+from . import store
 from .courier import Courier, Delivered
 from .kind import MAX_STEP_KEYS, Context, Kind, Model, Step, Waiting
 from .replay import Replay, Stretch
@@ -14,8 +17,8 @@ from .restating import CHUNK_BYTES, Chunk
 from .scope import EventFilter, Scope
 from .tables import Key, Table, describe_table, refusing
 
-#: Chunks that wait at the barrier while an earlier one is written.
-CHUNKS_AHEAD = 2
+#: Chunks that are staged and not yet written. The later ones pass the barrier meanwhile.
+CHUNKS_AHEAD = 3
 #: Busy keys are carried in the cursor. Past this many, the scan stops for them.
 MAX_BUSY_KEYS, MAX_BUSY_BYTES = 1000, 500_000
 
@@ -52,6 +55,8 @@ class Backfill(Kind[Scope, Position]):
         self._tables: list[Table] = []
         self._published: list[str] = []
         self._ahead: deque[_Staged] = deque()
+        self._stager = ThreadPoolExecutor(1, "stager")
+        self._coming: Future[_Staged] | None = None
         self._fitting = MAX_STEP_KEYS
         self._reached: Position | None = None
 
@@ -83,7 +88,7 @@ class Backfill(Kind[Scope, Position]):
             self._courier.forget()
         self._reached = None
         if cursor.table < len(self._tables):
-            step = self._from_table(self._tables[cursor.table], cursor, min(limit, self._fitting))
+            step = self._from_table(self._tables[cursor.table], cursor, limit)
         elif self._published and not cursor.replayed:
             part = self._replay.step(cursor.stretch, limit)
             moved = cursor.model_copy(update={"stretch": part.cursor, "replayed": part.done})
@@ -97,13 +102,22 @@ class Backfill(Kind[Scope, Position]):
         return replace(step, cursor=self._reached, counts={k: n for k, n in step.counts.items() if n})
 
     def close(self) -> None:
-        for name in ("_courier", "_replayer"):
+        self._stager.shutdown()
+        for name in ("_courier", "_replayer", "_second"):
             if name in vars(self):
                 getattr(self, name).close()
 
     @cached_property
     def _courier(self) -> Courier:
         return Courier(self.context, self.intent.target_in(self.config), once=True)
+
+    @cached_property
+    def _second(self) -> Connection:
+        """On it Postgres stages the next chunk, while this one is written."""
+        connection = store.connect(self.config)
+        for table in self._tables:
+            describe_table(connection, self.config, table.type)
+        return connection
 
     @cached_property
     def _replayer(self) -> Courier:
@@ -118,26 +132,32 @@ class Backfill(Kind[Scope, Position]):
         return EventFilter(self.intent, self.config.types[self._published[0]].key or ())
 
     def _from_table(self, table: Table, cursor: Position, limit: int) -> Step[Position]:
+        if coming := self._coming:
+            self._coming = None
+            self._ahead.append(coming.result())
         if cursor.busy and (
             cursor.scanned or len(cursor.busy) >= MAX_BUSY_KEYS or _too_large(cursor.busy, 2)
         ):
             self._ahead.clear()
-            keys = cursor.busy[:limit]
+            keys = cursor.busy[: min(limit, self._fitting)]
             delivered = self._courier.send(table, keys)
-            if len(delivered.busy) == len(keys) == len(cursor.busy):
-                raise Waiting(f"{len(keys)} row(s) of '{table.type}' are locked by open transactions")
-            return self._moved(cursor, len(keys), cursor.busy[limit:], delivered)
+            if len(delivered.busy) == len(keys):
+                raise Waiting(f"{len(cursor.busy)} row(s) of '{table.type}' are locked by open transactions")
+            return self._moved(cursor, len(keys), cursor.busy[len(keys) :], delivered)
         if cursor.scanned:
             return Step(Position(table=cursor.table + 1))
 
         if self._ahead and (_place(self._ahead[0].start) != _place(cursor) or self._ahead[0].keys > limit):
             self._ahead.clear()
-        # Without fences a row that waits is locked twice and more often outdated, for no gain in speed.
-        while len(self._ahead) <= CHUNKS_AHEAD * self._courier.fenced:
-            start = self._ahead[-1].end if self._ahead else cursor
-            if start.scanned:
-                break
-            self._ahead.append(self._stage(table, start, min(limit, self._fitting)))
+        if not self._ahead:
+            self._ahead.append(self._stage(table, cursor, limit, self.source))
+        if self._courier.fenced:  # Without fences, a row that waits is only more often outdated.
+            while len(self._ahead) < CHUNKS_AHEAD and not self._ahead[-1].end.scanned:
+                self._ahead.append(self._stage(table, self._ahead[-1].end, limit, self.source))
+            if len(self._ahead) == CHUNKS_AHEAD and not self._ahead[-1].end.scanned:
+                self._coming = self._stager.submit(
+                    self._stage, table, self._ahead[-1].end, limit, self._second
+                )
         staged = self._ahead[0]
         delivered = self._courier.deliver(staged.chunk)
         self._ahead.popleft()
@@ -146,14 +166,15 @@ class Backfill(Kind[Scope, Position]):
             raise Waiting(f"many rows of '{table.type}' are locked by open transactions")
         return self._moved(staged.end, staged.keys, cursor.busy, delivered)
 
-    def _stage(self, table: Table, start: Position, limit: int) -> _Staged:
+    def _stage(self, table: Table, start: Position, limit: int, source: Connection) -> _Staged:
+        limit = min(limit, self._fitting)
         if self.intent.keys:
             keys = self.intent.keys_in(table.key, table.tenant)[start.listed : start.listed + limit]
             moved: dict[str, Any] = {"listed": start.listed + len(keys)}
         else:
-            keys = table.scan(self.source, start.after, limit, self.intent.conditions(table))
+            keys = table.scan(source, start.after, limit, self.intent.conditions(table))
             moved = {"after": keys[-1] if keys else start.after}
-        chunk = self._courier.stage(table, keys)
+        chunk = self._courier.stage(table, keys, source)
         if chunk.size:  # Half of what fits, as rows differ.
             self._fitting = max(CHUNK_BYTES // 2 * len(chunk.events) // chunk.size, 1)
         return _Staged(

@@ -1,22 +1,18 @@
 """The process of one job. It talks to its host as the control agent's does."""
 
-import os
 import sys
 import threading
 
 from ...schemas.config import Config
 from ..control import child
 
-#: Live events come first.
-NICENESS = 5
-
 
 def _run(config: Config, stop: threading.Event) -> None:
     import structlog
 
-    from .runner import run_job
+    from .runner import run_job, tune_process
 
-    os.nice(NICENESS)
+    tune_process()
     log = structlog.get_logger().bind(job=sys.argv[1])
     log.info("job taken up")
     job = run_job(config, sys.argv[1], stop, stay=False)

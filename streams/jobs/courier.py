@@ -15,13 +15,14 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
 from ...outbox.install import type_keys
 from ...schemas.errors import MissingVariable, describe
 from ...schemas.event import Event
+from ...schemas.postgres import Connection
 from ...sinks.base import Sink
 from ...sinks.effect import Effect
 from ...sinks.registry import MissingPackage, sink_factory
@@ -88,9 +89,12 @@ class Courier:
         """Stage and deliver at most 4,096 records. Each key has the key's fields and the tenant's."""
         return self.deliver(self.stage(table, keys))
 
-    def stage(self, table: Table, keys: Sequence[Mapping[str, Any]]) -> Chunk:
-        """Chunks may be staged ahead, and are delivered in the same order."""
-        chunk = restate(self._context, table, keys, stamped=not self.fenced)
+    def stage(
+        self, table: Table, keys: Sequence[Mapping[str, Any]], source: Connection | None = None
+    ) -> Chunk:
+        """Chunks may be staged ahead, even by another thread with a `source` of its own. Keep their order."""
+        context = replace(self._context, source=source) if source else self._context
+        chunk = restate(context, table, keys, stamped=not self.fenced)
         self._passage.tickets.append(chunk.ticket)
         return chunk
 
@@ -99,15 +103,17 @@ class Courier:
             self._passage.look()  # For the sake of the later tickets too.
             self._wait_for(chunk.ticket)
         delivered = Delivered(busy=list(chunk.busy))
-        self._route(chunk.events, delivered, None if self.fenced else chunk)
+        parked = self._ledger.parked(chunk.events) if self._writer else set()
+        self._route(chunk.events, parked, delivered, None if self.fenced else chunk)
         return delivered
 
     def replay(self, events: Sequence[Event], ticket: Ticket) -> Delivered:
         """Send events from the topic again, under their own versions, once the target is past `ticket`."""
         self._passage.tickets.append(ticket)
         self._wait_for(ticket)
-        discarded, delivered = self._ledger.given_up(events), Delivered()
-        self._route([event for event in events if event.version not in discarded], delivered, None)
+        # In this order: an event that is discarded in between is then left to the ledger, which knows.
+        parked, discarded, delivered = self._ledger.parked(events), self._ledger.given_up(events), Delivered()
+        self._route([event for event in events if event.version not in discarded], parked, delivered, None)
         return delivered
 
     def forget(self) -> None:
@@ -139,10 +145,11 @@ class Courier:
             time.sleep(pause)
             pause = min(pause * 1.5, MAX_PAUSE)
 
-    def _route(self, events: Sequence[Event], delivered: Delivered, unfenced: Chunk | None) -> None:
+    def _route(
+        self, events: Sequence[Event], parked: set[bytes], delivered: Delivered, unfenced: Chunk | None
+    ) -> None:
         if self._writer is None:
             return self._hand_over(events, delivered, unfenced)
-        parked = self._ledger.parked(events)
         held: list[Event] = []
         for start in range(0, len(events), self._most):
             batch = list(events[start : start + self._most])

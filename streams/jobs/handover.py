@@ -29,7 +29,8 @@ _STANDING = f"""
 _UNTRIED = f"""
     SELECT FROM lanes l CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) head
     WHERE l.target_id = ({_TARGET}) AND l.due_at IS NOT NULL AND l.parked_at <= %s AND (
-        head.attempts = 0 AND head.held_at <= %s OR l.due_at <= now() AND EXISTS (
+        head.attempts = 0 AND head.held_at <= %s AND head.error_code IS DISTINCT FROM 'waiting'
+        OR l.due_at <= now() AND EXISTS (
             SELECT FROM held h WHERE h.record = head.record AND h.lane_id + 0 = l.id AND h.attempts = 0))
     LIMIT 1
 """

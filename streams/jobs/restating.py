@@ -100,6 +100,9 @@ def lock_unchanged(context: Context, chunk: Chunk, events: Sequence[Event]) -> t
     )
     locked = {(subject, tenant): stamp for subject, tenant, stamp, version in rows if version is not None}
     unchanged = [event for event, was in zip(events, known, strict=True) if locked.get(was[:2]) == was[2]]
-    if chunk.table.joined:  # A document can change without any event to come, so it is read again.
-        return unchanged, [key for key, was in zip(keys, known, strict=True) if locked.get(was[:2]) != was[2]]
-    return unchanged, [key for key, was in zip(keys, known, strict=True) if was[:2] not in locked]
+    busy = [key for key, was in zip(keys, known, strict=True) if was[:2] not in locked]
+    changed = [key for key, was in zip(keys, known, strict=True) if locked.get(was[:2], was[2]) != was[2]]
+    if changed and chunk.table.joined:  # A query may read the clock, so no live event need follow.
+        again = restate(context, chunk.table, changed, stamped=False)
+        return unchanged + again.events, busy + again.busy
+    return unchanged, busy

@@ -3,6 +3,8 @@
 The lock only saves wasted work. What keeps two processes from taking one step is the job's sequence.
 """
 
+import gc
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -28,10 +30,19 @@ ATOMIC_STEP_SECONDS = 0.1
 FIRST_DELAY, MAX_DELAY, LOOK_INTERVAL = 0.05, 2.0, 0.5
 #: A frozen process loses the job after this long. One write to a target may take the target's timeout.
 SILENCE_SECONDS = 30
+#: Live events come first.
+NICENESS = 5
 
 
 class _Interrupted(Exception):
     """The step in hand is no longer wanted."""
+
+
+def tune_process() -> None:
+    """For a process that does nothing but run a job."""
+    os.nice(NICENESS)
+    gc.freeze()  # A chunk is many short-lived objects without cycles.
+    gc.set_threshold(100_000)
 
 
 def run_job(

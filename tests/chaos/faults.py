@@ -1,11 +1,12 @@
 """The faults. Each returns whether it is known to have struck. One that missed is tried again, uncounted."""
 
+import json
 import os
 import signal
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from confluent_kafka import Consumer
+from confluent_kafka import Consumer, Producer
 
 from tests.chaos.shop import SESSION_SECONDS, TARGETS, TIMEOUT_SECONDS
 from tests.chaos.witness import OUTAGES
@@ -89,6 +90,20 @@ class Faults:
                 )
                 visits += sum(map(_has_partitions, strangers))
         return visits >= 3
+
+    def backfill(self, target):
+        """Through the admin topic. Its worker is killed after a step, and the drain waits for its end."""
+        id = f"{target}-{self._random.getrandbits(32)}"
+        intent = {"kind": "backfill", "target": target}
+        producer = Producer(self._witness.client)
+        command = {"id": id, "command": "job", "action": "start", "job": id, "intent": intent}
+        producer.produce(f"{self._shop.name}.admin", json.dumps(command))
+        producer.flush(PATIENCE_SECONDS)
+        if not (found := self._wait(lambda: self._witness.source(_JOB, id), 3 * PATIENCE_SECONDS)):
+            return False
+        if worker := self._shop.workers.named(found[0][0]):
+            worker.kill()
+        return True
 
     # The network
 
@@ -202,6 +217,11 @@ class Faults:
 _OWNERS = "SELECT DISTINCT worker FROM laneway.owners"
 _RELAY = "SELECT application_name FROM laneway.relay JOIN pg_stat_activity ON pid = holder_pid"
 _RELAY += " WHERE holder IS NOT NULL"
+_JOB = """
+    SELECT (SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
+            WHERE locktype = 'advisory' AND objid = hashtext(uid::text)::oid LIMIT 1)
+    FROM laneway.jobs WHERE id = %s AND sequence > 0
+"""
 _OPEN_REQUEUE = (
     "SELECT 1 FROM laneway.commands WHERE finished_at IS NULL AND content ->> 'command' = 'requeue'"
 )

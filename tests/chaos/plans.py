@@ -41,7 +41,7 @@ class Plan:
 CLAIMS = (
     *("rollbacks", "late commits", "unanswered commits", "deletes", "wide lanes", "changes of lane"),
     *("poison events", "strict: filtered", "cache: dead letters", "reporting: dead letters healed"),
-    *("strict: dead letters requeued", "strict: dead letters discarded"),
+    *("strict: dead letters requeued", "strict: dead letters discarded", "backfilled rows"),
 )
 
 SHORT = Plan(
@@ -58,6 +58,7 @@ SHORT = Plan(
                     "cut_off_commit",
                     "kill redis",
                 ),
+                ("backfill reporting",),
             ),
         ),
         Phase(
@@ -71,18 +72,18 @@ SHORT = Plan(
 )
 
 
-def _long_phase(relay, *servers):
+def _long_phase(relay, backfilled, *servers):
     workers = (*WORKER_FAULTS, "kill_worker", "kill_relay", "kill_while_parking", "rebalance_storm")
     network = (*NETWORK_FAULTS * 3, "cut_off_commit", "cut_off_commit")
-    return Phase(relay, 250_000, (workers, network, (*_DATABASES, *servers)))
+    return Phase(relay, 250_000, (workers, network, (*_DATABASES, *servers), (f"backfill {backfilled}",)))
 
 
 LONG = Plan(
     (
-        _long_phase("builtin", "kill kafka", "kill_relay_while_sending", "freeze kafka"),
-        _long_phase("debezium", "restart kafka", "kill connect", "freeze connect"),
-        _long_phase("builtin", "blackout", "kill_relay_while_sending"),
-        _long_phase("debezium", "kill kafka", "restart connect"),
+        _long_phase("builtin", "cache", "kill kafka", "kill_relay_while_sending", "freeze kafka"),
+        _long_phase("debezium", "strict", "restart kafka", "kill connect", "freeze connect"),
+        _long_phase("builtin", "reporting", "blackout", "kill_relay_while_sending"),
+        _long_phase("debezium", "cache", "kill kafka", "restart connect"),
     ),
     events_per_second=1400,
     poison_share=0.03,

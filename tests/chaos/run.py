@@ -21,6 +21,7 @@ STALL_SECONDS = 90
 MAX_WAIT_SECONDS = 1800
 MAX_MISSES = 15
 _OUTCOMES = "SELECT name, status FROM laneway.dead_letters JOIN laneway.targets t ON t.id = target_id"
+_BACKFILLED = "SELECT coalesce(sum((receipt #>> '{counts,written}')::int), 0) FROM laneway.job_steps"
 
 
 class Stuck(Exception):
@@ -144,6 +145,7 @@ class Run:
         self._operator.hurry = True
         self._reach(self._witness.backlog)
         self._witness.sample()
+        [(self._writers.figures["backfilled rows"],)] = self._witness.source(_BACKFILLED)
 
     def _add_figures(self, verdict, topic):
         verdict.figures.update(self._writers.figures)

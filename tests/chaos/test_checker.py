@@ -160,3 +160,14 @@ def test_a_rolled_back_or_filtered_event_may_not_show():
 def test_the_checker_loads_nothing_of_the_product():
     script = "import sys, tests.chaos.checker; print('laneway' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "False\n"
+
+
+def test_a_backfills_row_answers_to_the_rules_of_the_event_that_it_repeats():
+    def letter_for_copy(written, record):
+        letters = {"letters": [Letter(9, 9, "requeued")], "dlq": {9: 9}, "copies": {9: ord(record)}}
+        return found(story(written, "1", **letters))
+
+    assert letter_for_copy("ax!", "a") == set()
+    assert letter_for_copy("ax", "a") == {"needless dead letter"}
+    assert letter_for_copy("ax!", "b") == {"needless dead letter", "phantom"}
+    assert found(story("ax ax", "1 2 1", copies={9: ord("a")})) == {"went back", "differs"}

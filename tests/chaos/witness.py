@@ -21,6 +21,7 @@ OUTAGES = (psycopg.OperationalError, KafkaException, RedisError)
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
 _OF_TARGET = "target_id = (SELECT id FROM laneway.targets WHERE name = %s)"
 _PARKED = f"SELECT version FROM laneway.held JOIN laneway.lanes l ON l.id = lane_id WHERE {_OF_TARGET}"
+_JOBS = "SELECT count(*), coalesce(sum(sequence), 0) FROM laneway.jobs WHERE state <> 'completed'"
 
 
 class Witness:
@@ -73,7 +74,12 @@ class Witness:
 
     def backlog(self):
         """What is still on its way, counted in the order in which events pass."""
-        left = {"outbox": self.source("SELECT count(*) FROM laneway.outbox")[0][0]}
+        jobs = self.source(_JOBS)[0]
+        left = {
+            "jobs": jobs[0],
+            "their steps": jobs[1],
+            "outbox": self.source("SELECT count(*) FROM laneway.outbox")[0][0],
+        }
         ends = self.ends()
         for target in TARGETS:
             offsets = self.offsets(target.name)
@@ -120,6 +126,7 @@ class Witness:
             samples=self._samples[name],
             letters=list(map(Letter._make, letters)),
             discards=discards,
+            copies=dict(self.source(f"SELECT version, record FROM copies WHERE {_OF_TARGET}", name)),
             dlq=dlq,
             turns=list(map(Turn._make, turns)),
             parked=[version for (version,) in self.source(_PARKED, name)],

@@ -10,6 +10,7 @@ from laneway.schemas.kafka import admin
 from laneway.streams.jobs import Jobs, Waiting
 from laneway.streams.jobs.handover import partition_of
 from tests.jobs.steps import cache, finish, old_orders, step
+from tests.sinks.backends.qdrant import QdrantBackend
 from tests.support.waiting import until
 
 HANDLER = """
@@ -134,3 +135,25 @@ def test_a_type_without_a_table_is_replayed_and_retention_is_named(shop, handled
     for answer in client.delete_records([TopicPartition(shop.config.events_topic, 0, 2)]).values():
         answer.result()
     assert "cut short: retention" in shop.cli("backfill", "--target", "cache").stderr
+
+
+def test_a_document_that_never_reads_the_same_is_still_handed_over(handled):
+    old_orders(handled, 2)
+    query = "SELECT id, clock_timestamp() AS status FROM orders WHERE id IN :keys"
+    handled.document["types"] = {"order": {"table": "orders", "query": query}}
+    handled.init().start("lanes")
+    with Jobs(config_of(handled)) as jobs:
+        jobs.start("fill", {"kind": "backfill", "target": "app"})
+        finish(jobs, "fill")
+    assert {id: len(states) for id, states in seen(handled).items()} == {1: 1, 2: 1}
+
+
+def test_an_embedded_engine_is_filled_through_the_worker_that_holds_it(shop):
+    backend = QdrantBackend(shop.directory / "points")
+    shop.document["targets"] = {"search": {"sink": "qdrant", "types": "order", **backend.create(None, False)}}
+    old_orders(shop, 5)
+    shop.init().start("lanes")
+    with Jobs(shop.config) as jobs:
+        jobs.start("fill", {"kind": "backfill", "target": "search"})
+        assert finish(jobs, "fill").progress.counts == {"handed_over": 5}
+    assert len(backend.records()) == 5

@@ -23,8 +23,6 @@ def test_the_manual(shop, laneway):
     worker.stop()
     assert "No gap" in laneway(*shlex.split(rewind)).stdout
     shop.redis.delete(f"{shop.name}:order:1")
-    [backfill] = re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
-    shop.sql(backfill)
     shop.start("relay", "lanes")
-    laneway("wait", "--timeout=60")
+    shop.cli("backfill", "--target=cache")
     assert shop.cached(1)["total"] == 1

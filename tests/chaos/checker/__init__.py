@@ -14,9 +14,11 @@ dead letter unsent     a dead letter is not in the DLQ topic
 needless dead letter   a sound event became one
 revived                a discarded event became one again
 differs                a target does not end equal to the source
+
+A backfill repeats the last state of each record, so its writes answer to the same rules as that event's.
 """
 
-from .accounts import check_end, check_letters, check_offsets, check_turns
+from .accounts import check_end, check_letters, check_offsets, check_turns, originals
 from .evidence import Verdict
 from .history import History
 from .topic import first_copies, in_commit_order
@@ -32,8 +34,9 @@ def check(evidence):
     for target in evidence.targets:
         events = [event for event in ordered if event.type in target.types]
         verdict.figures[f"{target.name}: filtered"] = len(ordered) - len(events)
-        discarded = check_letters(target, events, first, verdict)
-        history = History(target, events, discarded, verdict)
+        copied = originals(target, events, first, verdict)
+        discarded = check_letters(target, events, first, copied, verdict)
+        history = History(target, events, discarded, copied.values(), verdict)
         check_turns(target, verdict)
         check_offsets(target, events, first, history, verdict)
         check_end(target, events, first, history, discarded, evidence.source, verdict)

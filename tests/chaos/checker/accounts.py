@@ -4,7 +4,23 @@ from collections import defaultdict
 from math import inf
 
 
-def check_letters(target, events, first, verdict):
+def originals(target, events, first, verdict):
+    """By version, the event whose state a backfill's row repeats: its record's last up to that version."""
+    by_record = defaultdict(list)
+    for event in events:
+        if event.token in first:
+            by_record[event.record].append(event)
+    found = {}
+    for version, record in target.copies.items():
+        verdict.figures["backfilled rows that were parked"] += 1
+        if earlier := [event for event in by_record[record] if first[event.token].version <= version]:
+            found[version] = earlier[-1]
+        else:
+            verdict.fail("phantom", f"{target.name}: a backfill sent record {record} before its first event")
+    return found
+
+
+def check_letters(target, events, first, copied, verdict):
     """Returns the discarded events' tokens, each with the position from which it may count as finished."""
     by_version = {first[event.token].version: event for event in events if event.token in first}
     discarded = {}
@@ -13,9 +29,11 @@ def check_letters(target, events, first, verdict):
         verdict.figures[f"{target.name}: dead letters {letter.status}"] += 1
         if target.dlq.get(letter.id) != letter.version:
             verdict.fail("dead letter unsent", f"{target.name}: {letter} is not in the DLQ topic")
-        event = by_version.get(letter.version)
+        event = by_version.get(letter.version) or copied.get(letter.version)
         if event is None or event.poison not in target.poisons:
             verdict.fail("needless dead letter", f"{target.name}: {letter} is for {event}")
+        elif letter.version not in by_version:  # A backfill's row. Its fate says nothing of the event's.
+            verdict.figures["backfilled rows that became dead letters"] += 1
         elif event.token in discarded:
             verdict.fail("revived", f"{target.name}: {letter} is for {event}, which was discarded")
         elif letter.status == "discarded" and letter.id not in target.discards:

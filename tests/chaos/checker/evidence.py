@@ -93,6 +93,8 @@ class Target:
     turns: Sequence[Turn] = ()
     parked: Collection[int] = ()
     """The versions that are still in the ledger at the end."""
+    copies: Mapping[int, int] = field(default_factory=dict)
+    """The rows that a backfill put into the ledger: a record for each version."""
 
 
 @dataclass

@@ -7,4 +7,16 @@ CREATE FUNCTION note_turn() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 CREATE TRIGGER note_turn AFTER INSERT OR UPDATE OF epoch ON laneway.owners FOR EACH ROW EXECUTE FUNCTION note_turn();
 -- BEFORE, so that it also fires for a lane that is parked already.
-CREATE TRIGGER note_turn BEFORE INSERT ON laneway.lanes FOR EACH ROW EXECUTE FUNCTION note_turn();
+-- A job parks lanes without being their owner.
+CREATE TRIGGER note_turn BEFORE INSERT ON laneway.lanes
+    FOR EACH ROW WHEN (current_query() NOT LIKE '%hand_over(%') EXECUTE FUNCTION note_turn();
+
+-- What backfills have put into the ledger.
+CREATE TABLE copies (target_id integer, record bigint, version bigint);
+CREATE FUNCTION note_copy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO public.copies
+    SELECT target_id, (NEW.subject::json ->> 'id')::bigint, NEW.version FROM laneway.lanes WHERE id = NEW.lane_id;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER note_copy AFTER INSERT ON laneway.held
+    FOR EACH ROW WHEN (current_query() LIKE '%hand_over(%') EXECUTE FUNCTION note_copy();
