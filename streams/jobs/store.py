@@ -91,6 +91,7 @@ def find(connection: postgres.Connection, config: Config, id: str) -> Job | None
         raise UnreadableJob(f"job '{id}' is of the unknown kind '{row['kind']}'; upgrade Laneway")
     try:
         parsed = {"intent": json.loads(row["intent"]), "shape": json.loads(row["shape"])}
-        return Job(**row | parsed | {"progress": Progress.model_validate_json(row["progress"])})
+        row.update(parsed, progress=Progress.model_validate_json(row["progress"]))
+        return Job(**row)
     except (ValueError, ValidationError):
         raise corrupt from None
