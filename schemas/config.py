@@ -22,6 +22,7 @@ from .settings import (
     LedgerSettings,
     Name,
     PostgresSettings,
+    RegistrySettings,
     RelaySettings,
     RootSettings,
     TargetSettings,
@@ -29,7 +30,7 @@ from .settings import (
 )
 
 MAX_CONFIG_BYTES = 1_000_000
-_SECTIONS = ("postgres", "ledger", "kafka", "relay", "types", "targets")
+_SECTIONS = ("postgres", "ledger", "kafka", "relay", "schema_registry", "types", "targets")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 _NAME = TypeAdapter(Name)
 _MISPLACED = "belongs at the top of the file, above the first [table]"
@@ -79,7 +80,7 @@ class Config:
             for name in self._names("types")
         }
         self.target_names = self._names("targets")
-        for section in ("postgres", "ledger", "kafka", "relay"):
+        for section in ("postgres", "ledger", "kafka", "relay", "schema_registry"):
             if section in document:
                 with suppress(MissingVariable):
                     getattr(self, section)
@@ -103,6 +104,20 @@ class Config:
     def relay(self) -> RelaySettings:
         table = {**self._table("relay"), "connector": dict(flatten(self._table("relay", "connector")))}
         return self._validate(RelaySettings, table, "relay")
+
+    @cached_property
+    def schema_registry(self) -> RegistrySettings | None:
+        if "schema_registry" not in self._document:
+            return None
+        properties = dict(flatten(self._table("schema_registry", "properties")))
+        table = {**self._table("schema_registry"), "properties": properties}
+        return self._validate(RegistrySettings, table, "schema_registry")
+
+    @property
+    def folder(self) -> Path:
+        """What the paths in the file are relative to."""
+        file = Path(self.source)
+        return file.absolute().parent if file.is_file() else Path.cwd()
 
     @cached_property
     def kafka(self) -> dict[str, str]:

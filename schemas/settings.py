@@ -156,6 +156,21 @@ class RelaySettings(Settings):
     )
 
 
+class RegistrySettings(Settings):
+    url: HttpUrl = Field(description="A schema registry with Confluent's API.")
+    username: Text | None = Field(None, description="For basic authentication.")
+    password: str = Field("", description="For basic authentication.")
+    properties: dict[str, str | int | bool] = Field(
+        default_factory=dict, description="Other properties of confluent-kafka's registry client."
+    )
+
+    @model_validator(mode="after")
+    def _one_login(self) -> Self:
+        if urlsplit(self.url).username is not None or "basic.auth.user.info" in self.properties:
+            raise ValueError("give the credentials as username and password, so that they stay out of logs")
+        return self
+
+
 class TypeSettings(Settings):
     table: Text | None = Field(None, description="Capture this table.")
     key: Names | None = Field(None, description="The key fields. Default: the table's primary key.")

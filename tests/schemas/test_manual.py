@@ -19,6 +19,7 @@ MODELS = {
     "`[postgres]`": settings.PostgresSettings,
     "`[ledger]`": settings.LedgerSettings,
     "`[relay]`": settings.RelaySettings,
+    "`[schema_registry]`": settings.RegistrySettings,
     "`[types.NAME]`": settings.TypeSettings,
     "`[targets.NAME]`": settings.TargetSettings,
     "`[targets.NAME.retry]`": settings.RetrySettings,
