@@ -17,8 +17,10 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describe
 from ..sinks.base import Failure
-from ..sinks.registry import sink_factory
+from ..sinks.registry import effect_options, is_effect, sink_factory
 from ..streams import ledger
+from ..streams.effects.needs import compile_needs
+from ..streams.effects.results import deliveries
 from ..streams.reports import halt_of, read_reports
 from .topics import plans, verify_topics
 
@@ -148,6 +150,9 @@ def _topics(config: Config) -> None:
 
 def _sink(config: Config, target: str) -> list[str]:
     timeout = min(config.target(target).timeout, SINK_SECONDS)
+    if is_effect(config, target):
+        compile_needs(config, target, effect_options(config, target).needs, outbox.type_keys(config))
+        deliveries(config, target)
     with closing(sink_factory(config, target, outbox.type_keys(config), timeout)()) as sink:
         sink.open()
         return sink.advice()

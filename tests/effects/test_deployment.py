@@ -43,6 +43,9 @@ def test_the_pages_examples_create_resolve_write_back_and_publish(shop, crm):
     shop.document["targets"] = targets("effects.md", crm.url)
     shop.document["targets"]["crm"] |= {"outcomes_topic": f"{shop.name}.outcomes", "timeout": "5s"}
     shop.cli("init")
+    shop.sql("ALTER TABLE contacts RENAME crm_id TO crm")
+    assert "write_back: contacts has no column 'crm_id'" in shop.cli("check", expect=2).stdout
+    shop.sql("ALTER TABLE contacts RENAME crm TO crm_id")
     shop.start()
     crm.script(Fault(drop="after"), Fault(drop="before"))
     for id in 1, 2:
@@ -68,7 +71,7 @@ def test_the_pages_examples_create_resolve_write_back_and_publish(shop, crm):
 
     shop.sql("ALTER TABLE contacts ADD CONSTRAINT no_more CHECK (crm_id IS NULL OR id < 3)")
     shop.sql("INSERT INTO contacts VALUES (3, 'new')")
-    until(lambda: shop.ledger("SELECT FROM laneway.results WHERE attempts > 1"))
+    until(lambda: shop.ledger("SELECT 1 FROM laneway.results WHERE attempts > 1"))
     assert re.search(r"crm: 1 result\(s\) to be written back.*no_more", shop.cli("status").stdout)
     shop.sql("ALTER TABLE contacts DROP CONSTRAINT no_more")
     until(lambda: shop.sql("SELECT crm_id FROM contacts WHERE id = 3") == [("contact-3",)])
@@ -91,7 +94,7 @@ def test_adopted_records_are_updated_and_a_rename_replays_nothing(shop, crm, mon
     assert sorted(call.action for call in crm.applied()) == ["create", "update", "update"]
 
     shop.sql("INSERT INTO contacts (id, boss) VALUES (4, 7)")
-    until(lambda: shop.ledger("SELECT FROM laneway.held WHERE error_code = 'waiting'"))
+    until(lambda: shop.ledger("SELECT 1 FROM laneway.held WHERE error_code = 'waiting'"))
     assert "1 lane(s) waiting; such as 'contact:4': waits for contact {\"id\":7}" in shop.cli("status").stdout
     old = shop.document["targets"].pop("crm")
     shop.document["targets"]["sales"] = {**old, "renamed_from": "crm"}

@@ -105,8 +105,8 @@ def test_the_pages_function_is_called_only_for_a_result_that_changed(rig, crm, t
 
 def test_values_reach_their_own_row_in_their_columns_types(rig, crm):
     rig.sql(
-        'CREATE DOMAIN filled AS text NOT NULL; CREATE TABLE "a%b" (org text, id text, name filled, live bool,'
-        ' "crm%id" text, price numeric, seen timestamptz, PRIMARY KEY (org, id))'
+        'CREATE DOMAIN filled AS text NOT NULL; CREATE TABLE "a%b" (org text, id text, name filled,'
+        ' live bool, "crm%id" text, price numeric, seen timestamptz, PRIMARY KEY (org, id))'
     )
     columns = {"crm%id": "remote_id", "price": "price", "seen": "seen"}
     target = http_target(crm.url, write_back=columns, where="live == true")
