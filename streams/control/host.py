@@ -21,6 +21,8 @@ from .security import read_access
 
 #: Without a sign of life for this long, beyond the session timeout that a rebalance may take, it hangs.
 SILENCE_SECONDS = 24.0
+#: More for its first. On a starved machine the imports alone take that long, and a restart only repeats them.
+START_SECONDS = 150.0
 STOP_SECONDS = 5.0
 FIRST_DELAY, MAX_DELAY = 0.25, 8.0
 log = structlog.get_logger()
@@ -79,7 +81,7 @@ class _Child:
 
     @property
     def silence(self) -> float:
-        return time.monotonic() - self._seen_at
+        return time.monotonic() - self._seen_at - (0 if self.worked_for else START_SECONDS)
 
     @property
     def worked_for(self) -> float:
