@@ -1,6 +1,7 @@
 """Runs Laneway and its peers on the same data, servers and cores."""
 
 import argparse
+import gc
 import os
 import platform
 import shlex
@@ -8,6 +9,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import UTC, datetime
+from functools import cache
 from importlib import import_module
 from itertools import product
 from pathlib import Path
@@ -67,12 +69,13 @@ def parse() -> argparse.Namespace:
 
 def run(options: argparse.Namespace, stack: Stack) -> dict[Case, list[Result]]:
     results: dict[Case, list[Result]] = {}
+    workload = cache(Workload)  # Several paths use the same.
     for path in options.path:
         module = PATHS[path]
         names = [name for name in options.contender if path in CONTENDERS[name].PATHS]
         events = options.events or getattr(module, "EVENTS", EVENTS)
         workloads = {
-            keys: Workload(events, keys, options.bytes, getattr(module, "more_fields", None))
+            keys: workload(events, keys, options.bytes, getattr(module, "more_fields", None))
             for keys in options.keys or getattr(module, "KEYS", KEYS)
         }
         with _running(stack, module.SERVICES):
@@ -101,6 +104,7 @@ def _running(stack: Stack, services: Sequence[str]) -> Iterator[None]:
 
 def main() -> int:
     options = parse()
+    gc.set_threshold(100_000)  # The workloads are millions of objects.
     options.output.parent.mkdir(parents=True, exist_ok=True)
     entered = [name for name in options.contender if set(CONTENDERS[name].PATHS) & set(options.path)]
     versions = {name: CONTENDERS[name].install() for name in entered}

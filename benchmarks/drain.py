@@ -16,7 +16,7 @@ from typing import Any
 
 import psutil
 import psycopg
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Consumer, Message, Producer, TopicPartition
 
 from laneway.ops.setup import initialise
 from laneway.ops.stack.process import Command, Process, failure, spawn
@@ -104,6 +104,10 @@ class _Backlog:
     def load(self, events: Iterable[Event]) -> None:
         self._producer.begin_transaction()
         used = set()
+
+        def note(_: object, message: Message) -> None:  # A failure fails the commit.
+            used.add(message.partition())
+
         for event in events:
             while len(self._producer) > 20_000:
                 self._producer.poll(0.01)
@@ -112,7 +116,7 @@ class _Backlog:
                 event.payload,
                 event.lane,
                 headers=event.headers,
-                on_delivery=lambda _, message: used.add(message.partition()),  # A failure fails the commit.
+                on_delivery=note if len(used) < PARTITIONS else None,
             )
         if self._producer.flush(STALL_SECONDS):
             raise TimeoutError("Kafka did not take the backlog")

@@ -13,7 +13,6 @@ from ..trial import Result, Site
 from ..workload import PARTITIONS, Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
-EVENTS = 150_000
 
 
 def measure(site: Site, contender: ModuleType, workload: Workload) -> Result:

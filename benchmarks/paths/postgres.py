@@ -14,6 +14,7 @@ from ..trial import Result, Site
 from ..workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
+EVENTS = 100_000
 TABLE = """
     CREATE TABLE orders (
         id bigint PRIMARY KEY, customer_id bigint, status text, total numeric(12, 2),
