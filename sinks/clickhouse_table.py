@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from ..schemas.event import Event, exact_encoder
 from ..schemas.wire import key_text
 from .base import Failure, Reject, Unavailable
+from .clickhouse_columns import usual_values
 from .clickhouse_connection import Connection
-from .clickhouse_values import Converter, UnsupportedType, converter, fit_as_they_are
+from .clickhouse_values import Converter, UnsupportedType, converter
 
 FORMAT = 1
 OWN_COLUMNS = {
@@ -121,7 +122,7 @@ class Table:
         for field in self.key[:-2]:
             declared, convert, _ = self.columns[field]
             values: list[Any] = [event.key.get(field) for event in events]
-            if None in values or not fit_as_they_are(declared, values):
+            if None in values or usual_values(declared, values) is not values:
                 for index, value in enumerate(values):
                     if index in faults:
                         continue
@@ -163,13 +164,17 @@ class Table:
                 row[field] = identity[place]
         for field in self._other_fields:
             declared, convert, _ = self.columns[field]
-            if not fit_as_they_are(declared, [row[field] for row in rows.values() if field in row]):
+            values = [row[field] for row in rows.values() if field in row]
+            if (usual := usual_values(declared, values)) is None:
                 for index, row in rows.items():
                     if field in row:
                         try:
                             row[field] = convert(row[field])
                         except (ValueError, UnsupportedType) as error:
                             faults.setdefault(index, self._misfit(field, error))
+            elif usual is not values:
+                for row, value in zip([row for row in rows.values() if field in row], usual, strict=True):
+                    row[field] = value
         return {**rows, **faults}
 
     def values(self, names: Sequence[str], rows: Sequence[Any], layout: str = "JSONCompactEachRow") -> str:

@@ -19,7 +19,7 @@ from ..schemas.event import exact_encoder
 Converter = Callable[[Any], Any]
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,6})?", re.ASCII)
-_INTEGER = re.compile(r"U?Int\d+")
+INTEGER = re.compile(r"U?Int\d+")
 _FRACTION = re.compile(r":\d\d[.,](\d+)")
 _NOT_FINITE = {"NaN": "nan", "Infinity": "inf", "-Infinity": "-inf"}
 _UUID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}")
@@ -44,8 +44,8 @@ def converter(declared: str) -> Converter:
         return partial(_array, converter(inner))
     if name == "Map" and (found := re.fullmatch(r"(?:String|LowCardinality\(String\)), (.*)", inner)):
         return partial(_map, converter(found[1]))
-    if _INTEGER.fullmatch(name):
-        return _integer(*_bounds(name))
+    if INTEGER.fullmatch(name):
+        return _integer(*integer_bounds(name))
     if name == "Decimal":
         return _decimal(*map(int, inner.split(",")))
     if name in ("Enum8", "Enum16"):
@@ -59,19 +59,7 @@ def converter(declared: str) -> Converter:
     return _PLAIN.get(name, _unsupported)
 
 
-def fit_as_they_are(declared: str, values: list[Any]) -> bool:
-    """Whether a column's converter would return each of these unchanged. False where that is slow to tell."""
-    name = re.sub(r"LowCardinality\(|Nullable\(|\)", "", declared)
-    if name != "String" and not _INTEGER.fullmatch(name):
-        return False
-    if "Nullable(" in declared:
-        values = [value for value in values if value is not None]
-    if set(map(type, values)) != {str if name == "String" else int}:
-        return False
-    return name == "String" or _bounds(name)[0] <= min(values) <= max(values) < _bounds(name)[1]
-
-
-def _bounds(name: str) -> tuple[int, int]:
+def integer_bounds(name: str) -> tuple[int, int]:
     """The lowest value of an integer type, and the first past its highest."""
     size = 1 << int(name.partition("Int")[2])
     return (0, size) if name.startswith("U") else (-size // 2, size // 2)

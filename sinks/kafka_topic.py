@@ -95,7 +95,8 @@ class Topic:
         try:
             for key, value, headers in records:
                 try:
-                    produce(name, value, key, headers=headers)  # type: ignore[arg-type]
+                    # Any partition, the default callback, the time of now. A keyword would cost half more.
+                    produce(name, value, key, -1, None, None, 0, headers)  # type: ignore[arg-type]
                 except KafkaException as error:
                     errors[key] = error.args[0]
             if self._producer.flush(self._timeout):
