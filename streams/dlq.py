@@ -1,6 +1,7 @@
 """Copies dead letters from the ledger to the DLQ topic, at least once. Any number of processes may."""
 
 import threading
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -48,18 +49,32 @@ def run_dlq_publisher(config: Config, stop: threading.Event) -> None:
                 {"message.timeout.ms": DELIVERY_TIMEOUT * 1000, "message.max.bytes": 100_000_000},
             )
             with closing(ledger.connect(config)) as connection:
-                while _publish_page(config, connection, producer) or not stop.wait(POLL_INTERVAL):
+                lease, mark = partial(lease_letters, config, connection), partial(mark_letters, connection)
+                while publish_page(config, lease, producer, mark) or not stop.wait(POLL_INTERVAL):
                     if stop.is_set():
                         return
-                _publish_page(config, connection, producer)
+                publish_page(config, lease, producer, mark)
         except (psycopg.Error, KafkaException, LanewayError) as error:
             log.warning("dead letters wait in the ledger", topic=config.dlq_topic, reason=describe(error))
             stop.wait(2)
 
 
-def _publish_page(config: Config, connection: Connection, producer: Producer) -> bool:
+def lease_letters(config: Config, connection: Connection) -> list[Any]:
     with connection.cursor(row_factory=namedtuple_row, binary=True) as cursor:
-        letters: list[Any] = sorted(cursor.execute(_LEASE, [config.name]).fetchall())
+        return sorted(cursor.execute(_LEASE, [config.name]).fetchall())
+
+
+def mark_letters(connection: Connection, sent: Sequence[Any]) -> None:
+    ids, first = [letter.id for letter in sent], sent[0]
+    connection.execute("UPDATE dead_letters SET publish_at = NULL WHERE id = ANY (%s)", [ids])
+    log.warning("dead letters", count=len(sent), first=first.id, target=first.target, code=first.error_code)
+
+
+def publish_page(
+    config: Config, lease: Callable[[], list[Any]], producer: Producer, mark: Callable[[list[Any]], None]
+) -> bool:
+    """Whether there was a page. All its I/O goes through its arguments."""
+    letters = lease()
     results: dict[int, KafkaError | None] = {}
 
     def delivered(id: int, error: KafkaError | None, _: object) -> None:
@@ -83,12 +98,8 @@ def _publish_page(config: Config, connection: Connection, producer: Producer) ->
             send(letter, whole=False)  # The ledger still has all of it.
     producer.flush()
 
-    if sent := [id for id, error in results.items() if error is None]:
-        connection.execute("UPDATE dead_letters SET publish_at = NULL WHERE id = ANY (%s)", [sent])
-        first = next(letter for letter in letters if letter.id == sent[0])
-        log.warning(
-            "dead letters", count=len(sent), first=first.id, target=first.target, code=first.error_code
-        )
+    if sent := [letter for letter in letters if letter.id in results and results[letter.id] is None]:
+        mark(sent)
     if error := next(filter(None, results.values()), None):
         raise KafkaException(error)
     return bool(letters)

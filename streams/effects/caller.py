@@ -15,10 +15,8 @@ from ..rules.steps import Claim, Later
 from .checkpoints import GroupCommit
 from .lifecycle import Lifecycle
 from .pace import Pace
-from .steps import Begin, Find, Finish, Send
+from .steps import SEND_WITHIN, Begin, Find, Finish, Send
 
-#: A call goes out this soon after asking for its checkpoint, or not at all. A lease is this and the timeout.
-SEND_WITHIN = 2.0
 #: How far ahead of the rate limit a checkpoint is opened.
 LEAD_SECONDS = 0.05
 log = structlog.get_logger()

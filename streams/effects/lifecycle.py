@@ -18,7 +18,7 @@ from ...sinks.base import APPLIED, STALE, Failure, Outcome, Reject, Retry, Unava
 from ...sinks.effect import MAX_RESULT_BYTES, Call, Effect, Intent, Reply, Throttled
 from ..rules.steps import Claim, Wait
 from .needs import label
-from .steps import Begin, EffectStep, Find, Finish, Permit, Receipt, Send, Wanted
+from .steps import SEND_WITHIN, Begin, EffectStep, Find, Finish, Permit, Receipt, Send, Wanted
 
 #: Where a link keeps the digest of an event's own call. A create and an update share it.
 OWN_CALL = ""
@@ -121,7 +121,8 @@ class Lifecycle:
 
     def _key_lasts(self, call: Call, age: float) -> bool:
         """Until the request has certainly arrived."""
-        return call.keyed and age + 2 * self.timeout < (self.effect.options.idempotency_ttl or 0)
+        arrives_in = max(self.timeout, SEND_WITHIN) + self.timeout
+        return call.keyed and age + arrives_in < (self.effect.options.idempotency_ttl or 0)
 
     def _can_find(self, intent: Intent, permit: Permit) -> bool:
         return self.effect.finds and intent.operation == "create" and not permit.begun

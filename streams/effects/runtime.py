@@ -12,11 +12,12 @@ from ...sinks.base import Outcome, Sink
 from ...sinks.effect import Effect
 from ...sinks.shaping import backend_of
 from ..rules.steps import Claim
-from .caller import SEND_WITHIN, Caller
+from .caller import Caller
 from .checkpoints import EffectLedger, GroupCommit
 from .dispatch import Dispatch, Stragglers
 from .enrolment import Enrolment
 from .lifecycle import Lifecycle
+from .steps import SEND_WITHIN
 
 #: How long calls in flight may hold up a shutdown. One that is cut short is uncertain.
 CLOSE_SECONDS = 10.0

@@ -9,6 +9,9 @@ from ...schemas.event import Event
 from ...sinks.effect import Call, Intent
 from ..rules.steps import Claim
 
+#: A call goes out this soon after asking for its checkpoint, or not at all. A lease is this and the timeout.
+SEND_WITHIN = 2.0
+
 
 class Wanted(NamedTuple):
     """A record whose remote id an event needs."""
@@ -34,7 +37,8 @@ class Permit(msgspec.Struct):
     calls: dict[str, str] = {}
     begun: bool = False
     """The event's own call is done, and only follow-ups remain."""
-    needs: list[str] = []
+    needs: list[str | None] = []
+    """None only for a confirmed call, which is not sent."""
     doubted_for: float | None = None
     """Seconds since the first earlier try that may have taken effect."""
     confirmed: bool = False

@@ -68,7 +68,7 @@ class Machine:
         self._owned = Ownership(policy)
         self._window = Window(policy.batch_size)
         self._turn: Turn | None = None
-        self._waiting = False
+        self._waiting = self._reporting = False
         self._now = 0.0
         self._sink, self._ledger = _Pause(), _Pause()
         self._sink_answered = False
@@ -89,6 +89,8 @@ class Machine:
     def revoke(self, partitions: Collection[int]) -> None:
         self._owned.revoke(partitions)
         self._inbox.drop(partitions)
+        if self._reporting:  # Its answer is dropped, and may be the only word of a job that parks lanes.
+            self._owned.watch(True)
         self._turn = None
 
     def feed(self, events: Sequence[Event], ends: Mapping[int, int]) -> None:
@@ -109,7 +111,7 @@ class Machine:
 
     def answer(self, answer: Any, now: float) -> Step | None:
         """Take the answer to the outstanding step, and return the turn's next one. Raises `Halt`."""
-        self._now, self._waiting = now, False
+        self._now, self._waiting, self._reporting = now, False, False
         if isinstance(answer, Interrupted):
             self._turn = None
             self._owned.forfeit()
@@ -186,8 +188,11 @@ class Machine:
             return self._report()
         if self._owned.filter_is_stale:
             return self._owned.rebuild_filter()
-        fresh, due, probe = (now >= max(at, self._sink.until) for at in self._work_at())
-        if probe:
+        if now < self._sink.until:
+            return None
+        fresh_at, due_at, probe_at = self._work_at()
+        fresh, due = now >= fresh_at, now >= due_at
+        if now >= probe_at:
             return self._probe()
         if due and (self._fresh_went_last or not fresh):  # They take turns, so neither starves.
             return self._due()
@@ -210,6 +215,7 @@ class Machine:
             )
         claims, (state, detail) = self._owned.claims(), self._state()
         offsets = {partition: position.offset for partition, position in self.positions.items()}
+        self._reporting = True
         standing = yield from ask(lambda ledger: ledger.report(claims, state, detail, offsets))
         self._reported, self._reported_at = (state, detail), self._now
         self._owned.watch(standing.watched)

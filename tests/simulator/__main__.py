@@ -1,11 +1,12 @@
 import argparse
+import gc
 import os
 import sys
 import time
 from collections import Counter
 from multiprocessing import Pool
 
-from tests.simulator.world import World, run_seeds
+from tests.simulator.seeds import run_seeds, world_of
 
 CHUNK = 2000
 
@@ -18,23 +19,27 @@ def main():
     parser.add_argument("--replay", type=int, metavar="SEED")
     arguments = parser.parse_args()
     if arguments.replay is not None:
-        world = World(arguments.replay, verbose=True)
+        world = world_of(arguments.replay, verbose=True)
         print(world.kind, world.policy)
         world.run()
         return
     seeds = range(arguments.first, arguments.first + arguments.seeds)
     total, began = Counter(), time.monotonic()
+    failed = []
+    gc.freeze()  # Or every full collection walks all that was imported.
+    gc.set_threshold(20_000)
     with Pool(arguments.processes) as pool:
         chunks = [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
         for done, (seen, failures) in enumerate(pool.imap(run_seeds, chunks), 1):
-            if failures:
-                sys.exit("\n".join([*failures[:10], f"{len(failures)} of the last {CHUNK} seeds failed"]))
+            failed += failures
             total += seen
             if done % 25 == 0:
-                print(f"{done * CHUNK:,} seeds", flush=True)
-    print(f"{len(seeds):,} seeds passed in {time.monotonic() - began:.0f} s")
+                print(f"{done * CHUNK:,} seeds, {len(failed):,} failed", flush=True)
+    print(f"{len(seeds) - len(failed):,} seeds passed in {time.monotonic() - began:.0f} s")
     for name, count in total.most_common():
         print(f"{count:>12,}  {name}")
+    if failed:
+        sys.exit("\n".join([*failed, f"{len(failed):,} of {len(seeds):,} seeds failed"]))
 
 
 if __name__ == "__main__":

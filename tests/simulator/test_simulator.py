@@ -2,15 +2,18 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from laneway.schemas.config import Config
-from laneway.streams import ledger
-from tests.simulator.real_ledger import RealLedger
-from tests.simulator.world import World, run_seeds
+from tests.simulator.effect_world import TARGET, EffectWorld
+from tests.simulator.real_ledger import RealCheckpointLedger, RealLedger
+from tests.simulator.seeds import run_seeds, world_of
+from tests.simulator.world import World
 
 FAULTS = {
     *("crash", "rebalance", "freeze", "repeated event", "outage", "lands late", "reply lost", "fenced"),
     *("partial batch", "commit refused", "requeued", "discarded", "ledger restored", "halt"),
-    "write too slow",
+    *("write too slow", "handed over", "DLQ outage", "DLQ acknowledgement lost", "DLQ publisher crash"),
+    *("write cut short", "429", "request lost", "request arrives late", "lookup", "decision refused"),
+    *("resolved as applied", "resolved as not applied"),
+    *(f"checkpoint refused: {why}" for why in ("claimed", "needs", "cycle", "overdue")),
 }
 
 
@@ -22,20 +25,27 @@ def test_the_rules_keep_their_promises_through_every_kind_of_fault():
 
 
 @pytest.mark.quick
-def test_a_seed_replays_exactly(capsys):
+@pytest.mark.parametrize("seed", [4711, 4712])
+def test_a_seed_replays_exactly(capsys, seed):
     traces = []
     for _ in range(2):
-        World(4711, verbose=True).run()
+        world_of(seed, verbose=True).run()
         traces.append(capsys.readouterr().out.splitlines())
     assert traces[0] == traces[1] != []
 
 
-def test_the_real_ledger_keeps_them_too(database):
-    targets = {str(heal): {"sink": "redis", "heal": heal} for heal in (True, False)}
-    document = {"name": "sim", "postgres": {"dsn": database}, "types": {"row": {"key": ["id"]}}}
-    config = Config(document | {"targets": targets})
-    ledger.install(config)
+def test_the_real_ledger_keeps_them_too(config):
     for seed in range(80):
         with ExitStack() as cleanup:
             print("seed", seed)
             World(seed, lambda heal: cleanup.enter_context(closing(RealLedger(config, str(heal))))).run()
+
+
+def test_the_real_checkpoints_keep_the_promises_of_effects(config):
+    def connect(*terms):
+        return cleanup.enter_context(closing(RealCheckpointLedger(config, TARGET, *terms)))
+
+    for seed in range(40):
+        with ExitStack() as cleanup:
+            print("seed", seed)
+            EffectWorld(seed, connect).run()

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from laneway.sinks import Retry, Unavailable
 from laneway.streams.rules.machine import Machine
-from laneway.streams.rules.steps import Ask, Interrupted, Position, Prove, ReadFences
+from laneway.streams.rules.steps import Ask, Interrupted, Position, Prove, Write
 from tests.simulator.truth import Broken
 
 
@@ -16,34 +16,44 @@ class _Witness:
 
     def __getattr__(self, method):
         worker, world = self._worker, self._worker.world
+        writes = method in ("follow", "park", "settle", "report")
 
         def call(*arguments):
-            world.trace(worker.name, "calls", method, *arguments[1:])
+            if world.verbose:
+                world.trace(worker.name, "calls", method, *arguments[1:])
             result = getattr(world.ledger, method)(*arguments)
             if method == "claim" and worker.member and not worker.outdated:
                 world.claimants |= dict.fromkeys(arguments[0], worker)
-            writes = method in ("follow", "park", "settle", "report") and not world.restored
-            if writes and any(world.claimants.get(claim.partition) is not worker for claim in arguments[0]):
-                raise Broken(f"{worker.name} wrote to the ledger after its heir had claimed")
+            if writes and not world.restored:
+                for claim in arguments[0]:
+                    if world.claimants.get(claim.partition) is not worker:
+                        raise Broken(f"{worker.name} wrote to the ledger after its heir had claimed")
             return result
 
+        setattr(self, method, call)
         return call
 
 
 class Worker:
+    stride = 12  # The most that it does before something else happens.
+
     def __init__(self, world, name):
         self.world, self.name = world, name
         self.machine = Machine(world.policy, world.random)
         self.cursors = {}  # the partitions that it believes it has, and where it reads them
+        self.witness = _Witness(self)
         self.member = True
         self.frozen = False
         self.step = None
+        self._settled = None  # the assignment that it has fully taken up
         self.answer = None  # a 1-tuple, once the step has taken effect
         self.outdated = False  # the step was asked for before a revocation
 
     def poll(self):
         """Learn of a rebalance."""
         world = self.world
+        if self.member and self._settled == world.owners:
+            return
         if gone := [p for p in self.cursors if not self.member or world.owners[p] is not self]:
             if world.chance(0.7):
                 self.commit()
@@ -59,11 +69,13 @@ class Worker:
             self.cursors |= {partition: start.offset for partition, start in starts.items()}
             self.machine.assign(starts)
             world.trace(self.name, "assigned", starts)
+        self._settled = list(world.owners) if len(self.cursors) == world.owners.count(self) else None
 
     def fetch(self):
-        events, ends = [], {}
-        for partition, cursor in self.cursors.items() if self.machine.hungry else ():
-            if records := self.world.log[partition][cursor : cursor + 1 + self.world.pick(8)]:
+        events, ends, log = [], {}, self.world.log
+        for partition, cursor in self.cursors.items():
+            if cursor < len(log[partition]) and self.machine.hungry:
+                records = log[partition][cursor : cursor + 1 + self.world.pick(8)]
                 events += [replace(event) for event in records if event]
                 self.cursors[partition] = ends[partition] = cursor + len(records)
         if ends:
@@ -80,11 +92,12 @@ class Worker:
             return self.step is not None
         if self.answer is None:
             self.answer = (self._perform(self.step),)
-            world.trace(self.name, self.step, "->", self.answer[0])
+            if world.verbose:
+                world.trace(self.name, self.step, "->", self.answer[0])
         else:
             (answer,), self.answer = self.answer, None
             self.step = self.machine.answer(answer, world.now)
-        if isinstance(self.step, Prove) and self.answer is None and world.chance(0.7):
+        if type(self.step) is Prove and self.answer is None and world.chance(0.7):
             self.advance()
         return True
 
@@ -100,8 +113,8 @@ class Worker:
         if world.fault("lands late"):
             world.late.append(step)
             return down
-        if isinstance(step, Ask | ReadFences):
-            answer = world.take_effect(step, _Witness(self))
+        if type(step) is not Write:
+            answer = world.take_effect(step, self.witness)
             return down if world.fault("reply lost") else answer
         return self._write(step.events, down)
 

@@ -12,7 +12,8 @@ from laneway.schemas.settings import RetrySettings
 from laneway.schemas.wire import Decoder, make_event
 from laneway.streams.rules.policy import Policy
 from laneway.streams.rules.steps import Ask, Interrupted, ReadFences, Write
-from laneway.testing.ledger import ModelLedger
+from tests.simulator.dlq_topic import DlqTopic
+from tests.simulator.ledger import Ledger
 from tests.simulator.truth import Broken, Truth
 from tests.simulator.worker import Worker
 
@@ -21,7 +22,7 @@ RETRIES = [RetrySettings(attempts=n, first_delay="200ms", max_delay="2s") for n 
 
 
 @cache
-def _event(record, version, lane, readable):
+def make(record, version, lane, readable):
     event = make_event("row", {"id": record}, version, link_key=f"lane {lane}", deleted=version % 5 == 0)
     payload = event.payload if readable else b"not JSON"
     return Decoder(["row"], 1000).decode(event.lane, payload, event.headers, 0, 0)
@@ -32,15 +33,45 @@ def _brief(value):
         return f"v{value.version}"
     if isinstance(value, Write | ReadFences):
         return f"{type(value).__name__} {_brief(value.events)}"
+    if hasattr(value, "intent") or hasattr(value, "token"):  # A step of the life cycle.
+        what = getattr(value, "kind", "") or getattr(getattr(value, "call", ""), "name", "")
+        return f"{type(value).__name__} {what} {_brief(getattr(value, 'intent', value).event)}"
     if isinstance(value, list | tuple):
         return f"[{' '.join(map(_brief, value))}]"
     return "Ask" if isinstance(value, Ask) else repr(value) if isinstance(value, Exception) else str(value)
 
 
 class World:
-    def __init__(self, seed, make_ledger=ModelLedger, verbose=False):
+    worker_type, restorable, storm, quiet_spells = Worker, True, 100, 2
+
+    def __init__(self, seed, make_ledger=None, verbose=False):
         self.random = Random(seed)
-        self.verbose, self.seen = verbose, Counter()
+        self.verbose, self.seen, self._dice = verbose, Counter(), self.random.random
+        choose = self.random.choice
+        self.set_up(make_ledger)
+        self.log = [[] for _ in range(choose([1, 2, 3]))]
+        self.lane_count = choose([1, 2, 4])
+        self.homes = [self.pick(self.lane_count) for _ in range(choose([2, 4, 8]))]  # each record's lane
+        self.fault_rate, self.bad_rate = choose([0.01, 0.05, 0.15]), choose([0.05, 0.2, 0.4])
+        self.largest_write = choose([1, 2, 1000, 1000, 1000])  # a slow sink times out on more
+        self.now, self.committed, self.late = 0.0, {}, []
+        self.sink_down = self.ledger_down = self.restored = False
+        self.backup = None
+        self.claimants, self.writes = {}, 0
+        self.workers = [self.worker_type(self, f"worker {n}") for n in range(choose([1, 2, 3]))]
+        self.owners = [choose(self.workers) for _ in self.log]
+        # Each world has only some kinds of fault, so that a rare one gets to happen often.
+        faults = [self.crash, self.rebalance, self.freeze, self.repeat, self.outage, self.operate]
+        self.faults = [fault for fault in faults if self.chance(0.6)] + [self.land, self.operate]
+        if self.restorable and hasattr(self.ledger, "backup") and self.chance(0.1):
+            self.faults.append(self.restore)
+        elif self.chance(0.25):  # Not with a restore: no topic has what was handed over.
+            self.faults += [self.hand_over, self.hand_over]
+        self.dlq = DlqTopic(self) if self.chance(0.2) else None
+        if self.dlq:
+            self.faults += [self.dlq.publish, self.dlq.publish]
+
+    def set_up(self, make_ledger):
         choose = self.random.choice
         self.kind = choose(["atomic", "stops", "unordered", "unordered-atomic"])
         heal = self.chance(0.7)
@@ -56,64 +87,55 @@ class World:
             filter_bits=choose([8, 1024]),
         )
         self.truth = Truth(heal, self.policy.retry.attempts)
-        self.ledger = make_ledger(heal)
-        self.log = [[] for _ in range(choose([1, 2, 3]))]
-        self.lane_count = choose([1, 2, 4])
-        self.homes = [self.pick(self.lane_count) for _ in range(choose([2, 4, 8]))]  # each record's lane
-        self.fault_rate, self.bad_rate = choose([0.01, 0.05, 0.15]), choose([0.05, 0.2, 0.4])
-        self.largest_write = choose([1, 2, 1000, 1000, 1000])  # a slow sink times out on more
-        self.now, self.committed, self.late = 0.0, {}, []
-        self.sink_down = self.ledger_down = self.restored = False
-        self.backup = None
-        self.claimants, self.writes = {}, 0
-        self.workers = [Worker(self, f"worker {n}") for n in range(choose([1, 2, 3]))]
-        self.owners = [choose(self.workers) for _ in self.log]
-        # Each world has only some kinds of fault, so that a rare one gets to happen often.
-        faults = [self.crash, self.rebalance, self.freeze, self.repeat, self.outage, self.operate]
-        self.faults = [fault for fault in faults if self.chance(0.6)] + [self.land, self.operate]
-        if hasattr(self.ledger, "backup") and self.chance(0.1):
-            self.faults.append(self.restore)
+        self.ledger = (make_ledger or Ledger)(heal)
 
     def run(self):
         """Raises `Broken`. Returns what happened, by kind."""
         for worker in self.workers:
             worker.poll()
-        for _ in range(30 + self.pick(100)):
+        for _ in range(30 + self.pick(self.storm)):
             self._guarded(self._stormy_step)
         self.fault_rate, self.sink_down, self.ledger_down = 0, False, False
         self._calm()
-        dead = self.ledger.dead_versions()
-        full = len(self.ledger.held_versions()) >= self.policy.max_parked
-        if not full and not self.restored and (stuck := self.truth.stuck(dead, self.policy.probe)):
-            raise Broken(f"versions {stuck} are stuck, though nothing is wrong with them")
+        if not self.restored and len(self.ledger.held_versions()) < self.policy.max_parked:
+            self.check_rest()
         self.truth.poison.clear()
-        while self.late:
-            self.land()
         for _ in range(200):
-            for version in self.ledger.dead_versions():
-                self.resolve(version, "discarded" if version in self.truth.unreadable else "requeued")
-            self._calm()
-            if not self.ledger.held_versions():
+            if not self.late and self._drained():
                 break
+            while self.late:
+                self.land()
+            for version in self.ledger.dead_versions():
+                self.resolve(version, "discarded" if self.hopeless(version) else "requeued")
+            self._calm(briefly=True)
         else:
-            raise Broken("the ledger never drained")
+            raise Broken("the ledger never drained, or a partition still lags")
+        self.check_end()
+        return self.seen
+
+    def hopeless(self, version):
+        return version in self.truth.unreadable
+
+    def check_rest(self):
+        if stuck := self.truth.stuck(self.ledger.dead_versions(), self.policy.probe):
+            raise Broken(f"versions {stuck} are stuck, though nothing is wrong with them")
+
+    def check_end(self):
         if left := [
             version for version, event in self.truth.events.items() if not self.truth.finished(event)
         ]:
             raise Broken(f"versions {left} were lost")
-        for partition, records in enumerate(self.log):
-            if self.committed.get(partition, (0, 0))[0] != len(records):
-                raise Broken(f"partition {partition} still lags")
-        return self.seen
+        if self.dlq:
+            self.dlq.check_drained()
 
     def chance(self, probability):
-        return self.random.random() < probability
+        return self._dice() < probability
 
     def pick(self, count):
-        return int(self.random.random() * count)
+        return int(self._dice() * count)
 
     def fault(self, name):
-        return self.chance(self.fault_rate) and self.note(name)
+        return self._dice() < self.fault_rate and self.note(name)
 
     def note(self, name, *details):
         self.seen[name] += 1
@@ -161,20 +183,33 @@ class World:
 
     # What can happen
 
-    def publish(self):
+    def publish(self, handed=False):
         truth, version, record = self.truth, len(self.truth.events) + 1, self.pick(len(self.homes))
         if self.chance(0.1):
             self.homes[record] = self.pick(self.lane_count)
-        if self.chance(self.bad_rate):
-            if (kind := self.pick(5)) < 2:
-                truth.flaky[version] = 1 + self.pick(4)
-            else:
-                (truth.unreadable if kind == 2 else truth.poison).add(version)
-        lane = self.homes[record]
-        event = _event(record, version, lane, version not in truth.unreadable)
+        lane, flaw = self.homes[record], self.pick(5) if self.chance(self.bad_rate) else None
+        event, partition = make(record, version, lane, flaw != 2), lane % len(self.log)
+        if not handed:
+            self._append(event, partition)
+        elif not self._hand(replace(event, partition=partition, offset=-1)):
+            return
         truth.publish(event)
-        self._append(event, lane % len(self.log))
-        self.trace("published", f"v{version} of record {record} in lane {lane}")
+        if flaw in (0, 1):
+            truth.flaky[version] = 1 + self.pick(4)
+        elif flaw:
+            (truth.unreadable if flaw == 2 else truth.poison).add(version)
+        if self.verbose:
+            self.trace("published", f"v{version} of record {record} in lane {lane}")
+
+    def hand_over(self):
+        self.publish(handed=True)
+
+    def _hand(self, event):
+        """A job parks it behind the owner's back, once the owner has dealt with the rest of its lane."""
+        held, truth = self.ledger.held_versions(), self.truth
+        if not all(each.version in held or truth.finished(each) for each in truth.lanes[event.lane]):
+            return False
+        return self.ledger.hand_over(event) and self.note("handed over", event)
 
     def repeat(self):
         partition = self.pick(len(self.log))
@@ -185,7 +220,7 @@ class World:
 
     def crash(self):
         index = self.pick(len(self.workers))
-        old, new = self.workers[index], Worker(self, f"worker {index} at {self.now:.2f}")
+        old, new = self.workers[index], self.worker_type(self, f"worker {index} at {self.now:.2f}")
         if isinstance(old.step, Ask | Write) and old.answer is None:
             self.late.append(old.step)
         self.workers[index] = new
@@ -251,37 +286,53 @@ class World:
             if not self.restored:
                 raise
         self.note("halt")  # The operator rewinds the target and starts it again.
-        self.workers = [Worker(self, f"worker {n} after the halt") for n in range(len(self.workers))]
+        self.workers = [
+            self.worker_type(self, f"worker {n} after the halt") for n in range(len(self.workers))
+        ]
         self.owners, self.committed = [self.random.choice(self.workers) for _ in self.log], {}
         return True
 
     def _stormy_step(self):
-        dice = self.random.random()
+        dice = self._dice()
         if dice < 0.17:
             self.publish()
         elif dice < 0.27:
-            self.tick(self.random.random())
+            self.tick(self._dice() * (1 if dice < 0.255 else 16))  # Some outlast a lease or a watch.
         elif dice < 0.39:
             self.faults[self.pick(len(self.faults))]()
         elif not (worker := self.workers[self.pick(len(self.workers))]).frozen:
             if self.chance(0.9 if worker.member else 0.2):
                 worker.poll()
             worker.fetch()
-            for _ in range(1 + self.pick(12)):
+            for _ in range(1 + self.pick(worker.stride)):
                 if not worker.advance():
                     break
             if self.chance(0.4):
                 worker.commit()
 
-    def _calm(self):
-        """Run until three spells, each longer than any delay, pass without a change."""
+    def spell(self, quiet):
+        """Longer than any delay."""
+        return 6
+
+    def progress(self):
+        return self.writes
+
+    def _drained(self):
+        for partition, records in enumerate(self.log):
+            if self.committed.get(partition, (0, 0))[0] != len(records):
+                return False
+        return not self.ledger.held_versions()
+
+    def _calm(self, briefly=False):
+        """Run until nothing is left or nothing changes; `briefly`, until the operator has work again."""
         quiet, before = 0, None
         for _ in range(500):
-            self.tick(6)
+            self.tick(self.spell(quiet))
             halted = self._guarded(self._calm_spell)
-            after = (dict(self.committed), self.ledger.held_versions(), self.writes)
+            offsets = {partition: position.offset for partition, position in self.committed.items()}
+            after = (offsets, self.ledger.held_versions(), self.progress(), self.seen["fenced"])
             quiet, before = (quiet + 1 if after == before and not halted else 0), after
-            if quiet == 3:
+            if quiet == self.quiet_spells or self._drained() or (briefly and self.ledger.dead_versions()):
                 return self.truth.check_dead(self.ledger.dead_versions())
         raise Broken("it never came to rest")
 
@@ -297,14 +348,3 @@ class World:
             else:
                 raise Broken(f"{worker.name} spins")
             worker.commit()
-
-
-def run_seeds(seeds):
-    """What happened in all of them, and a line for each that failed."""
-    seen, failures = Counter(), []
-    for seed in seeds:
-        try:
-            seen += World(seed).run()
-        except Exception as error:
-            failures.append(f"{error!r}; replay it with: python -m tests.simulator --replay {seed}")
-    return seen, failures

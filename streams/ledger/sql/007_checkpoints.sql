@@ -60,6 +60,11 @@ BEGIN
     RETURNING now() - since INTO waited;
     IF step.version < link.sent OR (step.version = link.version AND link.complete)
         OR (SELECT (target_id, record) = (target, step.record) FROM echoes WHERE version = step.version)
+        -- A step that lands after its event was discarded would open a checkpoint that nothing closes.
+        OR EXISTS (
+            SELECT FROM dead_letters d WHERE d.version = step.version AND d.status = 'discarded'
+              AND (d.target_id + 0, lower(d.type), coalesce(d.tenant, ''), d.subject)
+                  = (target, step.type, step.tenant, step.subject))
     THEN
         RETURN '{"verdict": "done"}';
     END IF;
@@ -75,7 +80,8 @@ BEGIN
     IF step.needs IS NOT NULL THEN
         FOR need IN SELECT * FROM json_to_recordset(step.needs) n (target text, record uuid) LOOP
             found_ids := array_append(found_ids, (link_of(target, need.target, need.record)).remote_id);
-            IF found_ids[cardinality(found_ids)] IS NULL THEN
+            -- A confirmed call is only recorded, even if what it needed has been deleted since.
+            IF found_ids[cardinality(found_ids)] IS NULL AND NOT link.confirmed THEN
                 SELECT cardinality(found_ids) - 1, need.target, need.record INTO missing, missing_target, missing_record;
                 EXIT;
             END IF;

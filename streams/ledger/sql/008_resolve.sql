@@ -34,8 +34,16 @@ ALTER FUNCTION @schema@.dead_letters_resolve RENAME TO dead_letters_close;
 CREATE FUNCTION @schema@.dead_letters_resolve(ids bigint[], outcome text, actor text) RETURNS bigint
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
-    RETURN dead_letters_close(
-        array(SELECT id FROM dead_letters d WHERE id = ANY (ids) AND NOT in_doubt(d)), outcome, actor);
+    PERFORM FROM owners
+    WHERE (target_id, partition) IN (SELECT DISTINCT target_id, partition FROM dead_letters WHERE id = ANY (ids) OFFSET 0)
+    ORDER BY target_id, partition FOR NO KEY UPDATE;
+    -- A step that landed late can open a checkpoint after its letter was named. Discarded, it would stay open.
+    RETURN dead_letters_close(array(
+        SELECT id FROM dead_letters d WHERE id = ANY (ids) AND NOT CASE
+            WHEN outcome = 'discarded' AND d.target_id IN (SELECT target_id FROM effect_targets)
+                THEN (doubted_link(d.target_id, d.lane_id, d.held_id)).record IS NOT NULL
+            ELSE in_doubt(d) END
+    ), outcome, actor);
 END $$;
 
 -- An operator's word on one letter. The lane's owner carries it out, as it would a reply. Raises LW101 to refuse.

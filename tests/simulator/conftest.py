@@ -1,0 +1,14 @@
+import pytest
+
+from laneway.schemas.config import Config
+from laneway.streams import ledger
+from tests.simulator.effect_world import TARGET
+
+
+@pytest.fixture
+def config(database):
+    targets = {name: {"sink": "redis", "heal": name == "True"} for name in ("True", "False", TARGET)}
+    document = {"name": "sim", "postgres": {"dsn": database}, "types": {"row": {"key": ["id"]}}}
+    config = Config(document | {"targets": targets})
+    ledger.install(config)
+    return config
