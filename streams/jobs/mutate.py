@@ -12,6 +12,7 @@ import psycopg
 from psycopg import errors
 from pydantic import Field, StrictBool, model_validator
 
+from ...outbox.queries import schema_of
 from ...schemas.commands import Folded, Label, Refusal
 from ...schemas.errors import describe, suggest
 from ...schemas.settings import AnyCase
@@ -176,7 +177,11 @@ class Mutation(Kind[Change, Pass]):
         self.source.execute("SET CONSTRAINTS ALL IMMEDIATE; SET LOCAL lock_timeout = '1ms'")
         changed, busy, parts = 0, len(matches) - len(locked), [locked] if locked else []
         deadline = None
+        in_the_way = f"SELECT {schema_of(self.config)}.keeps_others_waiting()"
         while parts:
+            if self.source.execute(in_the_way).fetchone() == (True,):
+                busy += sum(map(len, parts))
+                break
             part = parts.pop()
             try:
                 with self.source.transaction():

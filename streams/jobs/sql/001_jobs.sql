@@ -42,6 +42,19 @@ CREATE TABLE @schema@.job_commands (
 );
 CREATE INDEX ON @schema@.job_commands (received_at);
 
+-- Whether another session has waited so long for this one that it will soon look for a deadlock. Were we then in
+-- even the briefest wait for it, Postgres would make it the victim.
+CREATE FUNCTION @schema@.keeps_others_waiting() RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    long_ago constant timestamptz := clock_timestamp() - current_setting('deadlock_timeout')::interval / 4;
+BEGIN
+    IF now() > long_ago THEN
+        RETURN false;
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM pg_locks WHERE NOT granted AND waitstart < long_ago AND pg_backend_pid() = ANY (pg_blocking_pids(pid)));
+END $$;
+
 -- Lock the lanes that are free, and return the others. A job never waits, so that the application is never
 -- the victim of a deadlock with it. After many failures, all that is left counts as busy.
 CREATE FUNCTION @schema@.try_lanes(lanes bigint[]) RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
@@ -51,7 +64,7 @@ DECLARE
     size integer := cardinality(lanes);
     failures integer := 0;
 BEGIN
-    WHILE first <= cardinality(lanes) AND failures < 100 LOOP
+    WHILE first <= cardinality(lanes) AND failures < 100 AND NOT @schema@.keeps_others_waiting() LOOP
         BEGIN
             PERFORM @schema@.lock_lanes(lanes[first : first + size - 1]);
             first := first + size;
