@@ -1,6 +1,7 @@
 """Takes the steps of the life cycle on an event loop, within the target's concurrency and pace."""
 
 import asyncio
+import itertools
 import math
 import secrets
 import time
@@ -34,6 +35,7 @@ class Caller:
         )
         self._most = 2 * options.concurrency + self._lead
         self._preparing = self._running = 0
+        self._tokens = itertools.count(secrets.randbits(127))  # One draw, as each is a system call.
         self.changed = asyncio.Event()
         """Set when `has_room` may have become true, and when a call has ended."""
         self.stopping: Callable[[], bool] = lambda: False
@@ -53,7 +55,7 @@ class Caller:
         return asyncio.create_task(self._advance(event, claim))
 
     async def _advance(self, event: Event, claim: Claim) -> Outcome | None:
-        steps = self._lifecycle.advance(event, claim, secrets.token_hex(16))
+        steps = self._lifecycle.advance(event, claim, f"{next(self._tokens):032x}")
         answer: Any = None
         deadline, prepared = _Deadline(), False
         try:

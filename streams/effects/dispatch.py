@@ -9,7 +9,6 @@ import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from ...schemas.event import Event
 from ...sinks.base import NOT_ATTEMPTED, Failure, Outcome, Unavailable
@@ -81,9 +80,9 @@ class Dispatch:
         if not self._landed and (self._ready or self._flights):
             changed = self._caller.changed
             changed.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(until - time.monotonic(), _TICK)):
-                    await changed.wait()
+            tick = asyncio.get_running_loop().call_later(min(until - time.monotonic(), _TICK), changed.set)
+            await changed.wait()
+            tick.cancel()
         landed, self._landed = self._landed, []
         for flight in landed:
             index, outcome = self._flights.pop(flight), flight.result()
