@@ -14,6 +14,7 @@ from tests.chaos.witness import OUTAGES
 PATIENCE_SECONDS = 20
 # What only these requests contain.
 PARKING, CARRYING_OUT, REDIS_WRITE = b'"link_key":', b"command_advance", b"Writes one batch"
+CHECKPOINT, RESULT = b'"kind":"begin"', b'"kind":"applied"'
 
 
 class Faults:
@@ -58,6 +59,18 @@ class Faults:
     def kill_while_requeuing(self):
         """The command is stored, and not yet carried out."""
         return self._kill_sender(CARRYING_OUT, lambda: self._witness.source(_OPEN_REQUEUE))
+
+    def kill_while_checkpointing(self):
+        return self._kill_sender(CHECKPOINT)
+
+    def kill_while_calling(self):
+        """The API has done the work, and not yet answered."""
+        with self._shop.api.ambush() as senders:
+            worker = self._wait(lambda: senders) and self._shop.workers.named(senders[0])
+            return worker and worker.kill()
+
+    def kill_while_storing(self):
+        return self._kill_sender(RESULT)
 
     def expel_while_parking(self):
         """Its call reaches the ledger only after others have claimed its partitions."""

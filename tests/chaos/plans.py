@@ -6,6 +6,7 @@ WORKER_FAULTS = (
     *("kill_worker", "stop_worker", "freeze_worker", "kill_relay", "freeze_relay", "rebalance_storm"),
     *("kill_while_parking", "expel_while_parking", "kill_while_requeuing"),
 )
+EFFECT_FAULTS = ("kill_while_checkpointing", "kill_while_calling", "kill_while_storing")
 NETWORK_FAULTS = (
     *(
         f"{how} {proxy}"
@@ -31,9 +32,20 @@ class Phase:
 class Plan:
     phases: tuple[Phase, ...]
     events_per_second: int = 500
+    idle_rate: int = 100
+    """Events a second once a phase has its share."""
     poison_share: float = 0.15
+    """Of statements."""
+    contact_share: float = 0.2
+    """Of transactions. Contacts go to the effect target alone."""
+    mishap_share: float = 0.02
+    """Of its calls: those that the API fails in some way, most of them by losing the reply."""
+    least_contacts: int = 1
+    """How many the API must have created by the end."""
     calm_seconds: float = 1
     """The longest pause between the faults of a track."""
+    calls_between: int = 0
+    """After it, a track also gives the effect target some time to make this many calls."""
     claims: tuple[str, ...] = ()
     """Figures that must not be zero."""
 
@@ -64,7 +76,10 @@ SHORT = Plan(
         Phase(
             "debezium",
             2000,
-            (("kill_while_parking", "freeze_worker"), ("delay_redis_write", "kill postgres")),
+            (
+                ("kill_while_parking", "freeze_worker", "kill_while_calling"),
+                ("delay_redis_write", "kill postgres"),
+            ),
         ),
     ),
     events_per_second=200,
@@ -75,6 +90,7 @@ SHORT = Plan(
 def _long_phase(relay, backfilled, *servers):
     workers = (*WORKER_FAULTS, "kill_worker", "kill_relay", "kill_while_parking", "rebalance_storm")
     network = (*NETWORK_FAULTS * 3, "cut_off_commit", "cut_off_commit")
+    workers += EFFECT_FAULTS
     return Phase(relay, 250_000, (workers, network, (*_DATABASES, *servers), (f"backfill {backfilled}",)))
 
 
@@ -87,11 +103,28 @@ LONG = Plan(
     ),
     events_per_second=1400,
     poison_share=0.03,
+    mishap_share=0.01,
     calm_seconds=2,
     claims=(
         *CLAIMS,
         *("repeated in the topic", "unanswered commits that took effect", "cache: dead letters healed"),
         "reporting: healed ahead of their turn",
+        *("lost replies", "creates found by a lookup", "resolved as applied", "resolved as not applied"),
     ),
 )
-PLANS = {"short": SHORT, "long": LONG}
+
+_KILLS = (*EFFECT_FAULTS * 8, "kill_worker", "kill_worker")
+EFFECTS = Plan(
+    (Phase("builtin", 22_000, (_KILLS, _KILLS, ("drop_replies ledger",) * 3)),),
+    events_per_second=100,
+    idle_rate=15,
+    poison_share=0.01,
+    contact_share=1,
+    least_contacts=10_000,
+    calls_between=500,
+    claims=(
+        *("changes of lane", "crm: updates", "crm: deletes", "lost replies", "creates found by a lookup"),
+        *("resolved as applied", "resolved as applied, with a remote id", "resolved as not applied"),
+    ),
+)
+PLANS = {"short": SHORT, "long": LONG, "effects": EFFECTS}

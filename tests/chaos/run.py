@@ -20,6 +20,7 @@ from tests.chaos.witness import OUTAGES, Witness
 STALL_SECONDS = 90
 MAX_WAIT_SECONDS = 1800
 MAX_MISSES = 15
+MAX_CALM_SECONDS = 8
 _OUTCOMES = "SELECT name, status FROM laneway.dead_letters JOIN laneway.targets t ON t.id = target_id"
 _BACKFILLED = "SELECT coalesce(sum((receipt #>> '{counts,written}')::int), 0) FROM laneway.job_steps"
 
@@ -45,7 +46,9 @@ class Run:
             self._operator = cleanup.enter_context(
                 closing(Operator(shop, self._witness, self._random("operator")))
             )
-            self._writers = writers.Writers(shop, self._plan.events_per_second, self._plan.poison_share)
+            plan = self._plan
+            self._writers = writers.Writers(shop, plan)
+            shop.api.mishap_share, shop.api.random = plan.mishap_share, self._random("api")
             self._pool = cleanup.enter_context(ThreadPoolExecutor(32))
             cleanup.callback(self._stop.set)
             cleanup.callback(self._stop_writing.set)
@@ -92,7 +95,7 @@ class Run:
             if phase.relay != shop.relay:
                 self._switch(phase.relay)
             self._go_through(number, phase)
-        if self._plan.claims:
+        if self._chancy_claims():
             self._reach(self._unmet_claims)
         self._stop_writing.set()
         self._finish(writing)
@@ -117,6 +120,7 @@ class Run:
         while waiting and not self._stop.wait(random.random() * self._plan.calm_seconds):
             if self._shop.down:  # Little moves meanwhile, so most faults would miss.
                 continue
+            self._let_calls_pass()
             fault, began = waiting.popleft(), time.monotonic()
             if struck := faults.strike(fault):
                 self.faults[self._shop.relay][fault] += 1
@@ -124,6 +128,13 @@ class Run:
                 misses[fault] += 1
                 waiting.append(fault)
             self._say(f"{fault}{'' if struck else ' missed'} ({time.monotonic() - began:.0f} s)")
+
+    def _let_calls_pass(self):
+        """Or on a slow machine every worker would die at its first call."""
+        history, deadline = self._shop.api.history, time.monotonic() + MAX_CALM_SECONDS
+        enough = len(history) + self._plan.calls_between
+        while len(history) < enough and time.monotonic() < deadline and not self._stop.wait(0.1):
+            pass
 
     def _switch(self, relay):
         """As the manual says, while the application writes: `init`, then restart the processes."""
@@ -137,8 +148,10 @@ class Run:
         """Some of them are left to chance, so a short run may have to go on a little longer."""
         seen = [f"{target}: dead letters {status}" for target, status in self._witness.source(_OUTCOMES)]
         seen += list(self._writers.figures)
-        chancy = [claim for claim in self._plan.claims if "dead letters" in claim or claim == "late commits"]
-        return {claim: not any(each.startswith(claim) for each in seen) for claim in chancy}
+        return {claim: not any(each.startswith(claim) for each in seen) for claim in self._chancy_claims()}
+
+    def _chancy_claims(self):
+        return [claim for claim in self._plan.claims if "dead letters" in claim or claim == "late commits"]
 
     def _drain(self):
         self._say("draining")
@@ -149,6 +162,9 @@ class Run:
 
     def _add_figures(self, verdict, topic):
         verdict.figures.update(self._writers.figures)
+        verdict.figures.update(self._shop.api.figures + self._operator.figures)
+        if (created := verdict.figures["crm: records created"]) < self._plan.least_contacts:
+            verdict.fail("never happened", f"{self._plan.least_contacts} contacts in the CRM, only {created}")
         verdict.figures["worker processes"] = len(self._shop.workers.all)
         versions = set()
         for message in sorted(topic):

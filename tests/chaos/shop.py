@@ -17,6 +17,7 @@ from laneway.ops.stack import Stack
 from laneway.ops.stack.redis import Redis
 from laneway.ops.stack.registry import SERVICES
 from tests.chaos.ambush import AmbushProxy
+from tests.chaos.api import REFUSED, Api
 from tests.chaos.checker.evidence import Target
 from tests.chaos.workers import Workers
 from tests.support.deployment import LANEWAY, query
@@ -30,7 +31,7 @@ BLOCKED_IDS = range(3_000_000, 3_005_000)
 
 
 class Poison(IntEnum):
-    REJECTED = 1
+    REJECTED = REFUSED
     RETRIED = 2
     FLAKY = 3
     OVERSIZE = 4
@@ -43,7 +44,8 @@ TABLES = [
     Target("reporting", True, ("order", "item", "note"), _IN_POSTGRES),
     Target("strict", False, ("order", "note"), _IN_POSTGRES),
 ]
-TARGETS = [CACHE, *TABLES]
+CRM = Target("crm", False, ("contact",), {Poison.REJECTED, Poison.OVERSIZE})
+TARGETS = [CACHE, *TABLES, CRM]
 
 
 class _RecordingRedis(Redis):
@@ -84,6 +86,7 @@ class Shop:
             behind = {"redis": servers.redis, "reporting": self.reporting}
             behind |= dict.fromkeys(("source", "ledger", "writers"), self.source)
             self.proxies = {name: cleanup.enter_context(AmbushProxy(url)) for name, url in behind.items()}
+            self.api = cleanup.enter_context(Api())
             self.workers = cleanup.enter_context(closing(Workers(directory, self._environment)))
             self.close = cleanup.pop_all().close
 
@@ -117,6 +120,7 @@ class Shop:
             return self.proxies[proxy].url + "?application_name=${CHAOS_WORKER:-init}"
 
         sinks = {CACHE.name: {"sink": "redis", "url": self.proxies["redis"].url, "key": self.key("{id}")}}
+        sinks[CRM.name] = self.api.target()
         for target in TABLES:
             sinks[target.name] = {"sink": "postgres", "dsn": dsn("reporting"), "table": f"{target.name}.copy"}
         common = {
@@ -140,6 +144,7 @@ class Shop:
             "types": {
                 "order": {"table": "public.orders", "link_key": "customer:{customer}"},
                 "item": {"table": "public.items"},
+                "contact": {"table": "public.contacts", "link_key": "customer:{customer}"},
                 "note": {"key": ["id"], "link_key": "customer:{customer}"},
             },
             "targets": {

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.chaos.plans import LONG
+from tests.chaos.plans import EFFECTS, LONG
 from tests.chaos.snapshot import ROOT
 
 
@@ -22,3 +22,5 @@ def test_the_long_run_has_the_size_that_the_manual_claims():
     assert sum(phase.events for phase in LONG.phases) >= 1_000_000
     assert sum(len(track) for phase in LONG.phases for track in phase.tracks) >= 200
     assert {phase.relay for phase in LONG.phases} == {"builtin", "debezium"}
+    assert EFFECTS.least_contacts >= 10_000
+    assert sum(fault.startswith("kill") for track in EFFECTS.phases[0].tracks for fault in track) >= 50

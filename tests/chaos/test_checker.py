@@ -11,7 +11,18 @@ import sys
 import pytest
 
 from tests.chaos.checker import check
-from tests.chaos.checker.evidence import Event, Evidence, Letter, Message, Row, Sample, Target, Turn, Write
+from tests.chaos.checker.evidence import (
+    Call,
+    Event,
+    Evidence,
+    Letter,
+    Message,
+    Row,
+    Sample,
+    Target,
+    Turn,
+    Write,
+)
 from tests.chaos.snapshot import ROOT
 
 pytestmark = pytest.mark.quick
@@ -155,6 +166,24 @@ def test_a_rolled_back_or_filtered_event_may_not_show():
     rolled_back.events = rolled_back.topic = []
     filtered.targets[0].types = ["note"]
     assert found(rolled_back) == found(filtered) == {"phantom", "differs"}
+
+
+@pytest.mark.parametrize(
+    ("calls", "links", "violations"),
+    [
+        ("create 1 p, update 2 p", "p", set()),
+        ("create 1 p, delete 0 p, create 2 q", "q", set()),
+        ("create 1 p, create 2 q", "q", {"created twice"}),
+        ("create 1 p, update 2 p, update 2 p", "p", {"sent twice"}),
+        ("create 1 p, update 2 q", "p", {"wrong link"}),
+        ("create 1 p, update 2 p", "q", {"wrong link"}),
+        ("create 1 p, update 2 p", "", {"wrong link"}),
+        ("create 1 p, delete 0 p", "p", {"wrong link"}),
+    ],
+)
+def test_an_effect_makes_each_call_once_and_keeps_true_links(calls, links, violations):
+    made = [Call(action, 1, int(n) or None, id) for action, n, id in map(str.split, calls.split(","))]
+    assert found(story("ax", "1", calls=made, links={1: links} if links else {})) == violations
 
 
 def test_the_checker_loads_nothing_of_the_product():

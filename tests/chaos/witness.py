@@ -14,9 +14,10 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 from redis import RedisError
 
 from tests.chaos.checker.evidence import Evidence, Letter, Message, Row, Sample, Turn, Write
-from tests.chaos.shop import CACHE, PARTITIONS, TARGETS
+from tests.chaos.shop import CACHE, CRM, PARTITIONS, TARGETS
 from tests.support.waiting import until
 
+_LINKS = "SELECT (subject::json ->> 'id')::bigint, remote_id FROM laneway.links WHERE remote_id IS NOT NULL"
 OUTAGES = (psycopg.OperationalError, KafkaException, RedisError)
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
 _OF_TARGET = "target_id = (SELECT id FROM laneway.targets WHERE name = %s)"
@@ -50,6 +51,8 @@ class Witness:
         """How far the backend's history has got."""
         if target == CACHE.name:
             return self._shop.redis_file.stat().st_size
+        if target == CRM.name:
+            return len(self._shop.api.history)
         return self.reporting(f"SELECT coalesce(max(n), 0) FROM {target}.history")[0][0]
 
     def offsets(self, target):
@@ -90,7 +93,9 @@ class Witness:
         return left
 
     def evidence(self, events, discards):
-        rows = self.source("TABLE orders UNION ALL TABLE items UNION ALL TABLE notes")
+        rows = self.source(
+            "TABLE orders UNION ALL TABLE items UNION ALL TABLE notes UNION ALL TABLE contacts"
+        )
         dlq = defaultdict(dict)
         for _, headers in self._read("dlq", 1):
             dlq[headers["laneway_target"].decode()][int(headers["laneway_dlq_id"])] = int(
@@ -110,11 +115,17 @@ class Witness:
         name = target.name
         if target is CACHE:
             history, rows = list(self._redis_history()), self._redis_rows()
+        elif target is CRM:
+            calls, rows = self._shop.api.history, self._shop.api.rows()
+            history = [Write(n, call.record, call.token) for n, call in enumerate(calls, 1)]
+            target = replace(target, calls=calls, links=dict(self.source(_LINKS)))
         else:
             history = list(map(Write._make, self.reporting(f"TABLE {name}.history ORDER BY n")))
             rows = {id: Row(*row) for id, *row in self.reporting(f"TABLE {name}.copy")}
         letters = self.source(
-            f"SELECT id, version, status FROM laneway.dead_letters WHERE {_OF_TARGET}", name
+            "SELECT id, version, status, error_code IN ('uncertain', 'unconfirmed')"
+            f" FROM laneway.dead_letters WHERE {_OF_TARGET}",
+            name,
         )
         turns = self.source(
             f"SELECT partition, worker, claimed FROM turns WHERE {_OF_TARGET} ORDER BY n", name

@@ -15,11 +15,12 @@ from tests.support.deployment import query
 
 COUNT = 4
 CUSTOMERS, HOT_CUSTOMERS, PER_CUSTOMER = 2000, 3, 4
-FIRST_ID = {"order": 0, "note": 1_000_000, "item": 2_000_000}
+FIRST_ID = {"order": 0, "note": 1_000_000, "item": 2_000_000, "contact": 4_000_000}
 ITEMS = 20_000
 #: After an outage the writers make up for at most this many seconds.
 MAX_ARREARS = 60
-IDLE_RATE = 100
+#: A contact changes while it is among the newest, so that its create is often still in flight.
+RECENT_CONTACTS = 200
 
 _UPSERT = """
     INSERT INTO {0}s SELECT * FROM json_populate_recordset(NULL::{0}s, %s) ORDER BY id
@@ -31,9 +32,8 @@ _PUBLISH = "SELECT laneway.publish('note', value, op => %s) FROM jsonb_array_ele
 
 
 class Writers:
-    def __init__(self, shop, events_per_second, poison_share):
-        """`poison_share` is of statements."""
-        self._shop, self._rate, self.poison_share = shop, events_per_second, poison_share
+    def __init__(self, shop, plan):
+        self._shop, self.plan, self.contacts = shop, plan, itertools.count()
         self.tokens, self.blocked_ids = itertools.count(1), itertools.cycle(BLOCKED_IDS)
         self.committed, self.figures = [], Counter()
         self.quota = 0
@@ -58,7 +58,7 @@ class Writers:
     @property
     def pace(self):
         """Events per second."""
-        return self._rate if len(self.committed) < self.quota else IDLE_RATE
+        return self.plan.events_per_second if len(self.committed) < self.quota else self.plan.idle_rate
 
     def settle(self):
         """Learn what became of the commits that got no answer. No writer's session may be left."""
@@ -109,6 +109,9 @@ class _Transaction:
     def fill(self):
         """Returns whether it was kept open while others drew later versions and committed."""
         random = self._random
+        if random.random() < self._writers.plan.contact_share:
+            self._change("contact", dict(self._contacts()))
+            return False
         [shape] = random.choices(["bulk", "spread", "hot", "late"], [15, 30, 52, 3])
         if shape == "bulk":
             ids = random.sample(range(ITEMS), random.randint(20, self._writers.pace // 2))
@@ -126,6 +129,15 @@ class _Transaction:
             time.sleep(random.uniform(0.2, 1))
         return shape == "late"
 
+    def _contacts(self):
+        """Some are new. Of the others, a few change lane."""
+        random = self._random
+        for _ in range(random.randint(1, 8)):
+            newest = next(self._writers.contacts)
+            for n in newest, max(newest - random.randrange(RECENT_CONTACTS), 0):
+                customer = random.randrange(CUSTOMERS) if random.random() < 0.1 else n // PER_CUSTOMER
+                yield FIRST_ID["contact"] + n, CUSTOMERS + customer
+
     def _records_of(self, type, customer):
         """Now and then a record is written under another customer, and so changes lane."""
         random = self._random
@@ -139,7 +151,7 @@ class _Transaction:
     def _change(self, type, customers):
         deleted = self._random.random() < 0.12
         rows = [self._row(id, customer) for id, customer in customers.items()]
-        if not deleted and self._random.random() < self._writers.poison_share:
+        if not deleted and self._random.random() < self._writers.plan.poison_share:
             self._poison(type, self._random.choice(rows))
         execute, payloads = self._connection.execute, json.dumps(rows)
         if type == "note":

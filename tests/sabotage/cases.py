@@ -1,5 +1,6 @@
 """Each patch, the violation that it must cause, and a short run that is aimed at it."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +9,8 @@ from tests.chaos.plans import Phase, Plan
 PATCHES = Path(__file__).parent / "patches"
 
 
-def _aimed(*faults):
-    return Plan((Phase("builtin", 4000, (faults,)),), poison_share=0.3)
+def _aimed(*faults, events=4000):
+    return Plan((Phase("builtin", events, (faults,)),), poison_share=0.3)
 
 
 PLANS = {
@@ -19,6 +20,9 @@ PLANS = {
     "expulsion": _aimed("expel_while_parking", "expel_while_parking"),
     "dying relay": _aimed(*["kill_relay_while_sending"] * 5),
     "blackout": _aimed("blackout", "blackout"),
+    "lost replies": replace(
+        _aimed("kill_while_calling", "kill_while_storing", events=1500), contact_share=1, mishap_share=0.1
+    ),
 }
 
 
@@ -46,4 +50,6 @@ CASES = [
     Case("no-epoch-check", "expulsion", "two owners"),
     Case("delete-before-acknowledgement", "dying relay", "never relayed"),
     Case("letter-marked-sent-early", "blackout", "dead letter unsent"),
+    Case("checkpoint-ignored", "lost replies", "created twice"),
+    Case("result-forgotten", "lost replies", "sent twice"),
 ]

@@ -10,6 +10,9 @@ skipped                with `heal = false`, an event gave way to a later one of 
 went back              a record moved to an older state, or came back after its delete
 offset too early       a committed offset had passed an event that was neither finished nor parked
 two owners             a worker parked a lane after another had claimed the partition
+created twice          an API got a create for a record that it had
+sent twice             a call that may not be repeated took effect again
+wrong link             a call went to another remote id, or a link does not end equal to the API's record
 dead letter unsent     a dead letter is not in the DLQ topic
 needless dead letter   a sound event became one
 revived                a discarded event became one again
@@ -19,6 +22,7 @@ A backfill repeats the last state of each record, so its writes answer to the sa
 """
 
 from .accounts import check_end, check_letters, check_offsets, check_turns, originals
+from .effects import check_calls
 from .evidence import Verdict
 from .history import History
 from .topic import first_copies, in_commit_order
@@ -40,4 +44,6 @@ def check(evidence):
         check_turns(target, verdict)
         check_offsets(target, events, first, history, verdict)
         check_end(target, events, first, history, discarded, evidence.source, verdict)
+        if target.calls is not None:
+            check_calls(target, verdict)
     return verdict

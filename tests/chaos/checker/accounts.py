@@ -30,7 +30,7 @@ def check_letters(target, events, first, copied, verdict):
         if target.dlq.get(letter.id) != letter.version:
             verdict.fail("dead letter unsent", f"{target.name}: {letter} is not in the DLQ topic")
         event = by_version.get(letter.version) or copied.get(letter.version)
-        if event is None or event.poison not in target.poisons:
+        if event is None or not (event.poison in target.poisons or letter.in_doubt):
             verdict.fail("needless dead letter", f"{target.name}: {letter} is for {event}")
         elif letter.version not in by_version:  # A backfill's row. Its fate says nothing of the event's.
             verdict.figures["backfilled rows that became dead letters"] += 1

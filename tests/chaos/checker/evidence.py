@@ -65,6 +65,17 @@ class Letter(NamedTuple):
     id: int
     version: int
     status: str
+    in_doubt: bool = False
+    """Its call got no clear answer, which can happen to any event of an effect."""
+
+
+class Call(NamedTuple):
+    """A call that took effect in an API."""
+
+    action: str
+    record: int
+    token: int | None
+    remote_id: str
 
 
 class Turn(NamedTuple):
@@ -90,6 +101,9 @@ class Target:
     """The dead letters that the operator asked to discard, each with the history's position at the time."""
     dlq: Mapping[int, int] = field(default_factory=dict)
     """The DLQ topic: a version for each dead letter's id."""
+    calls: Sequence[Call] | None = None
+    links: Mapping[int, str] = field(default_factory=dict)
+    """Of an effect: what the API did, and the remote ids that the ledger ends with."""
     turns: Sequence[Turn] = ()
     parked: Collection[int] = ()
     """The versions that are still in the ledger at the end."""
