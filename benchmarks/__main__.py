@@ -118,7 +118,8 @@ def main() -> int:
     with unwinding(), nullcontext(Stack(options.stack)) if options.stack else Stack.temporary() as stack:
         summaries = summarise(run(options, stack))
     limits = {name: path.MAX_MEGABYTES for name, path in PATHS.items() if hasattr(path, "MAX_MEGABYTES")}
-    problems = shortfalls(summaries, limits)
+    rates = {name: path.MIN_RATE for name, path in PATHS.items() if hasattr(path, "MIN_RATE")}
+    problems = shortfalls(summaries, limits, rates)
     document = {
         "format": FORMAT,
         "time": datetime.now(UTC),

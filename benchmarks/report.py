@@ -53,8 +53,12 @@ def summarise(results: Mapping[Case, Sequence[Result]]) -> list[Summary]:
     ]
 
 
-def shortfalls(summaries: Sequence[Summary], megabytes: Mapping[str, float] | None = None) -> list[str]:
-    """`megabytes` has the limits of the paths that set their own."""
+def shortfalls(
+    summaries: Sequence[Summary],
+    megabytes: Mapping[str, float] | None = None,
+    rates: Mapping[str, float] | None = None,
+) -> list[str]:
+    """`megabytes` and `rates` have the limits of the paths that set their own."""
     found = []
     for each in summaries:
         if each.contender == "laneway":
@@ -63,6 +67,8 @@ def shortfalls(summaries: Sequence[Summary], megabytes: Mapping[str, float] | No
                 found.append(f"{where} has {each.times_quix:.3f} times the rate of Quix Streams")
             if each.share_of_bare is not None and each.share_of_bare < MIN_SHARE_OF_BARE:
                 found.append(f"{where} has {each.share_of_bare:.1%} of the rate of the bare loop")
+            if each.events_per_second < (least := (rates or {}).get(each.path, 0)):
+                found.append(f"{where} has {int(each.events_per_second):,} events/s, under {least:,}")
             if each.peak_megabytes > (limit := (megabytes or {}).get(each.path, MAX_MEGABYTES)):
                 found.append(f"{where} takes {each.peak_megabytes:.0f} MB, over the limit of {limit}")
     return found

@@ -74,3 +74,10 @@ def test_a_path_is_judged_by_its_bare_loop_and_its_own_memory_limit(seconds, exp
     }
     found = shortfalls(summarise(results), {"embedded": 400})
     assert [each.partition(" has ")[2] for each in found] == expected
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(("events", "expected"), [(1000, []), (999, ["999 events/s, under 1,000"])])
+def test_a_path_may_set_its_own_least_rate(events, expected):
+    summaries = summarise({("http", "distinct", "laneway"): [Result(events, 1, 1, 1)]})
+    assert [each.partition(" has ")[2] for each in shortfalls(summaries, rates={"http": 1000})] == expected
