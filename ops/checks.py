@@ -19,6 +19,7 @@ from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describ
 from ..sinks.base import Failure
 from ..sinks.registry import effect_options, is_effect, sink_factory
 from ..streams import ledger
+from ..streams.drift.changes import read_changes
 from ..streams.effects.needs import compile_needs
 from ..streams.effects.results import deliveries
 from ..streams.reports import halt_of, read_reports
@@ -71,6 +72,7 @@ def _probes(config: Config) -> Iterator[_Probe]:
     if any(each.query for each in config.types.values()):
         yield _Probe("documents", partial(health.check_documents, config), ["outbox"])
     yield _Probe("ledger", partial(_ledger, config))
+    yield _Probe("changes", partial(_changes, config), ["outbox"])
     yield _Probe("topics", partial(_topics, config))
     # A sink is built from the key fields of the types, and a table's primary key is known to the source only.
     needs = [] if all(each.key for each in config.types.values()) else ["outbox"]
@@ -133,6 +135,10 @@ def _ledger(config: Config) -> list[str]:
             raise LanewayError("the ledger's database is read-only; point its dsn at the primary")
         halts = {name: halt_of(read_reports(connection, config, name)) for name in config.target_names}
     return [f"the target {name} has halted: {halt.detail}" for name, halt in halts.items() if halt]
+
+
+def _changes(config: Config) -> list[str]:
+    return [f"the target {name}: {change.message}" for name, change in read_changes(config).items()]
 
 
 def _topics(config: Config) -> None:

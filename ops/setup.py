@@ -6,6 +6,7 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
 from ..streams import ledger
+from ..streams.drift.changes import adopt_running_targets
 from ..streams.effects.enrolment import enrol
 from ..streams.jobs import store as jobs
 from .topics import create_topics
@@ -22,6 +23,7 @@ def initialise(config: Config) -> None:
     outbox.install(config)
     ledger.install(config)
     jobs.install(config)
+    adopt_running_targets(config)
     for target in config.target_names:
         if is_effect(config, target):
             enrol(config, target)

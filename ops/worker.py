@@ -17,6 +17,7 @@ from ..sinks.registry import is_effect, sink_factory
 from ..streams import ledger
 from ..streams.agent import run_target
 from ..streams.dlq import run_dlq_publisher
+from ..streams.drift.watch import watch_changes
 from ..streams.effects.results import deliveries
 from ..streams.topic import EventsTopic
 
@@ -106,11 +107,14 @@ def _parts(
             parts[f"target {target}"] = partial(run_target, config, target, make_sink, events_topic)
             if is_effect(config, target):
                 helpers |= deliveries(config, target)
+        helpers["changes"] = partial(watch_changes, config, targets)
         helpers["dlq"] = partial(run_dlq_publisher, config)
     if "control" in roles:
         from ..streams.control.host import run_control
+        from ..streams.drift.reconciler import run_reconciler
 
         parts["control"] = partial(run_control, config)
+        helpers["reconciler"] = partial(run_reconciler, config)
     if not parts:
         raise config.error("targets", "there is nothing to run; add a [targets.NAME] table")
     return parts, helpers

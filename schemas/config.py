@@ -173,6 +173,10 @@ class Config:
             options = {key: value for key, value in options.items() if key in keys_of(model)}
         return self._validate(model, options, f"targets.{target}", also=common)
 
+    def written(self, target: str) -> Mapping[str, Any]:
+        """A target's table, with its variables not yet replaced."""
+        return self._table("targets", target)
+
     def error(self, key: str, problem: object) -> ConfigError:
         return ConfigError(f"{self.source}: {key}: {problem}")
 

@@ -207,6 +207,14 @@ class RetrySettings(Settings):
     max_delay: Duration = default("5m", "The longest wait.")
 
 
+class ReconcileSettings(Settings):
+    every: Duration = default("1h", "The time between rounds.")
+    sample: int = Field(1000, ge=0, le=100_000, description="The records to compare in a round.")
+    repair: bool = Field(True, description="Repair the drift that it finds.")
+    requeue: int = Field(100, ge=0, le=100_000, description="The most dead letters to requeue in a round.")
+    max_requeues: Count = Field(3, description="How often it requeues one event.")
+
+
 class TargetSettings(Settings):
     """What every target has. The other keys of its table are its sink's options."""
 
@@ -219,6 +227,11 @@ class TargetSettings(Settings):
     fields: Annotated[dict[str, str], BeforeValidator(_picked)] | None = Field(
         None, description="The fields to keep, and their names in the target."
     )
+    revision: int | Text | None = Field(None, description="Change it to say that the records are outdated.")
+    on_change: Annotated[Literal["report", "backfill"], AnyCase] = Field(
+        "report", description="What follows a change of what the target stores."
+    )
+    reconcile: ReconcileSettings | None = Field(None, description="Verify and requeue on a schedule.")
     retry: RetrySettings = Field(default_factory=RetrySettings, description="When to try again.")
     heal: bool = Field(True, description="Try a later version of a failed record in its place.")
     max_parked: Count = Field(1_000_000, description="Parked events at which the target pauses.")

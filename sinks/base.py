@@ -112,6 +112,15 @@ class Sink(ABC):
     embedded: bool = False
     """Set it if only one process can open the backend. A job then writes through the target's worker."""
 
+    layout: ClassVar[tuple[str, ...]] = ()
+    """The options that decide what is stored and where, and so are in the target's fingerprint.
+
+    Never a credential, an address that may hold one, or tuning.
+    """
+
+    tombstone: ClassVar[str] = "whatever its code leaves after a delete"
+    """What remains of a deleted record. `laneway erase` prints it after the words "it keeps"."""
+
     @abstractmethod
     def __init__(self, options: Any, context: SinkContext) -> None:
         """Check the options, without I/O. Raises `OptionError`."""

@@ -29,6 +29,8 @@ class ClickHouseOptions(Settings):
 
 class ClickHouseSink(Sink, Readable):
     Options = ClickHouseOptions
+    layout = ("table",)
+    tombstone = "a row with the key, type, tenant and version, and the earlier rows until their parts merge"
     ordered = True
 
     def __init__(self, options: ClickHouseOptions, context: SinkContext) -> None:

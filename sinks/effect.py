@@ -87,6 +87,10 @@ def _no_runtime(events: Sequence[Event]) -> Sequence[Outcome]:
 class Effect(Sink):
     """Its async methods all run on one event loop, at most `concurrency` at once, until `aclose`."""
 
+    tombstone = (
+        "a link in the ledger with the key, type, tenant and version, and whatever the remote side keeps"
+    )
+
     ordered, coalesce, heal = True, False, False
     options: EffectOptions
     links: bool = True

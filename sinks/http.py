@@ -22,6 +22,13 @@ _OWN_CALLS = ("create", "update", "upsert", "delete", "lookup", "webhook")
 
 class HttpSink(Effect):
     Options = HttpOptions
+    layout = (
+        *(
+            f"{call}.{part}"
+            for call in ("create", "update", "upsert", "webhook", "associations.*")
+            for part in ("body", "encoding")
+        ),
+    )
     options: HttpOptions
 
     def __init__(self, options: HttpOptions, context: SinkContext) -> None:

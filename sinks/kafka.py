@@ -51,6 +51,8 @@ class KafkaOptions(Settings):
 
 class KafkaSink(Sink):
     Options = KafkaOptions
+    layout = ("topic", "mode")
+    tombstone = "the earlier records in its topic, until retention or compaction removes them"
 
     def __init__(self, options: KafkaOptions, context: SinkContext) -> None:
         # Also on another cluster, which may be this one under another address.

@@ -40,6 +40,8 @@ class MongoDBOptions(Settings):
 
 class MongoDBSink(Sink, Readable):
     Options = MongoDBOptions
+    layout = ("database", "collection", "key", "bson_types")
+    tombstone = "a fence document with the key, type, tenant and version"
     ordered = True
 
     def __init__(self, options: MongoDBOptions, context: SinkContext) -> None:

@@ -28,6 +28,8 @@ LINKS = "_laneway_relationships"
 
 class Neo4jSink(Sink, Readable):
     Options = Neo4jOptions
+    layout = ("database", "label", "tenant_property", "convert", "relationships")
+    tombstone = "a fence node with the key, type, tenant and version, and a placeholder if referred to"
     ordered = True
     _database: Connection
 

@@ -23,6 +23,8 @@ MAX_PAGE_SIZE = 10_000  # The default of index.max_result_window.
 
 class OpenSearchSink(Sink, Readable):
     Options = OpenSearchOptions
+    layout = ("index",)
+    tombstone = "a document with the key, type, tenant and version; old ones stay on disk until a merge"
 
     def __init__(self, options: OpenSearchOptions, context: SinkContext) -> None:
         if options.ca_file and context.folder:

@@ -43,6 +43,8 @@ class _OneByOne(Exception):
 
 class PostgresSink(Sink, Readable):
     Options = PostgresOptions
+    layout = ("table", "tenant_column")
+    tombstone = "a fence row with the key, type, tenant and version"
     ordered = True
 
     def __init__(self, options: PostgresOptions, context: SinkContext) -> None:

@@ -64,6 +64,7 @@ class HandlerSink(Sink):
 
 class PythonSink(HandlerSink):
     Options = PythonOptions
+    layout = ("handler",)
 
     def __init__(self, options: PythonOptions, context: SinkContext) -> None:
         try:

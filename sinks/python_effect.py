@@ -28,6 +28,7 @@ class PythonEffectOptions(EffectOptions):
 
 class PythonEffect(Effect):
     Options = PythonEffectOptions
+    layout = ("handler",)
     options: PythonEffectOptions
 
     def __init__(self, options: PythonEffectOptions, context: SinkContext) -> None:

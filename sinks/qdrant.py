@@ -38,6 +38,8 @@ class QdrantOptions(Settings):
 
 class QdrantSink(Sink, Readable):
     Options = QdrantOptions
+    layout = ("collection", "vector", "payload")
+    tombstone = "a point with the key, type, tenant and version"
     ordered = True  # Qdrant takes a request's operations in order, and stops at the first that fails.
 
     def __init__(self, options: QdrantOptions, context: SinkContext) -> None:

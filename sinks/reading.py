@@ -22,6 +22,12 @@ class Readable(ABC):
     edited, deleted or added by hand.
     """
 
+    stores: bool = True
+    """Clear it where the options leave nothing to read."""
+
+    expires: bool = False
+    """Set it where records vanish by themselves, so that an absent one is no drift."""
+
     @abstractmethod
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         """What is stored for each event's record, or None if it is absent or deleted."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from ..schemas.event import Event, exact_json
 from ..schemas.template import Template, destination, origin
+from ..schemas.wire import key_text
 from .base import APPLIED, NOT_ATTEMPTED, Failure, OptionError, Outcome, Reject, Sink, SinkContext
 from .ordering import write_around
 from .reading import Readable, StoredKey
@@ -23,6 +24,8 @@ from .redis_servers import Server, connect
 
 class RedisSink(Sink, Readable):
     Options = RedisOptions
+    layout = ("key", "mode")
+    tombstone = "a fence key with the key, type, tenant and version"
     ordered = True
 
     def __init__(self, options: RedisOptions, context: SinkContext) -> None:
@@ -38,6 +41,7 @@ class RedisSink(Sink, Readable):
             if getattr(options, option) and not self._stores:
                 raise OptionError(option, 'with mode = "invalidate" nothing is stored; remove this option')
         self._options, self._context = options, context
+        self.stores, self.expires = self._stores, options.ttl is not None
         self._script = Script(options.ttl, options.fence_ttl)
         self._redis = Server(Connection(options.url, context.timeout))
 
@@ -111,6 +115,7 @@ class RedisSink(Sink, Readable):
         parse = origin(self._options.key, self._context.keys)
         types = {name.lower(): name for name in self._context.keys}
         literals = Template(self._options.key).literals
+        bare = not any(map(str.isalnum, "".join(literals))) and "{type}" not in self._options.key
         # Only the ends are matched: older servers take exponential time over a pattern with many stars.
         pattern = "*".join(re.sub(r"[\\*?\[\]]", r"\\\g<0>", text) for text in (literals[0], literals[-1]))
         for names in self._redis.scan(pattern, page_size):
@@ -119,6 +124,12 @@ class RedisSink(Sink, Readable):
                 with suppress(UnicodeDecodeError):
                     if not (key := name.decode()).startswith(PREFIX) and (parts := parse(key)):
                         found[key] = StoredKey(*parts)
+            # Such a name also fits others' keys, as order:{id} fits order:7:lock. Its value has to agree.
+            unsure = [key for key, it in found.items() if bare or ":" in "".join(map(str, it.key.values()))]
+            for key, value in zip(unsure, self._redis.get(unsure) if unsure else (), strict=True):
+                fields = _parsed(value) or {}
+                if any(key_text(fields.get(field, ...)) != text for field, text in found[key].key.items()):
+                    del found[key]
             owners = map(holder, self._redis.get([fence_key(key) for key in found]))
             if page := [
                 StoredKey(stored.key, types[owner[0]], owner[1]) if owner else stored

@@ -62,6 +62,8 @@ class S3Options(Settings):
 
 class S3Sink(Sink, Readable):
     Options = S3Options
+    layout = ("bucket", "prefix", "key")
+    tombstone = "an object with the key, type, tenant and version; a versioned bucket keeps the old bodies"
 
     def __init__(self, options: S3Options, context: SinkContext) -> None:
         if (options.access_key is None) != (options.secret_key is None):

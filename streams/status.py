@@ -16,6 +16,8 @@ from ..schemas import kafka, postgres
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, describe
 from . import ledger
+from .drift.changes import Change, read_changes
+from .drift.reconciler import Reconciled, read_reconciler
 from .offsets import Offsets
 from .reports import Report, TargetState, live, read_reports, state_of, statement
 
@@ -69,6 +71,8 @@ class TargetStatus:
     dead_letter_groups: list[DeadLetterGroup] | None = None
     waiting: list[WaitingGroup] | None = None
     undelivered: list[Undelivered] | None = None
+    changed: Change | None = None
+    reconciler: Reconciled | None = None
 
 
 @dataclass
@@ -102,8 +106,10 @@ def read_status(config: Config) -> Status:
 
     with ThreadPoolExecutor() as pool:
         source = pool.submit(backlog, config)
+        drift = pool.submit(_read_drift, config, targets)
         owners = pool.submit(_read_ledger, config, targets)
         groups = pool.submit(_read_kafka, config, targets)
+    outcome("source", drift)
     status.outbox = outcome("source", source)
     if status.outbox and status.outbox.connector_state == "UNREACHABLE":
         status.errors["connect"] = status.outbox.connector_error or ""
@@ -117,6 +123,12 @@ def read_status(config: Config) -> Status:
             target.state, target.reason = state_of(reports[name], alive, range(config.partitions))
             target.workers = sorted({each.worker for each in alive.values()})
     return status
+
+
+def _read_drift(config: Config, targets: Mapping[str, TargetStatus]) -> None:
+    changes, rounds = read_changes(config), read_reconciler(config)
+    for name, target in targets.items():
+        target.changed, target.reconciler = changes.get(name), rounds.get(name)
 
 
 def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[str, dict[int, Report]]:

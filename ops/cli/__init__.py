@@ -7,7 +7,23 @@ from typing import Annotated
 import typer
 
 from ...schemas.errors import ConfigError, LanewayError, describe, redact
-from . import backfill, check, demo, dev, dlq, jobs, links, mutate, rewind, run, status, wait
+from . import (
+    accept,
+    backfill,
+    check,
+    demo,
+    dev,
+    dlq,
+    erase,
+    jobs,
+    links,
+    mutate,
+    rewind,
+    run,
+    status,
+    verify,
+    wait,
+)
 from .options import ConfigPath
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
@@ -18,7 +34,10 @@ app.command()(status.status)
 app.command()(wait.wait)
 app.command()(rewind.rewind)
 app.command()(backfill.backfill)
+app.command()(verify.verify)
+app.command()(accept.accept)
 app.command()(mutate.mutate)
+app.command()(erase.erase)
 app.command()(demo.demo)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(jobs.app, name="jobs")

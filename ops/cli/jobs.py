@@ -2,7 +2,7 @@
 
 import json
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -36,7 +36,13 @@ def once(option: str, values: list[str] | None) -> str | None:
 
 
 def carry_out(
-    config: "Config", intent: Mapping[str, Any], id: str | None, rate: int | None, detach: bool, as_json: bool
+    config: "Config",
+    intent: Mapping[str, Any],
+    id: str | None,
+    rate: int | None,
+    detach: bool,
+    as_json: bool,
+    show: Callable[["Job"], None] | None = None,
 ) -> "Job":
     """Start a job, run it or follow the process that does, and exit unless it completes."""
     from ...streams.jobs import Conflict, Jobs, Refusal, run_job
@@ -63,7 +69,9 @@ def carry_out(
                 f"Job {id} stays active: the control role goes on, or run this with --id {id}.", err=True
             )
             raise typer.Exit(130) from None
-    if as_json:
+    if show and job.state == "completed":
+        show(job)
+    elif as_json:
         typer.echo(json.dumps(output.document(job)))
     else:
         state = "started" if job.runnable else output.state(job)

@@ -81,10 +81,22 @@ def _table(found: "Status") -> Iterator[str]:
 def _details(found: "Status") -> Iterator[str]:
     for name, target in found.targets.items():
         groups = target.dead_letter_groups or []
-        if target.reason or groups or target.waiting or target.undelivered:
+        if (
+            target.reason
+            or groups
+            or target.waiting
+            or target.undelivered
+            or target.changed
+            or target.reconciler
+        ):
             yield ""
         if target.reason:
             yield f"{name}: {target.reason}"
+        if target.changed:
+            yield f"{name}: {target.changed.message}"
+        if rounds := target.reconciler:
+            totals = ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in rounds.totals.items())
+            yield "; ".join(filter(None, [f"{name}: reconciler: {totals or 'no round yet'}", rounds.error]))
         for wait in target.waiting or ():
             yield f"{name}: {wait.count} lane(s) {wait.code}; such as '{wait.link_key}': {wait.example}"
         for owed in target.undelivered or ():

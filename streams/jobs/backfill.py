@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ...schemas.postgres import Connection
+from ..drift.changes import Fingerprint
 from . import store
 from .courier import Courier, Delivered
 from .kind import MAX_STEP_KEYS, Context, Kind, Model, Step, Waiting
@@ -84,6 +85,8 @@ class Backfill(Kind[Scope, Position]):
         return Step(Position(), total=total)
 
     def step(self, cursor: Position, limit: int) -> Step[Position]:
+        if self._fingerprint:
+            self._fingerprint.attend(self.context, first=cursor == Position())
         if cursor == self._reached:
             self._courier.forget()
         self._reached = None
@@ -97,7 +100,8 @@ class Backfill(Kind[Scope, Position]):
         else:
             held = self._courier.finish()
             note = f"{held} row(s) wait in parked lanes of '{self._courier.target}'; see `laneway dlq list`"
-            return Step(cursor, notes=[note] * bool(held), total=cursor.keys, done=True)
+            notes = self._fingerprint.finish(self.context) if self._fingerprint else []
+            return Step(cursor, notes=[note] * bool(held) + notes, total=cursor.keys, done=True)
         self._reached = step.cursor.model_copy(update={"keys": cursor.keys + step.keys})
         return replace(step, cursor=self._reached, counts={k: n for k, n in step.counts.items() if n})
 
@@ -106,6 +110,12 @@ class Backfill(Kind[Scope, Position]):
         for name in ("_courier", "_replayer", "_second"):
             if name in vars(self):
                 getattr(self, name).close()
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint | None:
+        """A backfill of everything ends a change of its target."""
+        whole = self.intent.model_fields_set == {"target"}
+        return Fingerprint.of(self.config, self.intent.target_in(self.config)) if whole else None
 
     @cached_property
     def _courier(self) -> Courier:

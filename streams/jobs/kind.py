@@ -17,6 +17,7 @@ from ...schemas.postgres import Connection
 KINDS = {
     "backfill": "backfill.Backfill",
     "mutate": "mutate.Mutation",
+    "verify": "verify.Verification",
 }
 MAX_STEP_KEYS = 4096
 

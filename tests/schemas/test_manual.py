@@ -23,6 +23,7 @@ MODELS = {
     "`[types.NAME]`": settings.TypeSettings,
     "`[targets.NAME]`": settings.TargetSettings,
     "`[targets.NAME.retry]`": settings.RetrySettings,
+    "`[targets.NAME.reconcile]`": settings.ReconcileSettings,
 }
 
 

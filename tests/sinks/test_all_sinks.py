@@ -1,13 +1,20 @@
-"""One changing table feeds all nine sinks through a kill, and all end equal to it."""
+"""One changing table feeds all nine sinks, through a kill or through damage, and all end equal to it."""
 
+import json
+import re
 import threading
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from decimal import Decimal
 from random import Random
+from uuid import uuid4
 
 import psycopg
 import pytest
 
+from laneway.streams.drift.judge import PROBLEMS
+from laneway.streams.jobs import Jobs, run_job
+from tests.drift.steps import Page
 from tests.sinks.backends.clickhouse import clickhouse_backend
 from tests.sinks.backends.kafka import kafka_backend
 from tests.sinks.backends.mongodb import mongodb_backend
@@ -17,6 +24,7 @@ from tests.sinks.backends.postgres import postgres_backend
 from tests.sinks.backends.qdrant import qdrant_backend
 from tests.sinks.backends.redis import redis_backend
 from tests.sinks.backends.s3 import ISOLATED, s3_backend
+from tests.sinks.faults import PLANT
 from tests.support.waiting import until
 
 CHANGES = [
@@ -35,9 +43,11 @@ def keep_changing(dsn, done):
             connection.execute(change, {"id": f"a/b:{random.randrange(40)}", "n": random.randrange(1000)})
 
 
-@pytest.mark.timeout(900)
-def test_all_nine_sinks_end_equal_to_the_table_through_a_kill(shop, own_stack, kafka, tmp_path):
-    stack = own_stack("postgres", "redis", "minio", "opensearch", "neo4j")
+@pytest.fixture
+def backends(shop, private_stack, kafka, tmp_path):
+    """Each is a target of the table `things`."""
+    stack = private_stack
+    stack.up(["postgres", "redis", "minio", "opensearch", "neo4j"])
     with ExitStack() as cleanup:
         opening = {
             "redis": redis_backend(stack),
@@ -58,28 +68,109 @@ def test_all_nine_sinks_end_equal_to_the_table_through_a_kill(shop, own_stack, k
             sink: {"sink": sink} | {k: v for k, v in backend.create(["id"], False).items() if v is not None}
             for sink, backend in backends.items()
         }
-        worker = shop.init().start("relay", "lanes")
+        yield backends
 
-        done = threading.Event()
-        writer = threading.Thread(target=keep_changing, args=(shop.source, done))
-        writer.start()
-        cleanup.callback(writer.join)
-        cleanup.callback(done.set)
+
+@contextmanager
+def live_writes(shop):
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(keep_changing, shop.source, done)
+        try:
+            yield
+        finally:
+            done.set()
+        writer.result()
+
+
+def assert_equal(shop, backends):
+    expected = sorted(shop.sql("TABLE things"))
+    assert expected
+    found = {
+        sink: sorted((r["id"], r["n"], r["text"], Decimal(str(r["amount"]))) for r in backend.records())
+        for sink, backend in backends.items()
+    }
+    assert found == dict.fromkeys(backends, expected)
+    assert shop.ledger("TABLE laneway.dead_letters") == []
+
+
+@pytest.mark.timeout(900)
+def test_all_nine_sinks_end_equal_to_the_table_through_a_kill(shop, backends):
+    worker = shop.init().start("relay", "lanes")
+    with live_writes(shop):
         for sink in backends:
             until(lambda sink=sink: sum(shop.committed(sink).values()) > 30, 300, f"{sink} is not moving")
         worker.kill()
         worker = shop.start("relay", "lanes")
         worker.logs("partitions assigned")
-        done.set()
-        writer.join()
-        shop.cli("wait", "--timeout", 110)
-        assert worker.stop() == 0  # The embedded engines can be read only once it has let go.
+    shop.cli("wait", "--timeout", 110)
+    assert worker.stop() == 0  # The embedded engines can be read only once it has let go.
+    assert_equal(shop, backends)
 
-        expected = sorted(shop.sql("TABLE things"))
-        assert expected
-        found = {
-            sink: sorted((r["id"], r["n"], r["text"], Decimal(str(r["amount"]))) for r in backend.records())
-            for sink, backend in backends.items()
-        }
-        assert found == dict.fromkeys(backends, expected)
-        assert shop.ledger("TABLE laneway.dead_letters") == []
+
+@pytest.mark.timeout(900)
+def test_a_thousand_faults_in_each_readable_sink_are_found_and_repaired(shop, backends):
+    readable = {sink: backend for sink, backend in backends.items() if sink != "kafka"}
+    embedded = ["clickhouse", "qdrant"]
+    shop.init().start("relay", "lanes", targets=[sink for sink in readable if sink not in embedded])
+    ids = [f"{n:04}" for n in range(1100)]
+    missing, edited, added, undeleted = ids[:334], ids[334:667], ids[667:833], ids[833:1000]
+    shop.sql("INSERT INTO things SELECT unnest(%s::text[]), 1, 'as it was', 1.25", ids[:667] + ids[833:])
+
+    def drift(sink, **options):
+        with Jobs(shop.config) as jobs:
+            job = jobs.start(str(uuid4()), {"kind": "verify", "target": sink, **options})
+        job = run_job(shop.config, job.id)
+        assert job.state == "completed", job.reason
+        return {name: job.progress.counts.get(name, 0) for name in (*PROBLEMS, "repaired", "foreign")}
+
+    none = dict.fromkeys((*PROBLEMS, "repaired", "foreign"), 0)
+    with live_writes(shop):
+        for sink in readable:  # The rows are still on their way.
+            assert drift(sink) == none, sink
+        shop.sql(f"SET session_replication_role = replica; DELETE FROM things WHERE id IN {tuple(undeleted)}")
+        for sink, backend in readable.items():
+            PLANT[sink](backend, missing, edited, added)
+            planted = {"missing": 334, "different": 333, "orphaned": 333, "repaired": 1000}
+            assert drift(sink, repair=True) == none | planted, sink
+    for sink in embedded:  # No worker brings them the last writes.
+        assert drift(sink) == none, sink
+    shop.caught_up(*readable.keys() - embedded)
+    assert_equal(shop, readable)
+
+
+@pytest.mark.timeout(600)
+def test_an_index_is_rebuilt_beside_the_live_one(shop, private_stack):
+    page = Page("changing-a-target.md")
+    [move] = re.findall(r"```json\n(.*?)```", page.text, re.DOTALL)
+    with opensearch_backend(private_stack) as search:
+
+        def index(name, kind):
+            mappings = {"properties": {"text": {"type": kind}}}
+            search.call("PUT", f"/{name}", {"settings": {"number_of_replicas": 0}, "mappings": mappings})
+
+        def found(query):
+            search.call("POST", "/orders/_refresh")
+            hits = search.call("POST", "/orders/_search", {"size": 100, "query": query})["hits"]["hits"]
+            return sorted((hit["_source"]["id"], hit["_source"]["n"]) for hit in hits)
+
+        new = page.tables[1]["targets"]["search2"] | {"url": search.proxy.url}
+        shop.sql("CREATE TABLE things (id text PRIMARY KEY, n bigint, text text, amount numeric)")
+        shop.sql("INSERT INTO things VALUES ('0', 0, 'née before', 0)")
+        shop.document["types"] = {"thing": {"table": "things"}}
+        shop.document["targets"] = {"search": new | {"index": "orders-1", "alias": "orders"}}
+        index("orders-1", "keyword")
+        shop.init().start("relay", "lanes")
+        with live_writes(shop):
+            until(lambda: sum(shop.committed("search").values()) > 5, 120)
+            assert found({"match": {"text": "née"}}) == []
+            index("orders-2", "text")
+            shop.document["targets"]["search2"] = new
+            shop.start("lanes", targets=["search2"])
+            for command in page.commands[2:]:
+                shop.cli(*command)
+            search.call("POST", "/_aliases", json.loads(move))
+        shop.sql("DELETE FROM things WHERE id = (SELECT max(id) FROM things)")
+        shop.caught_up("search2")
+        rows = sorted(shop.sql("SELECT id, n FROM things"))
+        assert found({"match": {"text": "née"}}) == found({"match_all": {}}) == rows

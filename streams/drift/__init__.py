@@ -1,0 +1,1 @@
+"""Keeping copies true to their source: verification, the reconciler, changed targets and erasure."""

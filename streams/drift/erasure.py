@@ -1,0 +1,194 @@
+"""Erasure: a delete to every target, and no payload left in the ledger.
+
+The delete travels through the topic like any event, so it also reaches a target that is down now, or is
+replayed later. It has a lane of its own, which nothing can have parked. A sink without fences relies on the
+order of lanes, so the record's earlier events are first waited for, and those that are parked are removed.
+"""
+
+import secrets
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from uuid import uuid4
+
+from ...outbox.queries import schema_of
+from ...schemas.commands import Refusal, validated
+from ...schemas.config import Config
+from ...schemas.event import KeyValue
+from ...schemas.wire import MAX_VERSION, record_id, record_parts, subject_of
+from ...sinks.registry import is_effect
+from .. import ledger
+from ..jobs import store
+from ..jobs.kind import Context
+from ..jobs.restating import restate
+from ..jobs.scope import Scope
+from ..jobs.tables import Key, describe_table, refusing, type_name
+from ..ledger.stored import record_digest
+from .passed import Passed
+
+PAUSE, BUSY_SECONDS = 0.1, 5.0
+_PURGED = ("held_events", "dead_letters", "results")
+_DELETE = """
+    SELECT t.name, h.dead_letter_id, h.error FROM held h JOIN lanes l ON l.id = h.lane_id
+    JOIN targets t ON t.id = l.target_id WHERE h.version = %s AND t.deployment = %s
+"""
+_LINKS = """
+    SELECT t.name, k.remote_id FROM links k JOIN targets t ON t.id = k.target_id
+    WHERE k.record = %s AND t.deployment = %s AND k.remote_id IS NOT NULL
+"""
+
+
+@dataclass
+class Outcome:
+    state: Literal["planned", "erased", "pending", "kept"] = "planned"
+    reason: str | None = None
+    purged: Counter[str] = field(default_factory=lambda: Counter(dict.fromkeys(_PURGED, 0)))
+
+
+class Erasure:
+    """Raises `Refusal` for a key that names no record, or one that is locked."""
+
+    def __init__(self, config: Config, type: str, written: Any, tenant: str | None, actor: str) -> None:
+        self._config, self._actor, self.type = config, actor, type_name(config, type)
+        self.targets = [name for name in config.target_names if self.type in config.target(name).types]
+        self.outcomes = {name: Outcome() for name in self.targets}
+        self.version: int | None = None
+        self._doubted: set[str] = set()
+        settings = config.types[self.type]
+        if settings.tenant and tenant is None:
+            raise Refusal(
+                f"'{self.type}' has tenants; give --tenant, or --tenant '' for a record without one"
+            )
+        if tenant and settings.table and not settings.tenant:
+            raise Refusal(f"'{self.type}' has no tenants; leave --tenant out")
+        scope = validated(Scope, {"target": "any", "keys": [written]})
+        with ExitStack() as opened:
+            self._source = opened.enter_context(closing(store.connect(config)))
+            self._ledger = opened.enter_context(closing(ledger.connect(config)))
+            self._table = describe_table(self._source, config, self.type) if settings.table else None
+            if table := self._table:
+                [key] = scope.keys_in(table.key)
+                self._key: Key = ({table.tenant: tenant or None} if table.tenant else {}) | key
+                self.record, self.row_exists = self._look()
+            else:
+                [key] = scope.keys_in(settings.key or ())
+                typed = written if isinstance(written, dict) else dict.fromkeys(key, _guess(written))
+                self.record, self.row_exists = record_id(self.type, tenant, subject_of(typed)), False
+            self._opened = opened.pop_all()
+        _, self.tenant, self.subject = record_parts(self.record)
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def preview(self) -> int:
+        """Fills `outcomes` with what would be purged. Returns the number of examples in jobs."""
+        self._purge(MAX_VERSION, dry_run=True)
+        query = f"SELECT count(*) FROM {schema_of(self._config)}.job_examples WHERE record = %s"
+        return int(self._source.execute(query, [record_digest(self.record)]).fetchall()[0][0])
+
+    def erase(self, timeout: float, keep_row: bool) -> None:
+        """Each of its two waits takes at most half of `timeout`."""
+        self.outcomes = {name: Outcome() for name in self.targets}
+        late = {name: f"before the delete: {why}" for name, why in self._wait(timeout / 2).items()}
+        version = self.version = self._publish(keep_row)
+        self._purge(version)
+        deadline = time.monotonic() + timeout / 2
+        late |= self._wait(timeout / 2)
+        while True:
+            held = self._ledger.execute(_DELETE, [version, self._config.name]).fetchall()
+            self._purge(version)  # What was parked or stored since.
+            if time.monotonic() > deadline or all(row[1] or row[0] in self._doubted for row in held):
+                break
+            time.sleep(5 * PAUSE)
+        for name, letter, error in held:
+            fix = f"; fix the cause, and requeue dead letter {letter}" if letter else ""
+            late[name] = f"the delete is parked: {error or 'it has yet to be tried'}{fix}"
+        for name in self._doubted:
+            late[name] = "an earlier call may have taken effect; `laneway dlq resolve` it first"
+        digest = record_digest(self.record)
+        self._source.execute(
+            f"DELETE FROM {schema_of(self._config)}.job_examples WHERE record = %s", [digest]
+        )
+        self._conclude(late, dict(self._ledger.execute(_LINKS, [digest, self._config.name]).fetchall()))
+
+    def _conclude(self, late: dict[str, str], links: dict[str, str]) -> None:
+        for name in links:
+            self.outcomes.setdefault(name, Outcome())
+        for name, outcome in self.outcomes.items():
+            if name not in self.targets:
+                outcome.state, outcome.reason = (
+                    "kept",
+                    "it no longer gets this type; remove its copy yourself",
+                )
+            elif name in late:
+                outcome.state, outcome.reason = "pending", late[name]
+            elif name in links and is_effect(self._config, name):
+                outcome.state = "kept"
+                outcome.reason = f"it made no delete call; remove the remote record {links[name]} yourself"
+            else:
+                outcome.state = "erased"
+
+    def _look(self) -> tuple[str, bool]:
+        """The record, and whether it exists. In a transaction, that stays so until its end."""
+        assert self._table
+        context = Context(self._config, self._source, "erase", uuid4())
+        deadline = time.monotonic() + BUSY_SECONDS
+        while time.monotonic() < deadline:
+            with refusing(f"this is no key of '{self.type}'"):
+                if events := restate(context, self._table, [self._key], stamped=False).events:
+                    return events[0].record, not events[0].deleted
+            time.sleep(PAUSE)
+        raise Refusal("an open transaction is writing this record; run this again once it has ended")
+
+    def _publish(self, keep_row: bool) -> int:
+        with self._source.transaction():
+            if self._table and self._look()[1] and not keep_row:
+                raise Refusal("the source has a row for this record again; delete it first")
+            with refusing("the delete cannot be published"):
+                [(version,)] = self._source.execute(
+                    f"SELECT {schema_of(self._config)}.publish(%s, %s::jsonb, 'delete', %s, tenant => %s)",
+                    [self.type, self._payload(), f"erase:{secrets.token_hex(8)}", self.tenant],
+                )
+        return int(version)
+
+    def _payload(self) -> str:
+        """`publish` wants to be told that a record has no tenant."""
+        if (name := self._config.types[self.type].tenant) and not self.tenant:
+            return f"{self.subject[:-1]},{store.text_of(name, 'tenant')}:null}}"
+        return self.subject
+
+    def _wait(self, seconds: float) -> dict[str, str]:
+        """Why each target that is still behind is."""
+        with closing(Passed(self._config, self.targets)) as barrier:
+            obstacles = barrier.wait(seconds)
+        return {name: o.reason for o in obstacles for name in self.targets if o.target in (None, name)}
+
+    def _purge(self, below: int, dry_run: bool = False) -> None:
+        type, tenant, subject = record_parts(self.record)
+        rows = self._ledger.execute(
+            "SELECT * FROM erase_record(%s, %s, %s, %s, %s, %s, %s, %s)",
+            [
+                self._config.name,
+                record_digest(self.record),
+                type,
+                tenant,
+                subject,
+                below,
+                self._actor,
+                dry_run,
+            ],
+        ).fetchall()
+        self._doubted = {row[0] for row in rows if row[-1]}
+        for name, *counts, doubted in rows:
+            if any(counts) or doubted:
+                purged = dict(zip(_PURGED, counts, strict=True))
+                self.outcomes.setdefault(name, Outcome()).purged.update(purged)
+
+
+def _guess(written: str) -> KeyValue:
+    """A published key's type is declared nowhere. What is spelt as a whole number is taken for one."""
+    digits = written.removeprefix("-")
+    plain = digits.isascii() and digits.isdigit() and len(digits) < 40 and str(int(written)) == written
+    return int(written) if plain else written

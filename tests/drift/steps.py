@@ -1,0 +1,32 @@
+"""What the tests of drift share."""
+
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+from laneway.streams.drift.judge import PROBLEMS
+
+
+def add_orders(shop, count):
+    shop.sql("INSERT INTO orders SELECT n, n, 'new', n FROM generate_series(1, %s) n", count)
+
+
+def untracked(shop, statement):
+    shop.sql(f"SET session_replication_role = replica; {statement}")
+
+
+def drift(report):
+    """The counts that are not zero, without that of the equal records."""
+    return {name: n for name, n in report["counts"].items() if n and name != "equal"}
+
+
+def problems(counts):
+    return [counts.get(problem, 0) for problem in PROBLEMS]
+
+
+class Page:
+    def __init__(self, name):
+        self.text = (Path(__file__).parents[2] / "docs" / name).read_text("utf-8")
+        self.commands = [shlex.split(line, True) for line in re.findall(r"^laneway (.*)", self.text, re.M)]
+        self.tables = [tomllib.loads(block) for block in re.findall(r"```toml\n(.*?)```", self.text, re.S)]
