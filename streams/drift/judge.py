@@ -80,6 +80,8 @@ def _drift(table: Table, event: Event, expected: Record, found: Record) -> Drift
 class Judge:
     def __init__(self, context: Context, target: str, copy: Copy) -> None:
         self._context, self._target, self._copy = context, target, copy
+        #: A sink must answer each call within the timeout, so a slow one needs small calls.
+        self.page = min(READ_EVENTS, context.config.target(target).batch_size)
         self.barrier = Passed(context.config, [target])
 
     def close(self) -> None:
@@ -164,9 +166,9 @@ class Judge:
 
     def _ask(self, call: Callable[[Sequence[Event]], Sequence[Answer]], events: list[Event]) -> list[Answer]:
         answers: list[Answer] = []
-        for start in range(0, len(events), READ_EVENTS):
+        for start in range(0, len(events), self.page):
             self._context.attend(None)
-            answers += call(events[start : start + READ_EVENTS])
+            answers += call(events[start : start + self.page])
         return answers
 
     def _wait(self) -> None:

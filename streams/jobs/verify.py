@@ -27,7 +27,6 @@ from .kind import Context, Kind, Model, Step, Waiting
 from .scope import Scope
 from .tables import Key, Table, describe_table
 
-LISTING_PAGE = 1000
 #: A listing may give a key twice. This many orphans are remembered, so as to count them once.
 MAX_REMEMBERED = 100_000
 
@@ -161,7 +160,7 @@ class Verification(Kind[Comparison, Position]):
 
     def _list(self) -> Iterator[StoredKey]:
         def listed() -> Generator[StoredKey, None, None]:
-            for page in self._copy.reader.keys(LISTING_PAGE):
+            for page in self._copy.reader.keys(self._judge.page):
                 self.context.attend(None)
                 yield from page
 
