@@ -51,5 +51,5 @@ CASES = [
     Case("delete-before-acknowledgement", "dying relay", "never relayed"),
     Case("letter-marked-sent-early", "blackout", "dead letter unsent"),
     Case("checkpoint-ignored", "lost replies", "created twice"),
-    Case("result-forgotten", "lost replies", "sent twice"),
+    Case("result-forgotten", "lost replies", "went back"),
 ]
