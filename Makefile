@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds chaos sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds chaos endurance sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -14,6 +14,7 @@ demo: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.spool)
 
 backfill: .venv/installed
 	$(BIN)/python -m benchmarks.backfill $(ARGS)
@@ -34,6 +35,9 @@ chaos: .venv/installed
 
 sabotage: .venv/installed
 	$(BIN)/python -m tests.sabotage $(ARGS)
+
+endurance: .venv/installed
+	$(BIN)/python -m tests.spool.endurance $(ARGS)
 
 soak: .venv/installed
 	$(BIN)/python -m tests.simulator --seeds 1000000

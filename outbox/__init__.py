@@ -1,6 +1,42 @@
 """The write side. An application needs only what is exported here, which loads no Kafka client."""
 
-from .errors import IdempotencyConflict, InvalidEvent, NoTransaction, PublishError
+from typing import TYPE_CHECKING
+
+from .errors import (
+    IdempotencyConflict,
+    InvalidEvent,
+    NoTransaction,
+    PublishError,
+    SpoolBusy,
+    SpoolDamaged,
+    SpoolError,
+    SpoolFull,
+)
 from .publishing import apublish, publish
 
-__all__ = ["IdempotencyConflict", "InvalidEvent", "NoTransaction", "PublishError", "apublish", "publish"]
+if TYPE_CHECKING:
+    from .spool.api import Spool
+else:
+
+    def __getattr__(name):
+        """Only an application that has a spool pays for loading SQLite and the configuration's models."""
+        if name != "Spool":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from .spool.api import Spool
+
+        return Spool
+
+
+__all__ = [
+    "IdempotencyConflict",
+    "InvalidEvent",
+    "NoTransaction",
+    "PublishError",
+    "Spool",
+    "SpoolBusy",
+    "SpoolDamaged",
+    "SpoolError",
+    "SpoolFull",
+    "apublish",
+    "publish",
+]

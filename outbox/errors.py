@@ -17,3 +17,19 @@ class IdempotencyConflict(PublishError):
 
 class NoTransaction(PublishError):
     """The event would commit on its own, apart from the change that it reports."""
+
+
+class SpoolError(PublishError):
+    """The spool cannot do what was asked. A write that ends so is not acknowledged."""
+
+
+class SpoolBusy(SpoolError):
+    """The queue of writes is full, or another process keeps the file locked. Try again later."""
+
+
+class SpoolFull(SpoolError):
+    """The disk is full, or the file has reached `max_bytes`."""
+
+
+class SpoolDamaged(SpoolError):
+    """The file is not as it was written."""

@@ -34,9 +34,19 @@ log = structlog.get_logger()
 
 
 class Sender:
-    """After any error, close it and make another."""
+    """After any error, close it and make another.
 
-    def __init__(self, config: Config, while_waiting: Callable[[], None]) -> None:
+    Senders of one `name` fence each other's transactions. Without a name it sends in waves only.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        while_waiting: Callable[[], None],
+        name: str | None = "relay",
+        seconds: float | None = None,
+    ) -> None:
+        self._name, self._seconds = name, seconds or DELIVERY_SECONDS
         self._topic, self._while_waiting = config.events_topic, while_waiting
         self._partitions = config.partitions
         self._ends: dict[int, int] = {}
@@ -44,7 +54,7 @@ class Sender:
         self._unacknowledged = 0
         self._in_transaction = False
         settings = {
-            "message.timeout.ms": DELIVERY_SECONDS * 1000,
+            "message.timeout.ms": int(self._seconds * 1000),
             "message.max.bytes": MAX_RECORD_BYTES,
             "batch.size": 1_000_000,
             "linger.ms": 50,  # Every send ends in a flush, which does not linger.
@@ -52,22 +62,22 @@ class Sender:
         self._plain = kafka.producer(config, settings)
         # The fixed id also aborts what a killed relay left open, which would hold up every reader.
         atomic = {
-            "transactional.id": f"{config.name}.relay",
-            "transaction.timeout.ms": DELIVERY_SECONDS * 1500,
+            "transactional.id": f"{config.name}.{name}",
+            "transaction.timeout.ms": int(self._seconds * 1500),
         }
-        self._atomic = kafka.producer(config, settings | atomic)
+        self._atomic = kafka.producer(config, settings | atomic) if name else self._plain
         # Left alone, a new producer can take a second to look up its topic.
         for producer in (self._plain, self._atomic):
             producer.list_topics(self._topic, kafka.REQUEST_TIMEOUT_SECONDS)
         self._transactional = False
-        if problem := self._start_transactions(START_SECONDS):
+        if name and (problem := self._start_transactions(START_SECONDS)):
             log.warning("Kafka transactions are not ready; until then a busy lane is slower", error=problem)
 
     def send(self, records: Sequence[Record]) -> dict[int, int]:
         """Returns once Kafka has them all, with the offset after the last one in each partition."""
         self._ends = {}
         waves = _waves(records)
-        if len(waves) <= MAX_WAVES or self._start_transactions(0.05):
+        if len(waves) <= MAX_WAVES or not self._name or self._start_transactions(0.05):
             for wave in waves:
                 self._while_waiting()
                 self._deliver(self._plain, wave)
@@ -75,7 +85,7 @@ class Sender:
             self._atomic.begin_transaction()
             self._in_transaction = True
             self._deliver(self._atomic, records)
-            self._atomic.commit_transaction(DELIVERY_SECONDS)
+            self._atomic.commit_transaction(self._seconds)
             self._in_transaction = False
         return self._ends
 
@@ -119,7 +129,7 @@ class Sender:
             raise LanewayError(f"Kafka did not acknowledge {self._unacknowledged} events")
 
     def _flush(self, producer: Producer) -> None:
-        deadline = time.monotonic() + 2 * DELIVERY_SECONDS
+        deadline = time.monotonic() + 2 * self._seconds
         while producer.flush(0.5) and not self._failure and time.monotonic() < deadline:
             self._while_waiting()
         if self._failure:

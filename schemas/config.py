@@ -25,12 +25,13 @@ from .settings import (
     RegistrySettings,
     RelaySettings,
     RootSettings,
+    SpoolSettings,
     TargetSettings,
     TypeSettings,
 )
 
 MAX_CONFIG_BYTES = 1_000_000
-_SECTIONS = ("postgres", "ledger", "kafka", "relay", "schema_registry", "types", "targets")
+_SECTIONS = ("postgres", "ledger", "kafka", "relay", "spool", "schema_registry", "types", "targets")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 _NAME = TypeAdapter(Name)
 _MISPLACED = "belongs at the top of the file, above the first [table]"
@@ -80,7 +81,7 @@ class Config:
             for name in self._names("types")
         }
         self.target_names = self._names("targets")
-        for section in ("postgres", "ledger", "kafka", "relay", "schema_registry"):
+        for section in ("postgres", "ledger", "kafka", "relay", "spool", "schema_registry"):
             if section in document:
                 with suppress(MissingVariable):
                     getattr(self, section)
@@ -104,6 +105,10 @@ class Config:
     def relay(self) -> RelaySettings:
         table = {**self._table("relay"), "connector": dict(flatten(self._table("relay", "connector")))}
         return self._validate(RelaySettings, table, "relay")
+
+    @cached_property
+    def spool(self) -> SpoolSettings:
+        return self._validate(SpoolSettings, self._table("spool"), "spool")
 
     @cached_property
     def schema_registry(self) -> RegistrySettings | None:

@@ -156,6 +156,18 @@ class RelaySettings(Settings):
     )
 
 
+class SpoolSettings(Settings):
+    path: Text = Field("laneway.spool", description="The file, from the configuration's directory.")
+    node: Name | None = Field(None, description="Stamped on each row. Default: the host's name.")
+    urgent: Names | None = Field(None, description="Link keys that are drained first. `*` is a wildcard.")
+    max_queued: Count = Field(10_000, description="Writes that may wait for the disk.")
+    max_queued_bytes: Size = default("64MiB", "Their size together.")
+    max_bytes: Size | None = Field(None, description="The file's size at which writes are refused.")
+    retention: Duration = default("7d", "How long a delivered row, and so its id, is kept.")
+    send_timeout: Annotated[Duration, Field(ge=1, le=600)] = default("10s", "How long Kafka may take.")
+    transactions: bool = Field(True, description="Send a busy lane's rows in one Kafka transaction.")
+
+
 class RegistrySettings(Settings):
     url: HttpUrl = Field(description="A schema registry with Confluent's API.")
     username: Text | None = Field(None, description="For basic authentication.")

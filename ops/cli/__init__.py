@@ -20,6 +20,7 @@ from . import (
     mutate,
     rewind,
     run,
+    spool,
     status,
     verify,
     wait,
@@ -42,6 +43,7 @@ app.command()(demo.demo)
 app.add_typer(dlq.app, name="dlq")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(links.app, name="links")
+app.add_typer(spool.app, name="spool")
 app.add_typer(dev.app, name="dev")
 
 

@@ -19,6 +19,7 @@ MODELS = {
     "`[postgres]`": settings.PostgresSettings,
     "`[ledger]`": settings.LedgerSettings,
     "`[relay]`": settings.RelaySettings,
+    "`[spool]`": settings.SpoolSettings,
     "`[schema_registry]`": settings.RegistrySettings,
     "`[types.NAME]`": settings.TypeSettings,
     "`[targets.NAME]`": settings.TargetSettings,
