@@ -46,6 +46,7 @@ def plans(config: Config) -> list[Plan]:
     found = [
         Plan(config.events_topic, config.partitions, moved, largest + kafka.ENVELOPE_BYTES),
         Plan(config.dlq_topic, 1, max_message_bytes=largest + 2 * kafka.ENVELOPE_BYTES),
+        Plan(config.resolved_topic, 1),
         Plan(config.admin_topic, 1, ordered),
         Plan(config.results_topic, 1),
     ]

@@ -19,6 +19,7 @@ from ..streams.agent import run_target
 from ..streams.dlq import run_dlq_publisher
 from ..streams.drift.watch import watch_changes
 from ..streams.effects.results import deliveries
+from ..streams.notices import run_notices
 from ..streams.topic import EventsTopic
 
 #: Inside Kubernetes' default grace period. What is cut short is repeated, never lost.
@@ -115,6 +116,8 @@ def _parts(
 
         parts["control"] = partial(run_control, config)
         helpers["reconciler"] = partial(run_reconciler, config)
+    if "dlq" in helpers or "control" in roles:
+        helpers["notices"] = partial(run_notices, config)
     if not parts:
         raise config.error("targets", "there is nothing to run; add a [targets.NAME] table")
     return parts, helpers

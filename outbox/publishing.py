@@ -1,24 +1,31 @@
 """`laneway.publish`, called from Python. The rules live in the SQL function."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import msgspec
 import psycopg
-from psycopg import errors, sql
 from psycopg.pq import TransactionStatus
-from psycopg.rows import scalar_row
+from psycopg.rows import tuple_row
 
 from ..schemas.event import exact_encoder
-from .errors import IdempotencyConflict, InvalidEvent, NoTransaction, PublishError
+from .calls import Values, explained, perform, steps
+from .errors import InvalidEvent, NoTransaction
 
-_CALL = sql.SQL(
-    "SELECT {}.publish(%s::text, %s::jsonb, %s::text, %s::text, %s::text, %s::text, %s::jsonb, %s::text)"
-)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class Options(TypedDict, total=False):
+    """The keyword arguments of `publish`, for the frameworks' helpers."""
+
+    op: Literal["upsert", "delete"]
+    link_key: str | None
+    idempotency_key: str | None
+    tenant: str | None
+    metadata: Mapping[str, Any] | None
+    traceparent: str | None
 
 
 def publish(
@@ -36,11 +43,10 @@ def publish(
 ) -> int:
     """Add an event to the connection's transaction, and return its version. Never commits."""
     _require_transaction(conn, psycopg.Connection, "publish")
-    values = _values(type, payload, op, link_key, idempotency_key, tenant, metadata, traceparent)
+    values = values_of(type, payload, op, link_key, idempotency_key, tenant, metadata, traceparent)
     # A cursor of our own, since the caller's factories may change placeholders and rows.
-    with _explained(schema), psycopg.Cursor(conn, row_factory=scalar_row) as cursor:
-        cursor.execute(_CALL.format(sql.Identifier(schema)), values)
-        return int(cursor.fetchall()[0])
+    with explained(schema), psycopg.Cursor(conn, row_factory=tuple_row) as cursor:
+        return perform(steps(conn, schema, values), lambda *step: cursor.execute(*step).fetchall()[0])
 
 
 async def apublish(
@@ -58,11 +64,17 @@ async def apublish(
 ) -> int:
     """`publish`, for an async connection."""
     _require_transaction(conn, psycopg.AsyncConnection, "apublish")
-    values = _values(type, payload, op, link_key, idempotency_key, tenant, metadata, traceparent)
-    with _explained(schema):
-        async with psycopg.AsyncCursor(conn, row_factory=scalar_row) as cursor:
-            await cursor.execute(_CALL.format(sql.Identifier(schema)), values)
-            return int((await cursor.fetchall())[0])
+    values = values_of(type, payload, op, link_key, idempotency_key, tenant, metadata, traceparent)
+    plan = steps(conn, schema, values)
+    with explained(schema):
+        async with psycopg.AsyncCursor(conn, row_factory=tuple_row) as cursor:
+            step = next(plan)
+            while True:
+                await cursor.execute(*step)
+                try:
+                    step = plan.send((await cursor.fetchall())[0])
+                except StopIteration as end:
+                    return int(end.value)
 
 
 def _require_transaction(conn: psycopg.BaseConnection[Any], expected: type, function: str) -> None:
@@ -78,21 +90,22 @@ def _require_transaction(conn: psycopg.BaseConnection[Any], expected: type, func
         )
 
 
-def _values(
+def values_of(
     type: str,
     payload: object,
-    op: str,
-    link_key: str | None,
-    idempotency_key: str | None,
-    tenant: str | None,
-    metadata: object,
-    traceparent: str | None,
-) -> list[str | None]:
+    op: str = "upsert",
+    link_key: str | None = None,
+    idempotency_key: str | None = None,
+    tenant: str | None = None,
+    metadata: object = None,
+    traceparent: str | None = None,
+) -> Values:
     texts = {"link_key": link_key, "idempotency_key": idempotency_key, "tenant": tenant}
-    for name, text in {"type": type, "op": op, "traceparent": traceparent, **texts}.items():
+    texts |= {"type": type, "op": op, "traceparent": traceparent}
+    for name, text in texts.items():
         _check(text, name)
     extra = None if metadata is None else _json(metadata, "metadata")
-    return [type, _json(payload, "payload"), op, *texts.values(), extra, traceparent]
+    return texts | {"payload": _json(payload, "payload"), "metadata": extra}
 
 
 def _json(value: object, name: str) -> str:
@@ -127,25 +140,3 @@ def _check(value: object, path: str) -> None:
     elif isinstance(value, list | tuple):
         for index, each in enumerate(value):
             _check(each, f"{path}[{index}]")
-
-
-@contextmanager
-def _explained(schema: str) -> Iterator[None]:
-    """Deadlocks, serialization failures and lost connections pass as they are, for the caller's retry."""
-    try:
-        yield
-    except psycopg.DataError as error:
-        raise InvalidEvent(error.diag.message_primary or str(error)) from error
-    except errors.UniqueViolation as error:
-        if error.diag.constraint_name != "idempotency_keys_pkey":
-            raise
-        raise IdempotencyConflict(error.diag.message_primary) from error
-    except (errors.InvalidSchemaName, errors.UndefinedFunction) as error:
-        raise PublishError(
-            f"Laneway is not installed in schema '{schema}'; run `laneway init`, or pass schema="
-        ) from error
-    except errors.InsufficientPrivilege as error:
-        raise PublishError(
-            f"this role may not publish; grant it USAGE ON SCHEMA {schema} "
-            f"and EXECUTE ON FUNCTION {schema}.publish"
-        ) from error

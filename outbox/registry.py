@@ -31,7 +31,10 @@ class Type:
 
 def declared(config: Config, name: str) -> dict[str, Any]:
     """Without defaults, so that a setting added by a later release does not look like a change."""
-    return config.types[name].model_dump(mode="json", exclude_defaults=True)
+    found = config.types[name].model_dump(mode="json", exclude_defaults=True, exclude={"schema_file"})
+    if schema := config.schema(name):
+        found["schema"] = {"digest": schema.digest, "text": schema.text}
+    return found
 
 
 def resolve(connection: Connection, config: Config, name: str) -> Type:

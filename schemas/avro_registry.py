@@ -41,10 +41,10 @@ class Registry:
 
     def schema(self, number: int) -> AvroSchema | None:
         """None if no schema has that id. Raises `BadSchema` for one that is not Avro."""
-        found = None
+        found: Any = None
         with self._asking():
             found = self._client.get_schema(number)
-        return found and self._parse(found, f"the registry's schema {number}")
+        return self._parse(found, f"the registry's schema {number}") if found else None
 
     def register(self, subject: str, schema: AvroSchema) -> int:
         """The schema's id. One that is there already needs no right to write."""
@@ -64,10 +64,10 @@ class Registry:
         return True
 
     def latest(self, subject: str) -> AvroSchema | None:
-        found = None
+        found: Any = None
         with self._asking():
             found = self._client.get_latest_version(subject).schema
-        return found and self._parse(found, f"the latest version of {subject}")
+        return self._parse(found, f"the latest version of {subject}") if found else None
 
     def _parse(self, found: Any, origin: str) -> AvroSchema:
         if found.schema_type not in (None, "AVRO"):

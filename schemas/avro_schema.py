@@ -1,5 +1,6 @@
 """A user's Avro schema: read, checked, and with its named types in place, so that it can be walked."""
 
+import hashlib
 import io
 import json
 from collections.abc import Iterable
@@ -56,6 +57,11 @@ class AvroSchema:
     def header(self) -> bytes:
         """What precedes a datum in the single-object encoding."""
         return MARKER + bytes.fromhex(fingerprint(to_parsing_canonical_form(self.parsed), "CRC-64-AVRO"))
+
+    @cached_property
+    def digest(self) -> str:
+        """Unlike the fingerprint, it covers logical types and defaults."""
+        return hashlib.sha256(self.text.encode()).hexdigest()
 
     def _node(self, schema: Any) -> Node:
         if isinstance(schema, list):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
@@ -29,6 +29,9 @@ from .settings import (
     TargetSettings,
     TypeSettings,
 )
+
+if TYPE_CHECKING:
+    from .avro_schema import AvroSchema
 
 MAX_CONFIG_BYTES = 1_000_000
 _SECTIONS = ("postgres", "ledger", "kafka", "relay", "spool", "schema_registry", "types", "targets")
@@ -76,6 +79,8 @@ class Config:
         self.replication_factor, self.max_event_bytes = root.replication_factor, root.max_event_bytes
         self.events_topic, self.dlq_topic = f"{self.name}.events", f"{self.name}.dlq"
         self.admin_topic, self.results_topic = f"{self.name}.admin", f"{self.name}.results"
+        self.resolved_topic = f"{self.name}.dlq.resolved"
+        self._schemas: dict[str, AvroSchema] = {}
         self.types = {
             name: self._validate(TypeSettings, self._table("types", name), f"types.{name}")
             for name in self._names("types")
@@ -143,6 +148,18 @@ class Config:
     @property
     def ledger_dsn(self) -> str:
         return self.ledger.dsn or self.postgres.dsn
+
+    def schema(self, type: str) -> "AvroSchema | None":
+        """The type's Avro schema, read when it is first needed."""
+        if (file := self.types[type].schema_file) and type not in self._schemas:
+            from .avro_encoder import AvroEncoder
+            from .avro_schema import AvroSchema, BadSchema
+
+            try:
+                self._schemas[type] = AvroEncoder(AvroSchema.read(self.folder / file)).schema
+            except BadSchema as error:
+                raise self.error(f"types.{type}.schema", error) from None
+        return self._schemas.get(type)
 
     def group(self, target: str) -> str:
         return f"{self.name}.{target}"

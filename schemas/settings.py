@@ -191,6 +191,7 @@ class TypeSettings(Settings):
         None, description="A template for the lane. Default: one lane per record."
     )
     tenant: Text | None = Field(None, description="The column or payload field that holds the tenant.")
+    schema_file: Text | None = Field(None, alias="schema", description="An Avro schema for the payload.")
     query: Annotated[str, AfterValidator(_query)] | None = Field(
         None, description="Makes the document of each row of the table whose key is in `:keys`."
     )

@@ -5,11 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
 from ..schemas.event import Event
+from ..schemas.settings import RegistrySettings
+
+if TYPE_CHECKING:
+    from ..schemas.avro_schema import AvroSchema
 
 
 class Status(enum.Enum):
@@ -85,6 +89,11 @@ class SinkContext:
     """Gives the deployment's own `[kafka]` properties."""
     fields: frozenset[str] | None = None
     """Every field that a payload can have, where the configuration tells."""
+    schema: "Callable[[str], AvroSchema | None]" = lambda _: None
+    """Gives a type's Avro schema."""
+    schema_registry: Callable[[], RegistrySettings | None] = lambda: None
+    captured: frozenset[str] = frozenset()
+    """The types that have a table, which can gain a column at any time."""
 
 
 class Sink(ABC):

@@ -15,12 +15,13 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..schemas.config import flatten, property_text
 from ..schemas.event import Event
-from ..schemas.settings import AnyCase, Settings
+from ..schemas.settings import AnyCase, Settings, Text
 from ..schemas.wire import record_parts
-from .base import APPLIED, OptionError, Outcome, Sink, SinkContext, Unavailable
+from .base import APPLIED, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from .kafka_avro import AvroValues
 from .kafka_topic import Record, Topic
 
-_OWN_TOPICS = ("events", "dlq", "admin", "results", "heartbeat")
+_OWN_TOPICS = ("events", "dlq", "dlq.resolved", "admin", "results", "heartbeat")
 _json = msgspec.json.encode
 
 
@@ -44,6 +45,8 @@ class KafkaOptions(Settings):
     mode: Annotated[Literal["events", "states"], AnyCase] = Field(
         "events", description="Every event keyed by lane, or current states keyed by record."
     )
+    format: Annotated[Literal["json", "avro"], AnyCase] = Field("json", description="How values are written.")
+    schema_file: Text | None = Field(None, alias="schema", description="For Avro. Default: the type's.")
     kafka: Annotated[dict[str, str], BeforeValidator(_properties)] | None = Field(
         None, repr=False, description="librdkafka properties for another cluster. Default: Laneway's own."
     )
@@ -61,6 +64,11 @@ class KafkaSink(Sink):
         self._states = self.heal = options.mode == "states"
         properties = {"client.id": f"laneway-{context.deployment}", **(options.kafka or context.kafka())}
         self._topic = Topic(options.topic, properties, context.timeout)
+        self._avro = None
+        if options.format == "avro":
+            self._avro = AvroValues(options.topic, options.schema_file, context)
+        elif options.schema_file:
+            raise OptionError("schema", 'only Avro has a schema; add format = "avro"')
 
     def open(self) -> None:
         self._topic.open()
@@ -70,11 +78,15 @@ class KafkaSink(Sink):
                 'lane; set its cleanup.policy to delete, or use mode = "states"',
                 code="compacted_topic",
             )
+        if self._avro:
+            self._avro.open()
 
     def close(self) -> None:
         self._topic.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        if self._avro:
+            return self._write_avro(self._avro, events)
         records: list[Record]
         if self._states:
             records = [(state_key(e), None if e.deleted else e.payload, e.headers) for e in events]
@@ -82,6 +94,19 @@ class KafkaSink(Sink):
             records = [(e.lane, e.payload, e.headers) for e in events]
         failed = self._topic.send(records)
         return [failed.get(key, APPLIED) for key, _, _ in records] if failed else [APPLIED] * len(events)
+
+    def _write_avro(self, avro: AvroValues, events: Sequence[Event]) -> Sequence[Outcome]:
+        keys = [state_key(event) if self._states else event.lane for event in events]
+        records: list[Record] = []
+        failed: dict[bytes, Outcome] = {}
+        for key, event in zip(keys, events, strict=True):
+            try:
+                records.append((key, *avro.encode(event)))
+            except Reject as error:
+                failed[key] = error
+        if records:
+            failed |= self._topic.send(records)
+        return [failed.get(key, APPLIED) for key in keys]
 
     def advice(self) -> list[str]:
         name, policy = self._topic.name, self._topic.policy

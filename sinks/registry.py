@@ -74,6 +74,9 @@ def sink_factory(
         timeout or settings.timeout,
         file.absolute().parent if file.is_file() else None,
         lambda: config.kafka,
+        schema=config.schema,
+        schema_registry=lambda: config.schema_registry,
+        captured=frozenset(name for name, each in config.types.items() if each.table),
     )
     types = [config.types[name] for name in settings.types]
     try:

@@ -20,6 +20,7 @@ from . import (
     mutate,
     rewind,
     run,
+    schema,
     spool,
     status,
     verify,
@@ -44,6 +45,7 @@ app.add_typer(dlq.app, name="dlq")
 app.add_typer(jobs.app, name="jobs")
 app.add_typer(links.app, name="links")
 app.add_typer(spool.app, name="spool")
+app.add_typer(schema.app, name="schema")
 app.add_typer(dev.app, name="dev")
 
 

@@ -1,11 +1,16 @@
 """`laneway check`."""
 
 from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import typer
 
 from ...schemas.errors import printable
 from .options import ConfigPath, load
+
+if TYPE_CHECKING:
+    from ..checks import Finding
 
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 
@@ -14,9 +19,13 @@ def check(context: typer.Context, path: ConfigPath = None) -> None:
     """Test every assumption. Each failure names its fix."""
     from ..checks import run_checks
 
+    report(run_checks(load(context, path)))
+
+
+def report(findings: "Iterable[Finding]") -> None:
     counts: Counter[str] = Counter()
     misconfigured = False
-    for finding in run_checks(load(context, path)):
+    for finding in findings:
         counts[finding.verdict] += 1
         misconfigured |= finding.misconfigured
         verdict = typer.style(f"{finding.verdict:<8}", fg=_COLOURS[finding.verdict])

@@ -25,7 +25,7 @@ _DEAD_LETTERS = f"""
         SELECT d.id FROM dead_letters d
         JOIN targets t ON t.id = d.target_id
         LEFT JOIN owners o ON (o.target_id, o.partition) = (d.target_id, d.partition)
-        WHERE t.deployment = %(deployment)s AND d.publish_at IS NULL
+        WHERE t.deployment = %(deployment)s AND d.publish_at IS NULL AND d.notice_at IS NULL
           AND d.resolved_at >= %(since)s AND d.resolved_at < now() - %(retention)s
           AND (d.status = 'requeued' OR (
               NOT EXISTS (SELECT FROM effect_targets e WHERE e.target_id = d.target_id) AND

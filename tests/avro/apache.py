@@ -18,7 +18,7 @@ def record(name="order", /, **fields):
     return {"type": "record", "name": name, "fields": listed}
 
 
-def logical(kind, name, **more):
+def logical(kind, name, /, **more):
     return {"type": kind, "logicalType": name, **more}
 
 
@@ -30,7 +30,7 @@ def single_object_header(schema):
     """The canonical form has a logical type as its bare primitive. This library leaves it as an object."""
 
     def bare(node):
-        return node["type"] if "logicalType" in node and node["type"] != "fixed" else node
+        return node["type"] if {"logicalType", "json"} & node.keys() and node["type"] != "fixed" else node
 
     return b"\xc3\x01" + parse(json.loads(json.dumps(schema), object_hook=bare)).fingerprint("CRC-64-AVRO")
 

@@ -51,7 +51,7 @@ def examples(page, language):
 def test_a_command_waits_for_the_first_agent_and_the_manual_works(shop, monkeypatch, capsys):
     config = shop.init().config
     give_up(config, [order(1)])
-    command, receipt = examples("topics.md", "json")
+    _, command, receipt = examples("topics.md", "json")
     shop.produce([(None, command.encode(), [])], config.admin_topic)
     error = shop.cli("dlq", "discard", "--id", 1, "--timeout", 0.2, expect=1).stderr
     assert "`laneway run --role control`" in error

@@ -95,7 +95,8 @@ def test_pruning_keeps_whatever_is_still_needed(books, connection, monkeypatch):
     books.ledger("""
         SET search_path = laneway;
         UPDATE commands SET finished_at = now() - interval '31 days' WHERE command_id = 'old';
-        UPDATE dead_letters SET publish_at = NULL WHERE id <> 2;
+        UPDATE dead_letters SET publish_at = NULL, notice_at = NULL WHERE id <> 2;
+        UPDATE dead_letters SET notice_at = NULL WHERE id = 2;
         UPDATE dead_letters SET resolved_at = now() - interval '31 days' WHERE id <= 5;
         UPDATE dead_letters SET kafka_offset = 10 WHERE id = 5;
     """)

@@ -1,0 +1,94 @@
+"""`laneway schema`."""
+
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...schemas.errors import ConfigError, LanewayError, printable, suggest
+from .check import report
+from .options import ConfigPath, load
+
+if TYPE_CHECKING:
+    from ...schemas.config import Config
+
+app = typer.Typer(no_args_is_help=True, help="Write and check the types' Avro schemas.")
+
+
+class Level(StrEnum):
+    backward = "backward"
+    forward = "forward"
+    full = "full"
+
+
+@app.command()
+def infer(
+    context: typer.Context,
+    type: Annotated[str, typer.Argument(help="A type that has a table.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new file.", show_default="standard output")
+    ] = None,
+    path: ConfigPath = None,
+) -> None:
+    """Write a schema from the columns of a type's table."""
+    from ...outbox import inference
+    from ...schemas.postgres import connect
+
+    config = load(context, path)
+    name = _declared(config, type)
+    with connect(config.postgres.dsn, "schema infer") as connection:
+        schema, guessed = inference.infer(connection, config, name)
+    text = json.dumps(schema, indent=2) + "\n"
+    if output is None:
+        typer.echo(text, nl=False)
+    else:
+        try:
+            with output.open("x") as file:
+                file.write(text)
+        except OSError as error:
+            raise LanewayError(f"{output}: {error.strerror}; name a new file in a writable folder") from None
+        typer.echo(f"Wrote {output}. Name it as `schema` in [types.{name}], and run `laneway init`.")
+    for column in guessed:
+        typer.echo(
+            f"The column '{printable(column)}' declares no precision, so it got "
+            f"decimal({inference.DEFAULT_PRECISION}, {inference.DEFAULT_SCALE}). "
+            "A value with more digits is rejected.",
+            err=True,
+        )
+
+
+@app.command()
+def check(
+    context: typer.Context,
+    types: Annotated[list[str] | None, typer.Argument(show_default="every type")] = None,
+    level: Annotated[
+        Level, typer.Option(case_sensitive=False, help="backward: the new schema must read old data.")
+    ] = Level.backward,
+    against: Annotated[
+        Path | None, typer.Option(help="Compare one type with this file, and ask no server.")
+    ] = None,
+    path: ConfigPath = None,
+) -> None:
+    """Refuse an incompatible change. Run it before `laneway init`."""
+    from ..schema_checks import check_schemas
+
+    config = load(context, path)
+    names = [_declared(config, each) for each in types or config.types]
+    typed = [name for name in names if config.types[name].schema_file]
+    if types and (bare := [name for name in names if name not in typed]):
+        raise config.error(f"types.{bare[0]}", "has no schema; write one with `laneway schema infer`")
+    if against and len(typed) != 1:
+        raise ConfigError("--against compares one type that has a schema; name it")
+    if findings := list(check_schemas(config, names, level, against)):
+        report(findings)
+    else:
+        typer.echo("No type has a schema. Write one with `laneway schema infer`.")
+
+
+def _declared(config: "Config", written: str) -> str:
+    for name in config.types:
+        if name.lower() == written.strip().lower():
+            return name
+    raise ConfigError(f"{config.source} has no type '{written}'; {suggest(written, config.types)}")

@@ -1,0 +1,23 @@
+-- Each column, with the type that is left under its domains and arrays.
+WITH RECURSIVE layers AS (
+    SELECT attnum, attname, attnotnull, atttypid AS type, atttypmod AS modifier, 0 AS arrays, 0 AS depth
+    FROM pg_attribute WHERE attrelid = %(table)s::oid AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT attnum, attname, attnotnull,
+           CASE t.typtype WHEN 'd' THEN t.typbasetype ELSE t.typelem END,
+           CASE t.typtype WHEN 'd' THEN t.typtypmod ELSE modifier END,
+           arrays + (t.typtype <> 'd')::int, depth + 1
+    FROM layers JOIN pg_type t ON t.oid = layers.type
+    WHERE t.typtype = 'd' OR (t.typcategory = 'A' AND t.typelem <> 0)
+)
+SELECT DISTINCT ON (attnum)
+    attname, attnotnull, arrays, modifier,
+    CASE
+        WHEN t.typtype = 'c' THEN 'json'
+        WHEN t.typnamespace = 'pg_catalog'::regnamespace THEN t.typname::text
+        WHEN EXISTS (SELECT FROM pg_cast WHERE (castsource, casttarget) = (t.oid, 'json'::regtype)) THEN 'json'
+        ELSE 'text'
+    END,
+    col_description(%(table)s::oid, attnum)
+FROM layers JOIN pg_type t ON t.oid = layers.type
+ORDER BY attnum, depth DESC
