@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
 
@@ -48,6 +48,7 @@ class Drafter:
             for name, it in config.types.items()
             if it.key and not it.table
         }
+        self._checks = {kind.name: _schema_check(config, kind.name) for kind in self._types.values()}
 
     def draft(
         self,
@@ -67,6 +68,8 @@ class Drafter:
         if op != "upsert" and (op := str(op).lower()) not in ("upsert", "delete"):
             raise InvalidEvent(f"op is {op!r:.100}; write 'upsert' or 'delete'")
         body, data = self._payload(payload)
+        if (check := self._checks[kind.name]) and op == "upsert":  # A delete needs only its key.
+            check(body)
         if id is not None:
             _check_text(id, "id", MAX_ID_BYTES)
         if correlation_id is not None:
@@ -143,6 +146,24 @@ class Drafter:
                 "raise the limit here and at the centre"
             )
         return body, data
+
+
+def _schema_check(config: Config, name: str) -> Callable[[bytes], None] | None:
+    schema = config.schema(name)
+    if schema is None:
+        return None
+    from ...schemas.avro_encoder import AvroEncoder  # Only a node with schemas loads fastavro.
+    from ...schemas.avro_values import Mismatch
+
+    encoder = AvroEncoder(schema)
+
+    def check(payload: bytes) -> None:
+        try:
+            encoder.check(payload)
+        except Mismatch as error:
+            raise InvalidEvent(f"the payload breaks the schema of '{name}': {error}") from None
+
+    return check
 
 
 class _Ids:

@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -174,6 +175,19 @@ def test_a_bad_event_is_refused_before_it_is_queued(node, type, payload, options
     node.document["types"]["order"] = {"table": "orders", "key": ["id"]}
     with pytest.raises(InvalidEvent, match=message):
         node.open().submit(type, payload, **options)
+
+
+def test_a_payload_that_breaks_its_schema_is_refused(node, tmp_path):
+    fields = [{"name": "id", "type": "long"}, {"name": "text", "type": "string"}]
+    (tmp_path / "note.avsc").write_text(json.dumps({"type": "record", "name": "Note", "fields": fields}))
+    node.document["types"]["note"]["schema"] = "note.avsc"
+    node.save()
+    spool = node.open()
+    with pytest.raises(InvalidEvent, match=r"schema of 'note'.*text"):
+        spool.publish("note", {"id": 1, "text": 7})
+    spool.publish("note", {"id": 1, "text": "hi"})
+    spool.publish("note", {"id": 1}, op="delete")
+    assert states(spool) == {"pending": 2}
 
 
 def test_reads_by_execution_and_by_parent_go_in_pages(node, monkeypatch):
