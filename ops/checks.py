@@ -23,6 +23,9 @@ from ..streams.drift.changes import read_changes
 from ..streams.effects.needs import compile_needs
 from ..streams.effects.results import deliveries
 from ..streams.reports import halt_of, read_reports
+from ..streams.sources.history import incomparable_in
+from ..streams.sources.reader import Reader
+from ..streams.topic import EventsTopic
 from .topics import plans, verify_topics
 
 #: What a sink's client is given. The longer limit is for a probe whose own timeouts do not end it.
@@ -78,6 +81,8 @@ def _probes(config: Config) -> Iterator[_Probe]:
     needs = [] if all(each.key for each in config.types.values()) else ["outbox"]
     for target in config.target_names:
         yield _Probe(f"target {target}", partial(_sink, config, target), needs)
+    for source in config.sources:
+        yield _Probe(f"source {source}", partial(_foreign_topic, config, source), ["ledger"])
 
 
 def _may_use_debezium(config: Config) -> bool:
@@ -152,6 +157,28 @@ def _topics(config: Config) -> None:
                 f"cleanup.policy of {resource.name} is '{policy}', which keeps only the last record of each "
                 "key; set it to 'delete' with kafka-configs"
             )
+
+
+def _foreign_topic(config: Config, name: str) -> list[str]:
+    source = config.sources[name]
+    if not (targets := [each for each in config.target_names if config.source_of(each) == name]):
+        return [f'no target reads it; give one types = ["{name}"]']
+    topic = EventsTopic(config, targets[0]).topic()
+    Reader(config, targets[0], topic.partitions).close()  # It loads the schema files.
+    with closing(ledger.connect(config, timeout=10)) as connection:
+        for target in targets:
+            reports = read_reports(connection, config, target).values()
+            if reason := incomparable_in(config, target, topic, reports):
+                raise LanewayError(f"the target {target}: {reason}")
+    if source.format == "debezium" and source.remember:
+        resource, admin = ConfigResource(ResourceType.TOPIC, source.topic), kafka.admin(config)
+        asked = admin.describe_configs([resource], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)[resource]
+        if not asked.exception() and "compact" in asked.result()["cleanup.policy"].value:
+            return [
+                f"{source.topic} is compacted, which can remove the change of a large value before it is "
+                "read; give the table REPLICA IDENTITY FULL, and set remember = false"
+            ]
+    return []
 
 
 def _sink(config: Config, target: str) -> list[str]:

@@ -105,7 +105,8 @@ def _parts(
         keys = outbox.type_keys(config)
         for target in targets:
             make_sink = sink_factory(config, target, keys)
-            parts[f"target {target}"] = partial(run_target, config, target, make_sink, events_topic)
+            topic = EventsTopic(config, target) if config.source_of(target) else events_topic
+            parts[f"target {target}"] = partial(run_target, config, target, make_sink, topic)
             if is_effect(config, target):
                 helpers |= deliveries(config, target)
         helpers["changes"] = partial(watch_changes, config, targets)

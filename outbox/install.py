@@ -90,7 +90,7 @@ def verify_schema(connection: Connection, config: Config) -> None:
 
 def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
     """The key fields of each declared type. The database is asked only for a table's primary key."""
-    keys = {name: settings.key for name, settings in config.types.items() if settings.key}
+    keys = {name: settings.key for name, settings in config.all_types.items() if settings.key}
     if implied := [name for name in config.types if name not in keys]:
         with connect(config.postgres.dsn, "outbox") as connection:
             verify_schema(connection, config)

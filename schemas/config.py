@@ -29,12 +29,16 @@ from .settings import (
     TargetSettings,
     TypeSettings,
 )
+from .sources import SourceSettings
 
 if TYPE_CHECKING:
     from .avro_schema import AvroSchema
 
 MAX_CONFIG_BYTES = 1_000_000
-_SECTIONS = ("postgres", "ledger", "kafka", "relay", "spool", "schema_registry", "types", "targets")
+_SECTIONS = (
+    *("postgres", "ledger", "kafka", "relay", "spool", "schema_registry"),
+    *("types", "sources", "targets"),
+)
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 _NAME = TypeAdapter(Name)
 _MISPLACED = "belongs at the top of the file, above the first [table]"
@@ -85,6 +89,9 @@ class Config:
             name: self._validate(TypeSettings, self._table("types", name), f"types.{name}")
             for name in self._names("types")
         }
+        self.sources = {name: self._source(name) for name in self._names("sources")}
+        #: All that a target can receive. A source's records are of a type that has the source's name.
+        self.all_types = self.types | {name: TypeSettings(key=it.key) for name, it in self.sources.items()}
         self.target_names = self._names("targets")
         for section in ("postgres", "ledger", "kafka", "relay", "spool", "schema_registry"):
             if section in document:
@@ -151,7 +158,7 @@ class Config:
 
     def schema(self, type: str) -> "AvroSchema | None":
         """The type's Avro schema, read when it is first needed."""
-        if (file := self.types[type].schema_file) and type not in self._schemas:
+        if (file := self.all_types[type].schema_file) and type not in self._schemas:
             from .avro_encoder import AvroEncoder
             from .avro_schema import AvroSchema, BadSchema
 
@@ -178,15 +185,30 @@ class Config:
         if "sink" not in common:  # Perhaps it is misspelt, and so looks like one of the sink's options.
             common |= {key: "" for key in table if nearest(key, ["sink"])}
         settings = self._validate(TargetSettings, common, f"targets.{name}")
+        named = {each.strip().lower() for each in settings.types}
+        if source := next((each for each in self.sources if each.lower() in named), None):
+            if len(named) > 1:
+                problem = f"a target reads one topic, so list the source '{source}' alone"
+                raise self.error(f"targets.{name}.types", problem)
+            if settings.on_change == "backfill" or (settings.reconcile and settings.reconcile.sample):
+                problem = 'a source has no table; remove on_change = "backfill", and set reconcile.sample = 0'
+                raise self.error(f"targets.{name}", problem)
+            return settings.model_copy(update={"types": (source,)})
         types: list[str] = []
         for pattern in settings.types:
             found = [each for each in self.types if fnmatchcase(each.lower(), pattern.strip().lower())]
             if not found:
                 raise self.error(
-                    f"targets.{name}.types", f"no type '{pattern}'; {suggest(pattern, self.types)}"
+                    f"targets.{name}.types",
+                    f"no type '{pattern}'; {suggest(pattern, [*self.types, *self.sources])}",
                 )
             types += found
         return settings.model_copy(update={"types": tuple(dict.fromkeys(types))})
+
+    def source_of(self, target: str) -> str | None:
+        """The source that a target reads, or None if it reads the events topic."""
+        first = self.target(target).types[0] if self.sources else None
+        return first if first in self.sources else None
 
     def sink_options(self, target: str, model: type[Model], only_its_keys: bool = False) -> Model:
         common = keys_of(TargetSettings)
@@ -201,6 +223,15 @@ class Config:
 
     def error(self, key: str, problem: object) -> ConfigError:
         return ConfigError(f"{self.source}: {key}: {problem}")
+
+    def _source(self, name: str) -> SourceSettings:
+        source = self._validate(SourceSettings, self._table("sources", name), f"sources.{name}")
+        if name.lower() in map(str.lower, self.types):
+            raise self.error(f"sources.{name}", "a type has the same name; rename one")
+        own = self.events_topic, self.dlq_topic, self.resolved_topic, self.admin_topic, self.results_topic
+        if source.topic in own:
+            raise self.error(f"sources.{name}.topic", "is one of Laneway's own; name someone else's topic")
+        return source
 
     def _table(self, *path: str) -> Mapping[str, Any]:
         table = self._document
@@ -260,7 +291,9 @@ class Config:
         text = _VARIABLE.sub(substitute, value)
         if "\0" in text:
             raise self.error(path, "holds U+0000; remove it")
-        remember_secrets(path.split(".", 2)[-1] if path.startswith(("types.", "targets.")) else path, text)
+        remember_secrets(
+            path.split(".", 2)[-1] if path.startswith(("types.", "sources.", "targets.")) else path, text
+        )
         return text
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -13,6 +13,14 @@ Headers = list[tuple[str, bytes | None]]
 exact_json = msgspec.json.Decoder(float_hook=Decimal)
 #: Writes a Decimal back as the number it was.
 exact_encoder = msgspec.json.Encoder(decimal_format="number")
+
+
+class Original(NamedTuple):
+    """A source's record as it was fetched. The ledger keeps this, and the event is made from it again."""
+
+    key: bytes
+    value: bytes | None
+    headers: Headers
 
 
 class Event(msgspec.Struct, gc=False):
@@ -33,6 +41,7 @@ class Event(msgspec.Struct, gc=False):
     headers: Headers
     partition: int
     offset: int
+    original: Original | None = None
 
     @property
     def data(self) -> dict[str, Any]:
@@ -71,3 +80,5 @@ class Unreadable(Event, gc=False):
     code: str = "undecodable"
     reason: str = ""
     null_value: bool = False
+    transient: bool = False
+    """It may be readable a moment later, so it is tried again before it is a dead letter."""

@@ -19,7 +19,7 @@ MAX_TENANT_BYTES = 255
 OVERSIZE_HEADER = "laneway_oversize"
 
 _DELETED: Mapping[bytes | None, bool] = {b"upsert": False, b"delete": True}
-_NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
 _KEY_TYPES = frozenset({str, int, bool, Decimal})
 
 
@@ -134,7 +134,7 @@ class Decoder:
                 tenant = raw.decode()
 
             part = "the ce_subject header"
-            fields, subject = _read_subject(found.get("ce_subject"))
+            fields, subject = read_subject(found.get("ce_subject"))
             record = f"{folded}\n{subject}\n{tenant or ''}"  # record_id, without the call
 
             part = "the ce_operation header"
@@ -158,12 +158,12 @@ class Decoder:
             _check_object(value)
             if not value.isascii():
                 value.decode()
-            if 92 in value and _NUL_ESCAPE.search(value):  # 92 is a backslash
+            if 92 in value and NUL_ESCAPE.search(value):  # 92 is a backslash
                 raise ValueError("it holds U+0000, which Postgres and many other stores cannot")
         except (ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError) as error:
             return Unreadable(
                 *(name, fields, version, False, value or b"", tenant, record, lane, headers),
-                *(partition, offset, code, f"{part} cannot be used: {error}", value is None),
+                *(partition, offset, None, code, f"{part} cannot be used: {error}", value is None),
             )
         return Event(name, fields, version, deleted, value, tenant, record, lane, headers, partition, offset)
 
@@ -175,7 +175,7 @@ def _query_failure(metadata: bytes | None) -> str | None:
     return cause[:1000] if isinstance(cause, str) else None
 
 
-def _read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:
+def read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:
     """The key, and its canonical text: a foreign producer's spacing must not make a second record."""
     if not raw or len(raw) > MAX_SUBJECT_BYTES:
         raise ValueError(
@@ -198,6 +198,6 @@ def _read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:
                 raise ValueError("a key field has too many digits")
         elif kind not in _KEY_TYPES:
             raise ValueError("a key field must be a string, a number or a boolean")
-    if _NUL_ESCAPE.search(raw):
+    if NUL_ESCAPE.search(raw):
         raise ValueError("it holds U+0000")
     return key, subject_of(key)

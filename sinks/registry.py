@@ -65,7 +65,12 @@ def sink_factory(
     `keys` has the key fields of every type. `timeout` replaces the target's own.
     """
     settings, kind = config.target(target), sink_class(config, target)
-    build = partial(kind, config.sink_options(target, kind.Options))
+    options = config.sink_options(target, kind.Options)
+    build = partial(kind, options)
+    if settings.sink == "kafka" and (source := config.source_of(target)):
+        written = vars(options)
+        if (written["topic"], written["kafka"]) == (config.sources[source].topic, None):
+            raise config.error(f"targets.{target}.topic", "is the topic that it reads; choose another")
     file = Path(config.source)
     context = SinkContext(
         config.name,
@@ -78,7 +83,7 @@ def sink_factory(
         schema_registry=lambda: config.schema_registry,
         captured=frozenset(name for name, each in config.types.items() if each.table),
     )
-    types = [config.types[name] for name in settings.types]
+    types = [config.all_types[name] for name in settings.types]
     try:
         return shaped_factory(build, context, settings, types, config.max_event_bytes)
     except OptionError as error:

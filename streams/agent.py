@@ -31,6 +31,8 @@ from .ledger.owner import History, OwnerLedger, record_halt
 from .policies import policy_for
 from .rules.machine import Machine
 from .rules.steps import Ask, Interrupted, Prove, Step
+from .sources.feed import SourceFeed, SourceLedger
+from .sources.history import kafka_id
 from .topic import EventsTopic
 from .writer import Writer
 
@@ -56,7 +58,7 @@ def run_target(
             check_partition_count(config, target, topic.partitions)
             _Agent(config, target, make_sink, events_topic, topic).run(stop)
         except TopicReplaced:
-            log.warning("the events topic was deleted", target=target)
+            log.warning("the topic was deleted or changed", target=target, topic=events_topic.name)
         except (Halt, ConfigError) as halt:
             with suppress(psycopg.Error, LanewayError):
                 record_halt(config, target, describe(halt))
@@ -84,9 +86,17 @@ class _Agent:
         self._pause: str | None = None
         self._halt: Halt | None = None
         wind_down = partial(self._finish_turn, REVOKE_GRACE_SECONDS)
-        self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
+        self._feed: Feed
+        self._ledger: OwnerLedger
+        if events_topic.source:
+            self._ledger = ledger = SourceLedger(config, target, topic, self._check_history, sink.heal)
+            self._feed = SourceFeed(config, target, events_topic, topic, self._machine, wind_down, ledger)
+            if enrolment and enrolment.first_topic == kafka_id(topic.id):
+                self._feed.first_offsets = dict(enumerate(enrolment.first_offsets))
+        else:
+            self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
+            self._ledger = OwnerLedger(config, target, topic.id, self._check_history, sink.heal)
         self._writer = Writer(target, make_sink, settings.timeout)
-        self._ledger = OwnerLedger(config, target, topic.id, self._check_history, sink.heal)
         self._clerk = Background(f"ledger {target}")
         self._effects: Runtime | None = None
         if enrolment and isinstance(backend, Effect):

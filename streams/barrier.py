@@ -24,6 +24,7 @@ from . import ledger
 from .offsets import Offsets
 from .reports import Report, halt_of, live, read_reports, state_of, statement
 from .rules.steps import Position
+from .topic import SourceMissing
 
 QUERY_SECONDS = 10
 FIRST_PAUSE, MAX_PAUSE = 0.01, 0.25
@@ -114,7 +115,20 @@ class CatchUp(Barrier):
     _ends: dict[int, int]
     _since: datetime
 
+    def __init__(self, config: Config, targets: Sequence[str]) -> None:
+        super().__init__(config, [each for each in targets if config.source_of(each) is None])
+        self._foreign = [_SourceCatchUp(config, each) for each in targets if config.source_of(each)]
+
     def look(self) -> list[Obstacle]:
+        found = [obstacle for barrier in self._foreign for obstacle in barrier.look()]
+        return found if self._foreign and not self._waiting else self._look() + found
+
+    def close(self) -> None:
+        super().close()
+        for barrier in self._foreign:
+            barrier.close()
+
+    def _look(self) -> list[Obstacle]:
         outbox = f"{self._schema}.outbox"
         if self._horizon is None:
             if dirty := self._dirty():
@@ -163,6 +177,26 @@ class CatchUp(Barrier):
         if any(each.topic_id not in (None, topic.id) for n, each in reports.items() if n in self._ends):
             return Obstacle(target, "the topic was created again, and no worker has checked for a gap since")
         return lost_writes(target, committed, reports, committed)
+
+
+class _SourceCatchUp(CatchUp):
+    """A source has no outbox: it is passed with all that its topic held at the first look."""
+
+    def __init__(self, config: Config, target: str) -> None:
+        super().__init__(config, [])
+        self._waiting, self._offsets = [target], Offsets(config, target)
+
+    def _look(self) -> list[Obstacle]:
+        if not self._waiting:
+            return []
+        try:
+            topic = self._offsets.topic()
+        except SourceMissing as missing:
+            return [Obstacle(self._waiting[0], str(missing))]
+        if topic != self._topic:
+            self._since = self._ledger.execute("SELECT now()").fetchall()[0][0]
+            self._ends, self._topic = self._offsets.ends(topic), topic
+        return self._each(lambda target: self._judge(target, topic))
 
 
 def in_outbox(version: int) -> Obstacle:

@@ -8,11 +8,17 @@ from ..schemas.config import Config
 from ..schemas.errors import Halt
 from ..schemas.kafka import Topic
 from .ledger.owner import History
+from .sources.history import incomparable
 
 log = structlog.get_logger()
 
 
-def missed_events(target: str, cause: str) -> Halt:
+def missed_events(target: str, cause: str, backfill: bool = True) -> Halt:
+    if not backfill:
+        return Halt(
+            f"{cause}. Run `laneway rewind --target {target}` to accept the gap, and have the topic's owner "
+            "send those records again"
+        )
     return Halt(
         f"{cause}. Run `laneway rewind --target {target}` to accept the gap, start its workers, and "
         f"then run `laneway backfill --target {target}`"
@@ -20,7 +26,7 @@ def missed_events(target: str, cause: str) -> Halt:
 
 
 def check_partition_count(config: Config, target: str, count: int) -> None:
-    if count != config.partitions:
+    if count != config.partitions and config.source_of(target) is None:
         raise Halt(
             f"{config.events_topic} has {count} partitions and the configuration says {config.partitions}, "
             f"so lanes have moved between partitions. Set partitions = {count}, then run "
@@ -30,10 +36,14 @@ def check_partition_count(config: Config, target: str, count: int) -> None:
 
 def check_history(config: Config, target: str, topic: Topic, history: History, start: int | None) -> None:
     """`start` is where the partition begins, if Kafka has no offset for it and it is read from there."""
-    where = f"partition {history.partition} of {config.events_topic}"
+    source = config.source_of(target)
+    name = config.sources[source].topic if source else config.events_topic
+    where = f"partition {history.partition} of {name}"
+    if reason := incomparable(config, target, topic, history.topic_id, history.partition_count):
+        raise Halt(reason)
     if history.partition_count != topic.partitions:
         raise Halt(
-            f"{config.events_topic} went from {history.partition_count} to {topic.partitions} partitions, so "
+            f"{name} went from {history.partition_count} to {topic.partitions} partitions, so "
             f"lanes have moved between partitions. Run `laneway rewind --target {target}`"
         )
     if history.topic_id is None or history.next_offset is None:
@@ -42,6 +52,9 @@ def check_history(config: Config, target: str, topic: Topic, history: History, s
         return
     reached = history.next_offset
     if history.topic_id != topic.id:
+        if source:
+            cause = f"{name} is not the topic that it was, or sources.{source} makes its versions another way"
+            raise missed_events(target, cause, backfill=False)
         if (relayed := _relayed(config, history.topic_id, history.partition)) > reached:
             raise missed_events(
                 target,
@@ -49,7 +62,8 @@ def check_history(config: Config, target: str, topic: Topic, history: History, s
             )
         reached = 0
     if start is not None and start > reached:
-        raise missed_events(target, f"retention deleted offsets {reached} to {start - 1} of {where} unread")
+        cause = f"retention deleted offsets {reached} to {start - 1} of {where} unread"
+        raise missed_events(target, cause, backfill=source is None)
 
 
 def _relayed(config: Config, topic_id: str, partition: int) -> int:

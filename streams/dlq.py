@@ -18,6 +18,7 @@ from ..schemas.event import Headers
 from ..schemas.postgres import Connection
 from . import ledger
 from .ledger.stored import unpack_headers
+from .sources.records import stamp_of
 
 POLL_INTERVAL, DELIVERY_TIMEOUT = 0.5, 10
 PAGE_ROWS, PAGE_BYTES = 1000, 8_000_000
@@ -106,13 +107,14 @@ def publish_page(
 
 
 def _headers(config: Config, letter: Any) -> Headers:
+    stamp = stamp_of(unpack_headers(letter.headers))
     added = {
         "laneway_dlq_id": letter.id,
         "laneway_target": letter.target,
         "laneway_error_code": letter.error_code,
         "laneway_error": letter.error,
         "laneway_attempts": letter.attempts,
-        "laneway_origin_topic": config.events_topic,
+        "laneway_origin_topic": stamp.topic if stamp else config.events_topic,
         "laneway_origin_partition": letter.partition,
         "laneway_origin_offset": letter.kafka_offset,
     }

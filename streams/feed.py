@@ -43,7 +43,7 @@ log = structlog.get_logger()
 
 
 class TopicReplaced(Exception):
-    """The topic was deleted, so every offset in hand is void."""
+    """The topic was deleted or divided anew, so every offset in hand is void."""
 
 
 class Feed:
@@ -74,17 +74,21 @@ class Feed:
         required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
         self._consumer = kafka.consumer(config, config.group(target), required, _TUNING)
         self._consumer.subscribe(
-            [config.events_topic], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
+            [events_topic.name], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
         )
+
+    @property
+    def _hungry(self) -> bool:
+        return self._machine.hungry
 
     def poll(self, timeout: float) -> bool:
         """Feed the rules what has arrived, if they have room. False leaves any waiting to the caller."""
         now = time.monotonic()
-        if self._machine.hungry:
+        if self._hungry:
             self._fed_at = now
         elif now - self._fed_at < PAUSE_AFTER_SECONDS:
             return False
-        self._set_paused(not self._machine.hungry)
+        self._set_paused(not self._hungry)
         # consume() would wait for a full batch, so poll() waits for the first record.
         if timeout > 0:
             if (first := self._consumer.poll(timeout)) is None:
@@ -127,6 +131,8 @@ class Feed:
         if topic is None or topic.id != self._topic.id:
             raise TopicReplaced
         check_partition_count(self._config, self._target, topic.partitions)
+        if topic != self._topic:  # A source's count is in no setting. The next claim judges it.
+            raise TopicReplaced
 
     def close(self) -> None:
         self._closing = True
@@ -158,7 +164,7 @@ class Feed:
         for partition in {message.partition() for message in messages} & self._just_assigned.keys():
             if partition in self._assigned:
                 start = self._just_assigned[partition]
-                self._consumer.seek(TopicPartition(self._config.events_topic, partition, start))
+                self._consumer.seek(TopicPartition(self._events_topic.name, partition, start))
         return [message for message in messages if message.partition() not in self._just_assigned]
 
     def _set_paused(self, paused: bool) -> None:
@@ -168,7 +174,7 @@ class Feed:
 
     def _offsets(self, positions: Mapping[int, Position]) -> list[TopicPartition]:
         return [
-            TopicPartition(self._config.events_topic, partition, offset, write_metadata(self._topic.id, mark))
+            TopicPartition(self._events_topic.name, partition, offset, write_metadata(self._topic.id, mark))
             for partition, (offset, mark) in positions.items()
         ]
 
@@ -198,7 +204,7 @@ class Feed:
         )
         self.unanchored |= first
         starts |= {partition: Position(offset, 0) for partition, offset in first.items()}
-        placed = [TopicPartition(self._config.events_topic, p, at.offset) for p, at in starts.items()]
+        placed = [TopicPartition(self._events_topic.name, p, at.offset) for p, at in starts.items()]
         consumer.incremental_assign(placed)
         # A pause outlives a revocation, so say it either way.
         (consumer.pause if self._paused else consumer.resume)(placed)
@@ -233,8 +239,9 @@ class Feed:
             self.check_topic(max_age=0)
             raise missed_events(
                 self._target,
-                f"partition {partition} of {self._config.events_topic} has lost the next record to read: "
+                f"partition {partition} of {self._events_topic.name} has lost the next record to read: "
                 "retention deleted it, or the log was truncated",
+                backfill=self._events_topic.source is None,
             )
         if error.code() != KafkaError._TRANSPORT:  # Each lost connection; "all brokers down" says it once.
             self._log.warning("Kafka reports a problem", error=describe(error.str()))

@@ -1,4 +1,4 @@
-"""Where the events topic begins and ends, and where each target stands in it, as an outsider sees that."""
+"""Where a topic begins and ends, and where each target stands in it, as an outsider sees that."""
 
 import time
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class Offsets(EventsTopic):
         it. So the stable end can lie before an event that has already left the outbox.
         """
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        wanted = {TopicPartition(self._config.events_topic, n): latest for n in range(topic.partitions)}
+        wanted = {TopicPartition(self.name, n): latest for n in range(topic.partitions)}
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
         asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
         return {each.partition: self._result(answer).offset for each, answer in asked.items()}
@@ -76,7 +76,7 @@ class Offsets(EventsTopic):
         """Kafka itself refuses this while the group has members."""
         group = self._config.group(target)
         places = [
-            TopicPartition(self._config.events_topic, n, offset, write_metadata(topic.id, mark))
+            TopicPartition(self.name, n, offset, write_metadata(topic.id, mark))
             for n, (offset, mark) in positions.items()
         ]
         request = ConsumerGroupTopicPartitions(group, places)
@@ -94,7 +94,7 @@ class Offsets(EventsTopic):
 
     def _fetch(self, group: str, topic: kafka.Topic) -> list[TopicPartition]:
         """By a consumer that never joins: the admin client crashes the process on NOT_COORDINATOR."""
-        places = [TopicPartition(self._config.events_topic, n) for n in range(topic.partitions)]
+        places = [TopicPartition(self.name, n) for n in range(topic.partitions)]
         deadline = time.monotonic() + _TIMEOUT
         with closing(kafka.consumer(self._config, group)) as asker:
             while True:

@@ -11,6 +11,11 @@ from . import ledger
 from .offsets import Offsets
 from .reports import Report, read_reports, statement
 from .rules.steps import Position
+from .sources.history import incomparable_in
+
+_FORGET_VALUES = """
+    DELETE FROM large_values WHERE target_id = (SELECT id FROM targets WHERE (deployment, name) = (%s, %s))
+"""
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,9 @@ class Rewound:
 
 
 def rewind(config: Config, target: str) -> Rewound:
-    offsets = Offsets(config)
+    offsets = Offsets(config, target)
     topic = offsets.topic()
-    if topic.partitions != config.partitions:
+    if topic.partitions != config.partitions and not offsets.source:
         raise LanewayError(
             f"{config.events_topic} has {topic.partitions} partitions and {config.source} says "
             f"{config.partitions}; set partitions = {topic.partitions} first"
@@ -40,6 +45,8 @@ def rewind(config: Config, target: str) -> Rewound:
         )
     with closing(ledger.connect(config)) as connection:
         reports = read_reports(connection, config, target)
+        if reason := incomparable_in(config, target, topic, reports.values()):
+            raise LanewayError(f"a rewind alone cannot repair '{target}': {reason}")
         if stranded := [n for n, each in reports.items() if each.held and n >= topic.partitions]:
             needed = max(stranded) + 1
             raise LanewayError(
@@ -49,6 +56,8 @@ def rewind(config: Config, target: str) -> Rewound:
             )
         starts, ends = offsets.starts(range(topic.partitions)), offsets.ends(topic)
         gaps = list(_gaps(topic, reports, offsets.committed(target, topic), starts, ends))
+        if gaps:  # A record that was missed may have changed any of them.
+            connection.execute(_FORGET_VALUES, [config.name, target])
         # Kafka first. If we die between the two, a halt that rests on the ledger still stands, and one that
         # rests on the offsets is repaired. The other way round, the target would go on without reading again.
         offsets.move(target, topic, starts)

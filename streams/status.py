@@ -20,6 +20,7 @@ from .drift.changes import Change, read_changes
 from .drift.reconciler import Reconciled, read_reconciler
 from .offsets import Offsets
 from .reports import Report, TargetState, live, read_reports, state_of, statement
+from .topic import SourceMissing
 
 FORMAT = 1
 MAX_GROUPS = 20
@@ -113,14 +114,19 @@ def read_status(config: Config) -> Status:
     status.outbox = outcome("source", source)
     if status.outbox and status.outbox.connector_state == "UNREACHABLE":
         status.errors["connect"] = status.outbox.connector_error or ""
-    reports, members = outcome("ledger", owners), outcome("kafka", groups) or {}
+    reports, (members, counts) = outcome("ledger", owners), outcome("kafka", groups) or ({}, {})
     for name, target in targets.items():
         ages = (target.oldest_unread_seconds, target.oldest_parked_seconds)
         target.oldest_pending_seconds = max((age for age in ages if age is not None), default=None)
         if reports is not None:
             # Kafka notices a killed worker sooner than its silence can prove it dead.
             alive = {} if members.get(name) == 0 else live(config, name, reports[name])
-            target.state, target.reason = state_of(reports[name], alive, range(config.partitions))
+            count = config.partitions
+            if foreign := config.source_of(name):
+                count = counts.get(name) or max(reports[name], default=0) + 1
+            target.state, target.reason = state_of(reports[name], alive, range(count))
+            if foreign and counts.get(name) == 0 and target.state != "halted":
+                target.state, target.reason = "paused", str(SourceMissing(config.sources[foreign].topic))
             target.workers = sorted({each.worker for each in alive.values()})
     return status
 
@@ -148,29 +154,39 @@ def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[st
         return {name: read_reports(connection, config, name) for name in targets}
 
 
-def _read_kafka(config: Config, targets: Mapping[str, TargetStatus]) -> dict[str, int]:
-    """Returns how many members each target's group has."""
-    offsets = Offsets(config)
+def _read_kafka(config: Config, targets: Mapping[str, TargetStatus]) -> tuple[dict[str, int], dict[str, int]]:
+    """Returns how many members each target's group has, and how many partitions each source's topic."""
+    offsets, counts = Offsets(config), {}
     topic = offsets.topic()
-    starts = offsets.starts(range(topic.partitions))
     for name, target in targets.items():
-        committed, ends = offsets.committed(name, topic), offsets.ends(topic)
-        at = {n: max(start, committed[n].offset if n in committed else 0) for n, start in starts.items()}
-        unread = {n: offset for n, offset in at.items() if offset < ends[n]}
-        target.lag = sum(ends[n] - offset for n, offset in unread.items())
-        if unread:
-            target.oldest_unread_seconds = _oldest(config, offsets, unread)
+        if config.source_of(name) is None:
+            _read_lag(offsets, topic, name, target)
+        elif foreign := (source := Offsets(config, name)).describe():
+            counts[name] = foreign.partitions
+            _read_lag(source, foreign, name, target)
+        else:
+            counts[name] = 0
     if topic.partitions != config.partitions:
         raise LanewayError(
             f"{config.events_topic} has {topic.partitions} partitions and the configuration says "
             f"{config.partitions}; run `laneway check`"
         )
-    return {name: offsets.members(name) for name in targets}
+    return {name: offsets.members(name) for name in targets}, counts
 
 
-def _oldest(config: Config, offsets: Offsets, unread: Mapping[int, int]) -> float | None:
+def _read_lag(offsets: Offsets, topic: kafka.Topic, name: str, target: TargetStatus) -> None:
+    starts = offsets.starts(range(topic.partitions))
+    committed, ends = offsets.committed(name, topic), offsets.ends(topic)
+    at = {n: max(start, committed[n].offset if n in committed else 0) for n, start in starts.items()}
+    unread = {n: offset for n, offset in at.items() if offset < ends[n]}
+    target.lag = sum(ends[n] - offset for n, offset in unread.items())
+    if unread:
+        target.oldest_unread_seconds = _oldest(offsets, unread)
+
+
+def _oldest(offsets: Offsets, unread: Mapping[int, int]) -> float | None:
     """The age of the oldest record among the next of each partition."""
-    places = {n: TopicPartition(config.events_topic, n, offset) for n, offset in unread.items()}
+    places = {n: TopicPartition(offsets.name, n, offset) for n, offset in unread.items()}
     deadline, ages = time.monotonic() + kafka.REQUEST_TIMEOUT_SECONDS, []
     with closing(offsets.reader()) as consumer:
         consumer.incremental_assign(list(places.values()))

@@ -1,4 +1,4 @@
-"""The events topic as the lane agents of one process see it, and the metadata they commit with offsets."""
+"""A target's topic as the lane agents of one process see it, and the metadata they commit with offsets."""
 
 import math
 import threading
@@ -11,7 +11,8 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.config import Config
-from ..schemas.errors import Halt
+from ..schemas.errors import Halt, LanewayError
+from .sources.history import versioned_id
 
 METADATA_FORMAT = 1
 
@@ -42,8 +43,17 @@ def read_metadata(text: str | None) -> OffsetMetadata | None:
         return None
 
 
+class SourceMissing(LanewayError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"the topic {name} does not exist; its owner creates it, or its name is misspelt")
+
+
 class EventsTopic:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, target: str | None = None) -> None:
+        """The events topic, or the source's if `target` reads one."""
+        source = config.source_of(target) if target else None
+        self.source = config.sources[source] if source else None
+        self.name = self.source.topic if self.source else config.events_topic
         self._config, self._admin = config, kafka.admin(config)
         self._lock = threading.Lock()
         self._seen: kafka.Topic | None = None
@@ -53,19 +63,21 @@ class EventsTopic:
         """As it was at most `max_age` seconds ago. Raises a LanewayError if Kafka does not answer."""
         with self._lock:
             if time.monotonic() - self._seen_at >= max_age:
-                self._seen = kafka.describe_topic(self._config, self._admin, self._config.events_topic)
+                self._seen = kafka.describe_topic(self._config, self._admin, self.name)
+                if self._seen and self.source:
+                    self._seen = kafka.Topic(versioned_id(self._seen.id, self.source), self._seen.partitions)
                 self._seen_at = time.monotonic()
             return self._seen
 
     def topic(self) -> kafka.Topic:
         if (topic := self.describe()) is None:
-            raise kafka.TopicMissing(self._config.events_topic)
+            raise SourceMissing(self.name) if self.source else kafka.TopicMissing(self.name)
         return topic
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:
         """The first offset that retention has left in each partition."""
         earliest = OffsetSpec.earliest()  # type: ignore[no-untyped-call]
-        wanted = {TopicPartition(self._config.events_topic, p): earliest for p in partitions}
+        wanted = {TopicPartition(self.name, p): earliest for p in partitions}
         if not wanted:
             return {}
         asked = self._admin.list_offsets(wanted, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)

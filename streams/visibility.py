@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from ..schemas import kafka
 from ..schemas.config import Config
+from ..schemas.errors import ConfigError
 from .barrier import Barrier, Obstacle, held_in, in_outbox, lost_writes
 from .reports import read_reports, statement
 from .search import Place, Search
@@ -21,6 +22,10 @@ class Visibility(Barrier):
     """Passed when the version is applied, superseded or filtered."""
 
     def __init__(self, config: Config, targets: Sequence[str], version: int) -> None:
+        if foreign := next(filter(config.source_of, targets), None):
+            raise ConfigError(
+                f"'{foreign}' reads a source, whose versions `publish` does not give; wait without --version"
+            )
         super().__init__(config, targets)
         self._version = version
         self._search: Search | None = None

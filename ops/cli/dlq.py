@@ -97,9 +97,9 @@ def list_letters(
     selection = _checked(Selection, _filters(ids, before=before, after=after, **words))
     if limit is None and not as_json:
         limit = TABLE_ROWS
-    if selection.type and selection.type not in map(str.lower, config.types):
+    if selection.type and selection.type not in map(str.lower, config.all_types):
         output.note(
-            f"{config.source} has no type '{selection.type}'; {suggest(selection.type, config.types)}"
+            f"{config.source} has no type '{selection.type}'; {suggest(selection.type, config.all_types)}"
         )
     with closing(ledger.connect(config)) as connection:
         letters = dead_letters.listing(config, connection, selection, resolved)

@@ -28,8 +28,9 @@ def rewind(
         typer.echo(f"Its {done.parked} parked event(s) stay in the ledger, and drain as usual.")
     for gap in done.gaps:
         typer.echo(f"It may be missing {gap}.")
-    typer.echo(
-        f"Once it runs, fill it with `laneway backfill --target {target}`."
-        if done.gaps
-        else "No gap was found."
-    )
+    if not done.gaps:
+        typer.echo("No gap was found.")
+    elif config.source_of(target):
+        typer.echo("Only the topic's owner can send those records again.")
+    else:
+        typer.echo(f"Once it runs, fill it with `laneway backfill --target {target}`.")

@@ -28,6 +28,8 @@ def wait(
     config = load(context, path)
     if not (chosen := chosen_targets(config, targets)):
         raise config.error("targets", "there is nothing to wait for; add a [targets.NAME] table")
+    if version is not None and not targets:
+        chosen = [each for each in chosen if config.source_of(each) is None] or chosen
     barrier = CatchUp(config, chosen) if version is None else Visibility(config, chosen, version)
     with closing(barrier):
         obstacles = barrier.wait(timeout)

@@ -46,9 +46,13 @@ class Fingerprint:
 
     @staticmethod
     def of(config: Config, target: str) -> "Fingerprint | None":
-        """None where this process lacks the target's variables or its package."""
+        """None where this process lacks the target's variables or its package.
+
+        A source's target has none either: only a backfill ends a change, and it cannot have one.
+        """
         with suppress(MissingVariable, MissingPackage):
-            return Fingerprint(config, target, parts_of(config, target))
+            if config.source_of(target) is None:
+                return Fingerprint(config, target, parts_of(config, target))
         return None
 
     def change(self, source: Connection) -> Change | None:

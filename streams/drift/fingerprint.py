@@ -33,7 +33,7 @@ def common_parts(config: Config, target: str) -> Parts:
         "revision": None if settings.revision is None else str(settings.revision),
     }
     for name in settings.types:
-        kind, prefix = config.types[name], f"types.{name.lower()}"
+        kind, prefix = config.all_types[name], f"types.{name.lower()}"
         values[f"{prefix}.table"], values[f"{prefix}.tenant"] = kind.table, kind.tenant
         values[f"{prefix}.key"] = kind.key and sorted(kind.key)
         values[f"{prefix}.columns"] = kind.columns and sorted(kind.columns)

@@ -14,11 +14,12 @@ from ...schemas.event import Event
 from ...sinks.registry import effect_options
 from .. import ledger
 from ..offsets import Offsets
+from ..sources.history import kafka_id
 from .needs import compile_needs
 from .steps import Wanted
 
 _FIND = """
-    SELECT t.id, e.start, e.first_version, e.namespace
+    SELECT t.id, e.start, e.first_version, e.namespace, e.first_topic, e.first_offsets
     FROM targets t JOIN effect_targets e ON e.target_id = t.id
     WHERE (t.deployment, t.name) = (%s, %s)
 """
@@ -27,7 +28,8 @@ _CREATE = """
         INSERT INTO targets (deployment, name, heal, partitions) VALUES (%s, %s, false, %s)
         ON CONFLICT (deployment, name) DO UPDATE SET name = excluded.name RETURNING id
     )
-    INSERT INTO effect_targets (target_id, start, first_version) SELECT id, %s, %s FROM target
+    INSERT INTO effect_targets (target_id, start, first_version, first_topic, first_offsets)
+    SELECT id, %s, %s, %s, %s::bigint[] FROM target
 """
 # The new epoch shuts out a frozen worker of the old name.
 _RENAME = """
@@ -44,6 +46,9 @@ class Enrolment(NamedTuple):
     first_version: int
     namespace: UUID
     wanted: Callable[[Event], Sequence[Wanted]]
+    first_topic: str | None = None
+    first_offsets: Sequence[int] = ()
+    """Where history ends in each partition of a source's topic, which has the id `first_topic`."""
 
 
 def enrol(config: Config, target: str, links: bool | None = None) -> Enrolment:
@@ -62,12 +67,26 @@ def enrol(config: Config, target: str, links: bool | None = None) -> Enrolment:
                     f"targets.{target}.renamed_from",
                     f"the ledger has no effect target '{options.renamed_from}'; correct it, or give `start`",
                 )
+            elif config.source_of(target):
+                connection.execute(_CREATE, [config.name, target, *_in_source(config, target, options.start)])
             else:
                 first = 0 if options.start == "earliest" else _next_version(config)
-                connection.execute(_CREATE, [config.name, target, config.partitions, options.start, first])
+                start = [config.partitions, options.start, first, None, None]
+                connection.execute(_CREATE, [config.name, target, *start])
         if links is not None:
             connection.execute("UPDATE effect_targets SET links = %s WHERE target_id = %s", [links, found[0]])
-    return Enrolment(found[0], found[1], found[2], found[3], wanted)
+    return Enrolment(found[0], found[1], found[2], found[3], wanted, found[4], found[5] or ())
+
+
+def _in_source(config: Config, target: str, start: str) -> list[object]:
+    if start == "backfill":
+        raise config.error(
+            f"targets.{target}.start", 'a source has no table to read; write "now" or "earliest"'
+        )
+    offsets = Offsets(config, target)
+    topic = offsets.topic()
+    ends = offsets.ends(topic) if start == "now" else {}
+    return [topic.partitions, start, 0, kafka_id(topic.id), [ends[n] for n in sorted(ends)]]
 
 
 def _next_version(config: Config) -> int:
@@ -83,7 +102,7 @@ def _rename(config: Config, connection: postgres.Connection, id: int, old: str, 
         "SELECT FROM targets WHERE (deployment, name) = (%s, %s)", [config.name, new]
     ).rowcount:
         raise config.error(where, f"the ledger knows '{new}' as another target; choose a name that is unused")
-    offsets = Offsets(config)
+    offsets = Offsets(config, new)
     if offsets.members(old):
         raise LanewayError(f"workers still run '{new}' under its former name '{old}'; stop them")
     topic = offsets.topic()

@@ -96,7 +96,7 @@ class LinkFile:
             ) from None
 
     def _header(self, lines: Iterator[str]) -> tuple[int, str, list[str], dict[str, int]]:
-        tenant = self._config.types[self._kind].tenant
+        tenant = self._config.all_types[self._kind].tenant
         wanted = {_folded(name): name for name in (*self._key, "remote_id")}
         optional = {_folded(name): "tenant" for name in ("tenant", tenant or "tenant")}
         for number, line in enumerate(islice(lines, HEADER_LINES), 1):

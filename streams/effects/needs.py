@@ -77,6 +77,6 @@ def _reference(
     if len(need.key) != len(key):
         raise refuse("key", f"name one payload field for each key field of '{kind}', in this order: {key}")
     # A captured table without a tenant column is shared by all tenants. A publisher may give any type one.
-    settings = config.types[kind]
+    settings = config.all_types[kind]
     shares_tenant = settings.tenant is not None or settings.table is None
     return _Reference(name, linker, kind, dict(zip(key, need.key, strict=True)), shares_tenant)

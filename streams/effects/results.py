@@ -88,7 +88,7 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
     rows = sorted(books.execute(_LEASE, [config.name, target, name]).fetchall())
     if not rows:
         return False
-    types, retry = {each.lower(): each for each in config.types}, config.target(target).retry
+    types, retry = {each.lower(): each for each in config.all_types}, config.target(target).retry
     results, parse = [], exact_json.decode
     for _, kind, key, tenant, version, operation, remote_id, values in rows:
         record = types.get(kind, kind), parse(key), tenant or None

@@ -51,9 +51,15 @@ class Scope(Model):
 
     def target_in(self, config: Config) -> str:
         try:
-            return config.target_name(self.target)
+            target = config.target_name(self.target)
         except ConfigError as error:
             raise Refusal(str(error)) from None
+        if source := config.source_of(target):
+            raise Refusal(
+                f"'{target}' reads the source '{source}', which has no table for a job to read; "
+                f"`laneway rewind --target {target}` reads its topic again"
+            )
+        return target
 
     def types_in(self, config: Config) -> list[str]:
         """In the order of the configuration, so that parents can go before their children."""

@@ -59,12 +59,12 @@ class OwnerLedger:
         self._heal = heal and self._settings.heal
         self._decoder = Decoder(self._settings.types, config.max_event_bytes)
         self._connection: Connection | None = None
-        self._target = 0
+        self._target, self._partitions = 0, config.partitions
 
     def claim(self, partitions: Sequence[int]) -> Mapping[int, Grant]:
         rows = self._query(
             "SELECT * FROM owner_claim(%s, %s, %s, %s, %s::integer[], %s)",
-            *(self._config.name, self._name, self._heal, self._config.partitions),
+            *(self._config.name, self._name, self._heal, self._partitions),
             *(list(partitions), f"{socket.gethostname()}:{os.getpid()}"),
         )
         grants = {}

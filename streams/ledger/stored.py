@@ -38,17 +38,25 @@ def row(event: Event) -> dict[str, Any]:
     record = event.record.encode()
     # A relay that repeats an event repeats its id. Without one, only the same offset is the same event.
     origin = dict(event.headers).get("ce_id") or b"%d" % event.offset
+    null_value = isinstance(event, Unreadable) and event.null_value
+    key, value, headers = event.original or (event.lane, None if null_value else event.payload, event.headers)
+    if event.original:  # Whatever the source's settings make of it.
+        identity = _digest(
+            key, b"%d %d" % (event.partition, event.offset), headers[-1][1] or b"", value or b""
+        )
+    else:
+        identity = _digest(event.lane, record, b"%d" % event.version, origin, event.payload)
     return {
         "partition": event.partition,
         "lane": lane_digest(event.lane),
-        "event": _digest(event.lane, record, b"%d" % event.version, origin, event.payload),
+        "event": identity,
         "record": _digest(record) if record else None,
         "type": event.type or None,
         "tenant": event.tenant,
         "subject": record_parts(event.record)[2] if record else None,
         "version": event.version or None,
         "kafka_offset": event.offset,
-        "key": event.lane,
-        "value": None if isinstance(event, Unreadable) and event.null_value else event.payload,
-        "headers": msgspec.msgpack.encode(event.headers),
+        "key": key,
+        "value": value,
+        "headers": msgspec.msgpack.encode(headers),
     }

@@ -19,6 +19,10 @@ class Batch:
     sealed: bool = False
 
 
+def _original_size(event: Event) -> int:
+    return len(event.original.key) + len(event.original.value or b"") if event.original else 0
+
+
 class Inbox:
     def __init__(self, batch_size: int, batch_bytes: int) -> None:
         self._batch_size, self._batch_bytes = batch_size, batch_bytes
@@ -38,6 +42,8 @@ class Inbox:
     def add(self, events: Sequence[Event], ends: Mapping[int, int]) -> None:
         """`ends` also covers what lay between the events: other types, transaction markers and gaps."""
         batch, size = self._filling(), sum([len(event.payload) for event in events])
+        if foreign := bool(events and events[0].original):
+            size += sum(map(_original_size, events))
         if len(batch.events) + len(events) <= self._batch_size and batch.size + size <= self._batch_bytes:
             batch.events += events
             batch.size += size
@@ -47,7 +53,7 @@ class Inbox:
                     batch.sealed = True
                     batch = self._filling()
                 batch.events.append(event)
-                batch.size += len(event.payload)
+                batch.size += len(event.payload) + (foreign and _original_size(event))
                 batch.ends[event.partition] = event.offset + 1
         batch.ends.update(ends)
         del self._spent[: len(events)]

@@ -80,6 +80,8 @@ class Machine:
         self._reported: tuple[State, str | None] | None = None
         self._fresh_went_last = False
         self._stopping = False
+        #: Why events cannot be decoded now, if they cannot. The feed sets it.
+        self.held_up: str | None = None
 
     # What goes in
 
@@ -136,7 +138,7 @@ class Machine:
     @property
     def pause(self) -> str | None:
         """Why the target is paused, if it is."""
-        return self._ledger.reason or self._sink.reason or self._largest
+        return self._ledger.reason or self._sink.reason or self._largest or self.held_up
 
     @property
     def wake_at(self) -> float:

@@ -124,7 +124,7 @@ def _next_wave(
         lane = event.lane
         if lane in closed or (event.record in records and not serial) or type(event) is Unreadable:
             if type(event) is Unreadable and lane not in entered:
-                failures[lane] = Reject(event.reason, code=event.code)
+                failures[lane] = (Retry if event.transient else Reject)(event.reason, code=event.code)
             closed.add(lane)
             later.append(event)
         else:

@@ -1,0 +1,189 @@
+"""Debezium's change envelopes in JSON, with or without Kafka Connect's schema wrapper."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from ...schemas.config import Config
+from ...schemas.event import exact_encoder
+from . import encodings
+from .encodings import Convert
+from .formats import Format, parse_object
+from .memory import Memory
+from .placeholder import Placeholder
+from .records import Content, Record, Unusable
+
+MAX_CACHED_SCHEMAS = 32
+#: Postgres moves values out of a row only once it has about 2 kB, and leaves the smallest where they are.
+LARGE_ROW_BYTES, LARGE_VALUE_BYTES = 1000, 16
+Row = dict[str, Any]
+_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def _unwrap(text: bytes, what: str) -> tuple[bytes | None, bytes]:
+    """The schema, if there is one, and the payload. The schema is most of the record, and is not parsed."""
+    try:
+        fields = _raw_fields(text)
+    except ValueError:
+        raise Unusable(f"{what} is not a JSON object; the connector must use the JSON converter") from None
+    if fields.keys() == {"schema", "payload"} and (schema := bytes(fields["schema"])).startswith(b"{"):
+        return schema, bytes(fields["payload"])
+    return None, text
+
+
+@lru_cache(MAX_CACHED_SCHEMAS)
+def _columns(schema: bytes, within: str | None) -> dict[str, Convert]:
+    try:
+        fields = parse_object(schema)["fields"]
+        if within:
+            fields = next(field for field in fields if field["field"] == within)["fields"]
+        return {field["field"]: encodings.described(field) for field in fields}
+    except (KeyError, TypeError, AttributeError, StopIteration):
+        raise Unusable("its schema does not describe a row") from None
+
+
+class Debezium(Format):
+    def __init__(self, config: Config, source: str, target: str) -> None:
+        super().__init__(config, source)
+        try:
+            self._is_placeholder = Placeholder(self._settings.placeholder)
+        except ValueError:
+            raise config.error(f"sources.{source}.placeholder", "write hex digits after 'hex:'") from None
+        self._declared = {name: encodings.declared(each) for name, each in self._settings.encodings.items()}
+        self._others = self._declared.pop("*", None)
+        self._memory = Memory(config, target, self._settings.remember)
+
+    def lane(self, record: Record) -> bytes:
+        """Without the key's schema, which can change while the row stays the same."""
+        with suppress(ValueError, RecursionError):
+            return record.key and b"%b:%b" % (self._name.encode(), _unwrap(record.key, "the key")[1])
+        return record.key
+
+    def key(self, raw: bytes) -> Any:
+        schema, payload = _unwrap(raw, "the key")
+        key = self._convert(parse_object(payload, "the key"), schema, None)
+        if self._settings.key_place.kind == "key" and key.keys() != set(self._settings.key):
+            raise Unusable(f"its key has the fields {list(key)}; list those in sources.{self._name}.key")
+        return key
+
+    def read(self, record: Record, again: bool) -> Content | None:
+        lane, headers = self.lane(record), dict(record.headers)
+        try:
+            schema, envelope = self._envelope(record.value)
+        except (ValueError, RecursionError):
+            self._memory.note(lane, record, None, again)  # It may have changed any value.
+            raise
+        if envelope is None:
+            self._memory.note(lane, record, None, again)
+            return Content(None, headers)
+        operation = envelope["op"]
+        if operation == "t" and self._settings.truncate == "reject":
+            raise Unusable(
+                "the table was truncated, and the event does not say which rows it had; delete those from "
+                "the destination yourself, and then discard this dead letter",
+                "truncate",
+            )
+        if operation in ("t", "m"):
+            return None
+        if operation == "d":
+            if "__debezium.newkey" in headers and (move := _move(envelope)):
+                self._memory.hand_over(lane, record, move)
+            self._memory.note(lane, record, None, again)
+            # The rest of `before` can be placeholders, or values that were made up for NOT NULL columns.
+            wanted = {*self._settings.key, (self._settings.tenant or "").removeprefix("value:")}
+            row = {name: value for name, value in (envelope.get("before") or {}).items() if name in wanted}
+            return Content(self._convert(row, schema, "before"), headers, True, envelope=envelope)
+        move = _move(envelope) if "__debezium.oldkey" in headers else None
+        row = envelope["after"]
+        missing = [] if operation == "r" else [name for name in row if self._is_placeholder(row[name])]
+        self._complete(lane, record, row, missing, move, again)
+        return Content(self._convert(row, schema, "after"), headers, envelope=envelope)
+
+    def flush(self) -> None:
+        self._memory.flush()
+
+    def tidy(self) -> None:
+        self._memory.prune()
+
+    def close(self) -> None:
+        self._memory.close()
+
+    def _envelope(self, value: bytes | None) -> tuple[bytes | None, Row | None]:
+        if value is None:
+            return None, None
+        schema, payload = _unwrap(value, "the value")
+        envelope = parse_object(payload)
+        operation = envelope.get("op")
+        if not (
+            operation in ("t", "m")
+            or (operation == "d" and isinstance(envelope.get("before"), dict | None))
+            or (operation in ("c", "u", "r") and isinstance(envelope.get("after"), dict))
+        ):
+            raise Unusable("it is not a change envelope, with `op` and a row; is a transform unwrapping it?")
+        return schema, envelope
+
+    def _complete(
+        self, lane: bytes, record: Record, row: Row, missing: list[str], move: bytes | None, again: bool
+    ) -> None:
+        """Fill in the placeholders, and remember what a later event may leave out. Both before converting:
+        a row that cannot be converted yet has changed its values all the same.
+        """
+        known = self._memory.recall(lane, record, move) if missing else {}
+        row |= {name: known[name] for name in missing if name in known}
+        lacking = [name for name in missing if name not in known]
+        large = None
+        if self._settings.remember and (missing or len(exact_encoder.encode(row)) >= LARGE_ROW_BYTES):
+            large = {
+                name: value
+                for name, value in row.items()
+                if name not in lacking
+                and type(value) in (str, list, dict)
+                and (name in missing or len(exact_encoder.encode(value)) >= LARGE_VALUE_BYTES)
+            }
+        self._memory.note(lane, record, large, again, partial=bool(lacking))
+        if lacking:
+            raise Unusable(
+                f"Debezium left out the unchanged value of {', '.join(lacking):.200}, and no earlier record "
+                "of the row supplied it; have the row sent whole, by a snapshot, or by an update after "
+                "ALTER TABLE ... REPLICA IDENTITY FULL",
+                "unavailable_value",
+                transient=True,  # After a change of key, the old key's partition may be behind this one.
+            )
+
+    def _convert(self, row: Row, schema: bytes | None, within: str | None) -> Row:
+        described: Mapping[str, Convert] = _columns(schema, within) if schema else {}
+        converted, unknown = dict(row), []
+        for name, value in row.items():
+            if value is None:
+                continue
+            convert = self._declared.get(name) or described.get(name) or self._others
+            if convert is None:
+                unknown.append(name)
+            elif convert is not encodings.plain:
+                try:
+                    converted[name] = convert(value)
+                except (ValueError, TypeError, KeyError, ArithmeticError) as error:
+                    why = f" ({error})" if type(error) is ValueError else ""
+                    raise Unusable(
+                        f"the column {name:.100} does not fit its encoding{why}; declare the right one in "
+                        f"sources.{self._name}.encodings",
+                        "unknown_encoding",
+                    ) from None
+        if unknown:
+            raise Unusable(
+                f"no schema says how {', '.join(unknown):.400} are encoded; declare them in "
+                f"sources.{self._name}.encodings, or turn on the converter's schemas.enable",
+                "unknown_encoding",
+            )
+        return converted
+
+
+def _move(envelope: Row) -> bytes | None:
+    """What the delete and the create that stand for one change of a key have in common, and no other has."""
+    source = envelope.get("source")
+    if isinstance(source, dict) and source.get("connector") == "postgresql" and source.get("lsn"):
+        return exact_encoder.encode([source.get(name) for name in ("name", "txId", "lsn")])
+    return None
