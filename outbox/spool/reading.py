@@ -79,7 +79,7 @@ def page(file: File, after: int, state: str | None, **equal: str | None) -> list
                 raise file.damaged(f"the row of version {version} has no known state")
             if number == HELD:
                 reason = "it waits behind an abandoned row of its lane"
-            fields = [id, version, STATE_NAMES[number], reason, bool(urgent), *links]
+            fields: list[Any] = [id, version, STATE_NAMES[number], reason, bool(urgent), *links]
             if it := verified(version, expected, event):
                 fields += [moment(it.time), it.node, it.type, it.op, it.tenant, it.traceparent]
                 fields += [it.metadata and exact_json.decode(it.metadata), exact_json.decode(it.payload)]

@@ -113,8 +113,8 @@ class Writer:
             self._rows -= len(group)
             self._bytes -= size
         loops: dict[asyncio.AbstractEventLoop, list[Write]] = {}
-        for write, outcome in zip(group, outcomes, strict=True):
-            write.outcome, waiter = outcome, write.waiter
+        for index, write in enumerate(group):
+            write.outcome, waiter = outcomes[index], write.waiter
             if isinstance(waiter, asyncio.Future):
                 loops.setdefault(waiter.get_loop(), []).append(write)
             elif isinstance(waiter, Future):
