@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -30,7 +30,7 @@ class _AnyObject(msgspec.Struct, gc=False):
 _check_object = msgspec.json.Decoder(_AnyObject).decode
 _parse = exact_json.decode
 # Most keys hold no fraction. For those, one call checks every field and another gives the canonical text.
-_parse_plain = msgspec.json.Decoder(dict[str, str | int | bool]).decode
+_parse_plain: Callable[[bytes], Any] = msgspec.json.Decoder(dict[str, str | int | bool]).decode
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 

@@ -41,7 +41,8 @@ def _decimal128(literal: str) -> Decimal128:
         return Decimal128(literal)
     # IEEE 754: the sign and the biased exponent are in the high half, and so few digits fit the low one.
     negative = whole[0] == "-"
-    return Decimal128((negative << 63 | (6176 - len(fraction)) << 49, abs(int(whole + fraction))))
+    halves: Any = (negative << 63 | (6176 - len(fraction)) << 49, abs(int(whole + fraction)))
+    return Decimal128(halves)
 
 
 _with_decimals = msgspec.json.Decoder(float_hook=_decimal128).decode

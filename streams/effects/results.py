@@ -91,7 +91,7 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
     types, retry = {each.lower(): each for each in config.all_types}, config.target(target).retry
     results, parse = [], exact_json.decode
     for _, kind, key, tenant, version, operation, remote_id, values in rows:
-        record = types.get(kind, kind), parse(key), tenant or None
+        record = types.get(kind) or kind, parse(key), tenant or None
         results.append(Result(target, *record, version, operation, remote_id, parse(values)))
     untried, done, ends_at = {row[0] for row in rows}, [], time.monotonic() + WORK_SECONDS
     try:

@@ -1,5 +1,6 @@
 """A world whose sink is an effect: the real life cycle between a ledger and a model API."""
 
+from dataclasses import replace
 from functools import cache
 from uuid import UUID
 
@@ -114,6 +115,16 @@ class EffectWorld(World):
         if outcome == "discarded":
             self.truth.discarded.add(version)
         self.note(outcome, version)
+
+    def attend(self):
+        """Parked events can wait for one that the pause leaves unread. Only a higher limit ends that."""
+        held = self.ledger.held_versions()
+        if len(held) >= self.policy.max_parked and not self.ledger.dead_versions():
+            opened = {self.ledger.link(self.truth.events[version].record)[3] for version in held}
+            if opened - held - {None}:
+                self.policy = replace(self.policy, max_parked=1000)
+                self.restart()
+        super().attend()
 
     def hopeless(self, version):
         return super().hopeless(version) or self.ledger.error_code(version) in HOPELESS

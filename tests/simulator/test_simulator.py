@@ -49,3 +49,8 @@ def test_the_real_checkpoints_keep_the_promises_of_effects(config):
         with ExitStack() as cleanup:
             print("seed", seed)
             EffectWorld(seed, connect).run()
+
+
+@pytest.mark.parametrize("seed", [6595, 26385, 43472, 47237])
+def test_worlds_that_end_just_after_a_restore_or_waiting_at_max_parked(seed):
+    assert run_seeds([seed])[1] == []

@@ -105,13 +105,16 @@ class World:
                 break
             while self.late:
                 self.land()
-            for version in self.ledger.dead_versions():
-                self.resolve(version, "discarded" if self.hopeless(version) else "requeued")
+            self.attend()
             self._calm(briefly=True)
         else:
             raise Broken("the ledger never drained, or a partition still lags")
         self.check_end()
         return self.seen
+
+    def attend(self):
+        for version in self.ledger.dead_versions():
+            self.resolve(version, "discarded" if self.hopeless(version) else "requeued")
 
     def hopeless(self, version):
         return version in self.truth.unreadable
@@ -286,11 +289,13 @@ class World:
             if not self.restored:
                 raise
         self.note("halt")  # The operator rewinds the target and starts it again.
-        self.workers = [
-            self.worker_type(self, f"worker {n} after the halt") for n in range(len(self.workers))
-        ]
-        self.owners, self.committed = [self.random.choice(self.workers) for _ in self.log], {}
+        self.restart()
+        self.committed = {}
         return True
+
+    def restart(self):
+        self.workers = [self.worker_type(self, f"worker {n} restarted") for n in range(len(self.workers))]
+        self.owners = [self.random.choice(self.workers) for _ in self.log]
 
     def _stormy_step(self):
         dice = self._dice()
@@ -332,7 +337,8 @@ class World:
             offsets = {partition: position.offset for partition, position in self.committed.items()}
             after = (offsets, self.ledger.held_versions(), self.progress(), self.seen["fenced"])
             quiet, before = (quiet + 1 if after == before and not halted else 0), after
-            if quiet == self.quiet_spells or self._drained() or (briefly and self.ledger.dead_versions()):
+            drained = self._drained() and not self.restored  # A restored ledger only looks empty.
+            if quiet == self.quiet_spells or drained or (briefly and self.ledger.dead_versions()):
                 return self.truth.check_dead(self.ledger.dead_versions())
         raise Broken("it never came to rest")
 
