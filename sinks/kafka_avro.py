@@ -76,7 +76,8 @@ def _declared(context: SinkContext) -> AvroSchema:
             raise OptionError(
                 "format",
                 f"the type '{name}' has no schema; write one with `laneway schema infer {name}` and name it "
-                f"in [types.{name}], or leave the type out of this target's types",
+                f"in [types.{name}], or leave the type out of this target's types. For a source, give this "
+                "target a `schema`",
             )
         found[schema.text] = schema
     if len(found) != 1:
