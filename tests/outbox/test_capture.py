@@ -204,7 +204,7 @@ def test_an_application_role_needs_no_rights_on_our_tables(orders, role):
         orders.publish({"id": 1})
     definers = """SELECT array_agg(proname::text) FROM pg_proc WHERE pronamespace = 'laneway'::regnamespace
         AND prosecdef AND has_function_privilege(oid, 'EXECUTE')"""
-    assert orders.sql(definers) == ["last_version"]
+    assert sorted(orders.sql(definers)) == ["last_version", "other_schema"]  # Both only read.
     orders.sql(f"RESET ROLE; GRANT EXECUTE ON FUNCTION laneway.publish TO {role}; SET ROLE {role}")
     with orders.db.transaction():
         published = publish(orders.db, "note", {"id": 1})
