@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds chaos endurance sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds chaos compiled endurance sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -23,11 +23,15 @@ bounds: .venv/installed
 	$(BIN)/python -m benchmarks.bounds $(ARGS)
 
 # Three at a time on two cores, as most tests spend their time waiting for a server.
-test: lint types
+test: lint types compiled
 	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
 
-quick: .venv/installed
+quick: compiled
 	$(BIN)/pytest -m quick -n 2 --dist loadfile
+
+# The tests start hundreds of processes. Where Python may write no bytecode, each would compile the source again.
+compiled: .venv/installed
+	$(BIN)/python -m compileall -q $(PACKAGES)
 
 # The long proofs. ARGS="--seed N" repeats a run's choices.
 chaos: .venv/installed

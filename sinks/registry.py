@@ -38,10 +38,10 @@ def sink_class(config: Config, target: str) -> type[Sink]:
 
 
 def is_effect(config: Config, target: str) -> bool:
-    """It needs none of the target's variables, and no package: no effect has an optional one of ours."""
+    """False also for a sink that this process cannot load. That is an error only where the target runs."""
     try:
         return issubclass(sink_class(config, target), Effect)
-    except (MissingVariable, MissingPackage):
+    except ConfigError:
         return False
 
 
