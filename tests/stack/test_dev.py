@@ -88,7 +88,7 @@ def test_an_interrupted_up_leaves_no_process(stack):
 
 
 def test_mistakes_name_the_fix(stack):
-    for arguments, fix in [(["env"], "laneway dev up"), (["up", "--with", "mongo"], "Choose from: connect")]:
+    for arguments, fix in [(["env"], "laneway dev up"), (["up", "--with", "mango"], "Choose from: connect")]:
         done = dev(*arguments)
         assert done.returncode != 0
         assert fix in " ".join(done.stderr.split())
