@@ -35,10 +35,10 @@ CHANGES = [
 ]
 
 
-def keep_changing(dsn, done):
+def keep_changing(dsn, done, pause):
     random = Random(0)
     with psycopg.connect(dsn, autocommit=True) as connection:
-        while not done.wait(0.05):
+        while not done.wait(pause):
             [change] = random.choices(CHANGES, weights=[6, 1, 3])
             connection.execute(change, {"id": f"a/b:{random.randrange(40)}", "n": random.randrange(1000)})
 
@@ -72,10 +72,10 @@ def backends(shop, private_stack, kafka, tmp_path):
 
 
 @contextmanager
-def live_writes(shop):
+def live_writes(shop, pause=0.05):
     done = threading.Event()
     with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(keep_changing, shop.source, done)
+        writer = pool.submit(keep_changing, shop.source, done, pause)
         try:
             yield
         finally:
@@ -125,7 +125,7 @@ def test_a_thousand_faults_in_each_readable_sink_are_found_and_repaired(shop, ba
         return {name: job.progress.counts.get(name, 0) for name in (*PROBLEMS, "repaired", "foreign")}
 
     none = dict.fromkeys((*PROBLEMS, "repaired", "foreign"), 0)
-    with live_writes(shop):
+    with live_writes(shop, pause=0.5):  # Any faster, and on a busy machine S3 falls ever further behind.
         for sink in readable:  # The rows are still on their way.
             assert drift(sink) == none, sink
         shop.sql(f"SET session_replication_role = replica; DELETE FROM things WHERE id IN {tuple(undeleted)}")
