@@ -46,10 +46,8 @@ class Offsets(EventsTopic):
         it. So the stable end can lie before an event that has already left the outbox.
         """
         latest = OffsetSpec.latest()  # type: ignore[no-untyped-call]
-        wanted = {TopicPartition(self.name, n): latest for n in range(topic.partitions)}
         level = IsolationLevel.READ_COMMITTED if stable else IsolationLevel.READ_UNCOMMITTED
-        asked = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=_TIMEOUT)
-        return {each.partition: self._result(answer).offset for each, answer in asked.items()}
+        return self._list_offsets(range(topic.partitions), latest, isolation_level=level)
 
     def committed(self, target: str, topic: kafka.Topic) -> dict[int, Position]:
         """Without the offsets that were committed in an earlier topic of this name."""

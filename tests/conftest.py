@@ -6,8 +6,10 @@ import signal
 from contextlib import ExitStack, closing
 
 import pytest
+import structlog
 
 from laneway.ops.stack import Stack
+from laneway.schemas import errors
 from tests.support.containers import ContainerStack, engine_answers
 from tests.support.servers import Servers
 
@@ -41,6 +43,15 @@ def pytest_configure(config):
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["stack"] = node.config.stash[STACK]
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_new_process():
+    """A command that runs in-process logs to a stream that then closes, and remembers its test's secrets."""
+    secrets_before = set(errors._secrets)
+    yield
+    structlog.reset_defaults()
+    errors._secrets.intersection_update(secrets_before)
 
 
 @pytest.fixture(scope="session")
