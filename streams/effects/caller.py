@@ -30,11 +30,10 @@ class Caller:
         self.pace = Pace(options.rate_limit)
         self._slots = asyncio.Semaphore(options.concurrency)
         # A few checkpoints are committed ahead, so that no slot idles. A crash makes those uncertain too.
-        self._lead = max(
-            1, min(options.concurrency // 3, math.ceil((options.rate_limit or 1e9) * LEAD_SECONDS))
-        )
-        self._most = 2 * options.concurrency + self._lead
-        self._preparing = self._running = 0
+        self._most_open = options.concurrency + options.concurrency // 2
+        self._most_preparing = math.ceil((options.rate_limit or 1e9) * LEAD_SECONDS)
+        self._most = self._most_open + options.concurrency  # The rest wait for their results to be stored.
+        self._preparing = self._calling = self._running = 0
         self._tokens = itertools.count(secrets.randbits(127))  # One draw, as each is a system call.
         self.changed = asyncio.Event()
         """Set when `has_room` may have become true, and when a call has ended."""
@@ -42,7 +41,11 @@ class Caller:
 
     @property
     def has_room(self) -> bool:
-        return self._preparing < self._lead and self._running < (1 if self.pace.probing else self._most)
+        return (
+            self._preparing < self._most_preparing
+            and self._preparing + self._calling < self._most_open
+            and self._running < (1 if self.pace.probing else self._most)
+        )
 
     @property
     def ready_at(self) -> float:
@@ -101,6 +104,7 @@ class Caller:
     async def _call(self, step: Send | Find) -> object:
         effect, timeout = self._lifecycle.effect, self._lifecycle.timeout
         answer: object
+        self._calling += 1
         try:
             async with asyncio.timeout(timeout):
                 answer = await (effect.send(*step) if isinstance(step, Send) else effect.find(*step))
@@ -111,7 +115,9 @@ class Caller:
         except Exception as error:
             answer = Uncertain(f"the call raised {type(error).__name__}")
         finally:
+            self._calling -= 1
             self._slots.release()
+            self.changed.set()
         self.pace.note(step.intent.event.record, answer, time.monotonic())
         return answer
 
