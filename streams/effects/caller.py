@@ -29,8 +29,8 @@ class Caller:
         self._target, self._lifecycle, self._ledger = target, lifecycle, ledger
         self.pace = Pace(options.rate_limit)
         self._slots = asyncio.Semaphore(options.concurrency)
-        # A few checkpoints are committed ahead, so that no slot idles. A crash makes those uncertain too.
-        self._most_open = options.concurrency + options.concurrency // 2
+        # Checkpoints are committed ahead, so that no slot idles. A crash makes those uncertain too.
+        self._most_open = 2 * options.concurrency - 1
         self._most_preparing = math.ceil((options.rate_limit or 1e9) * LEAD_SECONDS)
         self._most = self._most_open + options.concurrency  # The rest wait for their results to be stored.
         self._preparing = self._calling = self._running = 0
@@ -74,7 +74,8 @@ class Caller:
                 elif await self._take_turn(deadline):
                     prepared = True
                     self._preparing -= 1
-                    self.changed.set()
+                    if self._preparing + 1 == self._most_preparing:
+                        self.changed.set()
                     answer = await self._call(step)
                 else:
                     answer = Later()

@@ -61,7 +61,7 @@ def _row(n: int, step: Begin | Finish) -> dict[str, Any]:
     row: dict[str, Any] = {"n": n, "record": record_digest(event.record), "token": step.token}
     row |= {"version": event.version, "partition": event.partition}
     if isinstance(step, Finish):
-        return row | {name: getattr(step, name) for name in Finish._fields[2:]}
+        return row | dict(zip(Finish._fields[2:], step[2:], strict=True))
     kind, tenant, subject = record_parts(event.record)
     row |= {"kind": "begin", "epoch": step.claim.epoch, "mark": step.claim.mark, "deletes": event.deleted}
     row |= {"type": kind, "subject": subject, "tenant": tenant or ""}

@@ -36,6 +36,7 @@ class Dispatch:
         self._flights: dict[Flight, int] = {}
         self._landed: list[Flight] = []
         self._outage: Unavailable | None = None
+        self._alarm_at = 0.0
         last: dict[bytes, int] = {}
         for index, event in enumerate(events):
             if event.lane in last:
@@ -80,9 +81,12 @@ class Dispatch:
         if not self._landed and (self._ready or self._flights):
             changed = self._caller.changed
             changed.clear()
-            tick = asyncio.get_running_loop().call_later(min(until - time.monotonic(), _TICK), changed.set)
+            now = time.monotonic()
+            # One timer serves many waits: waking early does no harm.
+            if not now + 0.001 < self._alarm_at <= until:
+                self._alarm_at = min(until, now + _TICK)
+                asyncio.get_running_loop().call_later(self._alarm_at - now, changed.set)
             await changed.wait()
-            tick.cancel()
         landed, self._landed = self._landed, []
         for flight in landed:
             index, outcome = self._flights.pop(flight), flight.result()

@@ -8,7 +8,7 @@ It may be dropped between any two steps. That leaves at worst a checkpoint witho
 """
 
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID, uuid5
 
@@ -148,7 +148,8 @@ class Lifecycle:
                         f"it succeeded, but the remote id that it gave {str(error).split(';')[0]}"
                     )
         try:
-            complete = not self._follow_ups(replace(intent, remote_id=remote_id), calls)
+            linked = Intent(event, remote_id, intent.needs, intent.idempotency_key)
+            complete = not self._follow_ups(linked, calls)
         except Exception:  # The success is stored first. The next step meets this again, and reports it.
             complete = False
         return Finish(event, token, "applied", calls, remote_id, complete, operation, result)
