@@ -127,6 +127,7 @@ class Courier:
         since = self._finishing_at = self._finishing_at or self._ledger.now()
         waiting = f"the workers of '{self.target}' have yet to write the rows that they were given"
         self._until(lambda: waiting if self._ledger.untried(since) else None)
+        self._finishing_at = None  # A repair hands over more, and finishes again.
         if self._once:
             self._ledger.forget(self._once, None)
         return self._ledger.still_held()

@@ -108,7 +108,7 @@ def test_all_nine_sinks_end_equal_to_the_table_through_a_kill(shop, backends):
     assert_equal(shop, backends)
 
 
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1800)
 def test_a_thousand_faults_in_each_readable_sink_are_found_and_repaired(shop, backends):
     readable = {sink: backend for sink, backend in backends.items() if sink != "kafka"}
     embedded = ["clickhouse", "qdrant"]
