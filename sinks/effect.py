@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..schemas.commands import MAX_REMOTE_ID_BYTES as MAX_REMOTE_ID_BYTES
 from ..schemas.event import Event, KeyValue
 from .base import Failure, Outcome, Sink, Unavailable
 from .effect_options import EffectOptions

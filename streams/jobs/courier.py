@@ -26,7 +26,7 @@ from ...schemas.postgres import Connection
 from ...sinks.base import Sink
 from ...sinks.effect import Effect
 from ...sinks.registry import MissingPackage, sink_factory
-from ...sinks.shaping import Shaped
+from ...sinks.shaping import backend_of
 from ..background import StillRunning
 from ..policies import policy_for
 from ..rules.steps import Write
@@ -69,7 +69,7 @@ class Courier:
             with suppress(MissingVariable, MissingPackage):
                 make_sink = sink_factory(config, target, type_keys(config))
                 sink = make_sink()
-                backend = sink.inner if isinstance(sink, Shaped) else sink
+                backend = backend_of(sink)
                 self.effect = isinstance(backend, Effect)
                 self.fenced = type(backend).versions is not Sink.versions and not self.effect
                 if self.fenced and not backend.embedded:
