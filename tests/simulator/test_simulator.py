@@ -51,6 +51,6 @@ def test_the_real_checkpoints_keep_the_promises_of_effects(config):
             EffectWorld(seed, connect).run()
 
 
-@pytest.mark.parametrize("seed", [6595, 26385, 43472, 47237])
-def test_worlds_that_end_just_after_a_restore_or_waiting_at_max_parked(seed):
+@pytest.mark.parametrize("seed", [6595, 26385, 43472, 47237, 110148])
+def test_worlds_that_only_seem_to_be_at_rest(seed):
     assert run_seeds([seed])[1] == []

@@ -320,7 +320,8 @@ class World:
         return 6
 
     def progress(self):
-        return self.writes
+        """A write that was too slow is progress too: the next is smaller."""
+        return self.writes, self.seen["write too slow"]
 
     def _drained(self):
         for partition, records in enumerate(self.log):
