@@ -20,6 +20,12 @@ def _name(value: str) -> str:
     return value
 
 
+def _topic(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
+        raise ValueError("a topic's name is 1 to 249 letters, digits, '.', '_' or '-'")
+    return name
+
+
 def _dsn(value: str) -> str:
     from psycopg import ProgrammingError
     from psycopg.conninfo import conninfo_to_dict
@@ -105,6 +111,7 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Name = Annotated[str, AfterValidator(_name)]
 Text = Annotated[str, Field(min_length=1)]
+TopicName = Annotated[str, AfterValidator(_topic)]
 Dsn = Annotated[str, AfterValidator(str.strip), AfterValidator(_dsn)]
 HttpUrl = Annotated[str, AfterValidator(str.strip), AfterValidator(_http_url)]
 Schema = Annotated[str, AfterValidator(_identifier)]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from .errors import suggest
-from .settings import AnyCase, Names, Settings, Text
+from .settings import AnyCase, Names, Settings, Text, TopicName
 
 #: An offset takes the low bits of a version, and the epoch the rest of its 53.
 OFFSET_BITS, MAX_EPOCH = 44, 511
@@ -44,12 +44,6 @@ def _place(*bare: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _topic(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
-        raise ValueError("a topic's name is 1 to 249 letters, digits, '.', '_' or '-'")
-    return name
-
-
 def _encoding(written: str) -> str:
     text = "".join(written.lower().split())
     if re.sub(r"\(-?[0-9]{1,4}\)$", "(N)", text.removesuffix("[]")) not in ENCODINGS:
@@ -58,7 +52,7 @@ def _encoding(written: str) -> str:
 
 
 class SourceSettings(Settings):
-    topic: Annotated[str, AfterValidator(_topic)] = Field(description="The topic, in the [kafka] cluster.")
+    topic: TopicName = Field(description="The topic, in the [kafka] cluster.")
     format: Annotated[Literal["json", "avro", "cloudevents", "debezium"], AnyCase] = Field(
         description="How its values are written."
     )

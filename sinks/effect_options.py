@@ -3,9 +3,9 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from ..schemas.settings import AnyCase, Function, Name, Names, Settings, Text, default
+from ..schemas.settings import AnyCase, Function, Name, Names, Settings, Text, TopicName, default
 from ..schemas.units import Count, Duration, parse_duration
 
 #: What `write_back` can name besides the fields of a result.
@@ -36,12 +36,6 @@ def _write_back(value: Any) -> str | dict[str, str]:
     return value
 
 
-def _topic(value: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", value) or value in (".", ".."):
-        raise ValueError("a topic's name is 1 to 249 letters, digits, '.', '_' or '-'")
-    return value
-
-
 class Need(Settings):
     key: Names = Field(description="The payload fields that hold the other record's key.")
     target: Name | None = Field(None, description="The target that links it. Default: this one.")
@@ -66,9 +60,7 @@ class EffectOptions(Settings):
     write_back: Annotated[str | dict[str, str], BeforeValidator(_write_back)] | None = Field(
         None, description="Where results go: columns of the source row, or a function."
     )
-    outcomes_topic: Annotated[str, AfterValidator(_topic)] | None = Field(
-        None, description="A topic that gets a record for each success."
-    )
+    outcomes_topic: TopicName | None = Field(None, description="A topic that gets a record for each success.")
 
     @model_validator(mode="after")
     def _says_where_to_start(self) -> Self:

@@ -6,7 +6,6 @@ aborted records unless they ask not to, and an open one stalls the rest when its
 round trip for each event of one lane.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
@@ -15,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..schemas.config import flatten, property_text
 from ..schemas.event import Event
-from ..schemas.settings import AnyCase, Settings, Text
+from ..schemas.settings import AnyCase, Settings, Text, TopicName
 from ..schemas.wire import record_parts
 from .base import APPLIED, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .kafka_avro import AvroValues
@@ -26,8 +25,6 @@ _json = msgspec.json.encode
 
 
 def _topic(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", name) or name in (".", ".."):
-        raise ValueError("a topic's name is 1 to 249 letters, digits, '.', '_' or '-'")
     if name.startswith("__"):
         raise ValueError("topics that start with '__' are Kafka's own; choose another")
     return name
@@ -41,7 +38,7 @@ def _properties(table: Any) -> dict[str, str]:
 
 
 class KafkaOptions(Settings):
-    topic: Annotated[str, AfterValidator(_topic)] = Field(description="The topic, which must exist.")
+    topic: Annotated[TopicName, AfterValidator(_topic)] = Field(description="The topic, which must exist.")
     mode: Annotated[Literal["events", "states"], AnyCase] = Field(
         "events", description="Every event keyed by lane, or current states keyed by record."
     )
