@@ -114,6 +114,11 @@ def backend_of(sink: Sink) -> Sink:
     return sink.inner if isinstance(sink, Shaped) else sink
 
 
+def has_fences(sink: Sink) -> bool:
+    """Whether its backend can say which version of a record it has."""
+    return type(backend_of(sink)).versions is not Sink.versions
+
+
 def shaped_factory(
     build: Callable[[SinkContext], Sink],
     context: SinkContext,

@@ -3,7 +3,7 @@
 from ..schemas.settings import TargetSettings
 from ..sinks.base import Sink
 from ..sinks.effect import Effect
-from ..sinks.shaping import backend_of
+from ..sinks.shaping import backend_of, has_fences
 from .rules.policy import Policy
 
 
@@ -14,7 +14,7 @@ def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
         retry=settings.retry,
         coalesce=settings.heal and sink.heal and sink.coalesce,
         ordered=sink.ordered,
-        probe=settings.heal and sink.heal and type(backend).versions is not Sink.versions,
+        probe=settings.heal and sink.heal and has_fences(sink),
         max_parked=settings.max_parked,
         batch_size=settings.batch_size,
         batch_bytes=settings.batch_bytes,

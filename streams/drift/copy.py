@@ -13,7 +13,7 @@ from ...schemas.errors import LanewayError, describe
 from ...sinks.base import Sink, Unavailable
 from ...sinks.reading import Readable
 from ...sinks.registry import is_effect, sink_factory
-from ...sinks.shaping import backend_of
+from ...sinks.shaping import backend_of, has_fences
 from ..agent import run_target
 from ..jobs.kind import RestartRequired
 from ..offsets import Offsets
@@ -46,7 +46,7 @@ class Copy:
         if not backend.stores:
             raise Refusal(f"'{target}' stores nothing, so there is nothing to compare")
         self.reader, self.expires = cast(Readable, self.sink), backend.expires
-        self.embedded, self.fenced = backend.embedded, type(backend).versions is not Sink.versions
+        self.embedded, self.fenced = backend.embedded, has_fences(self.sink)
         self._stop, self._agent = threading.Event(), threading.Thread(target=self._work, daemon=True)
         self._failure: Exception | None = None
         self._alone_at = time.monotonic()

@@ -23,10 +23,9 @@ from ...outbox.install import type_keys
 from ...schemas.errors import MissingVariable, describe
 from ...schemas.event import Event
 from ...schemas.postgres import Connection
-from ...sinks.base import Sink
 from ...sinks.effect import Effect
 from ...sinks.registry import MissingPackage, sink_factory
-from ...sinks.shaping import backend_of
+from ...sinks.shaping import backend_of, has_fences
 from ..background import StillRunning
 from ..policies import policy_for
 from ..rules.steps import Write
@@ -71,7 +70,7 @@ class Courier:
                 sink = make_sink()
                 backend = backend_of(sink)
                 self.effect = isinstance(backend, Effect)
-                self.fenced = type(backend).versions is not Sink.versions and not self.effect
+                self.fenced = has_fences(sink) and not self.effect
                 if self.fenced and not backend.embedded:
                     self._policy = policy_for(target, settings, sink)
                     self._writer = opened.enter_context(closing(Writer(target, make_sink, settings.timeout)))
