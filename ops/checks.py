@@ -183,9 +183,10 @@ def _foreign_topic(config: Config, name: str) -> list[str]:
 
 def _sink(config: Config, target: str) -> list[str]:
     timeout = min(config.target(target).timeout, SINK_SECONDS)
+    keys = outbox.type_keys(config)
     if is_effect(config, target):
-        compile_needs(config, target, effect_options(config, target).needs, outbox.type_keys(config))
+        compile_needs(config, target, effect_options(config, target).needs, keys)
         deliveries(config, target)
-    with closing(sink_factory(config, target, outbox.type_keys(config), timeout)()) as sink:
+    with closing(sink_factory(config, target, keys, timeout)()) as sink:
         sink.open()
         return sink.advice()
