@@ -20,8 +20,8 @@ STARTING_SECONDS, LINGER_SECONDS = 2.5, 1.0
 LOOK_AGAIN_SECONDS = 0.25
 _TICK = 0.1
 Flight = asyncio.Task[Outcome | None]
-Stragglers = dict[tuple[str, int], Flight]
-"""Calls that outlasted their write, by record and version."""
+Stragglers = dict[tuple[str, int], tuple[Flight, int]]
+"""Calls that outlasted their write, by record and version, each with the epoch under which it began."""
 
 
 class Dispatch:
@@ -65,11 +65,16 @@ class Dispatch:
 
     def _start(self, index: int) -> None:
         event = self._events[index]
-        flight = self._stragglers.pop((event.record, event.version), None)
-        if flight is not None and not flight.done():
-            self._straggle(flight, index)
-            return
-        flight = flight or self._caller.start(event, self._claims[event.partition])
+        claim = self._claims[event.partition]
+        flight, epoch = self._stragglers.get((event.record, event.version), (None, None))
+        if flight is not None:
+            if not flight.done():
+                self._outcomes[index] = _under_way()
+                return
+            del self._stragglers[event.record, event.version]
+        # Under another epoch its outcome may be old news: a second owner or an operator may have acted since.
+        if flight is None or epoch != claim.epoch:
+            flight = self._caller.start(event, claim)
         self._flights[flight] = index
         flight.add_done_callback(self._land)
 
@@ -102,7 +107,9 @@ class Dispatch:
     def _leave_the_rest(self, step_aside: bool) -> None:
         """A long lane moves to the ledger if it alone is left, or the batches behind it would wait for it."""
         for flight, index in self._flights.items():
-            self._straggle(flight, index)
+            event = self._events[index]
+            self._stragglers[event.record, event.version] = flight, self._claims[event.partition].epoch
+            self._outcomes[index] = _under_way()
         untried = [e.lane for e, it in zip(self._events, self._outcomes, strict=True) if it is NOT_ATTEMPTED]
         left, lengths = Counter(untried), Counter(event.lane for event in self._events)
         for index in self._ready:
@@ -112,7 +119,6 @@ class Dispatch:
             else:
                 self._outcomes[index] = self._outage or Later()
 
-    def _straggle(self, flight: Flight, index: int) -> None:
-        event = self._events[index]
-        self._stragglers[event.record, event.version] = flight
-        self._outcomes[index] = Wait("its call is still under way", code="busy", seconds=LOOK_AGAIN_SECONDS)
+
+def _under_way() -> Wait:
+    return Wait("its call is still under way", code="busy", seconds=LOOK_AGAIN_SECONDS)

@@ -157,7 +157,8 @@ class Lifecycle:
     def _failed(self, call: Call, intent: Intent, permit: Permit, token: str, failure: Failure) -> Steps:
         event, doubted = intent.event, permit.doubted_for is not None
         unknown = isinstance(failure, Uncertain) and not isinstance(failure, _Undecided)
-        if call.repeatable and (unknown or doubted):
+        # A delete keeps its checkpoint: the record's next version must know whether to create or to update.
+        if call.repeatable and (unknown or doubted) and not (event.deleted and intent.remote_id):
             name = call.name if permit.begun else OWN_CALL  # The remote side may have either state.
             calls = {each: digest for each, digest in permit.calls.items() if each != name}
             yield Finish(event, token, "repeatable", calls)

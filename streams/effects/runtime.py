@@ -60,7 +60,7 @@ class Runtime:
     async def _write(self, claims: Sequence[Claim], events: Sequence[Event]) -> Sequence[Outcome]:
         async with self._writing:
             if len(self._stragglers) > MAX_STRAGGLERS:
-                self._stragglers = {key: each for key, each in self._stragglers.items() if not each.done()}
+                self._stragglers = {key: it for key, it in self._stragglers.items() if not it[0].done()}
             return await Dispatch(self._caller, self._stragglers, claims, events).run(self._timeout)
 
     def _serve(self) -> None:
@@ -74,6 +74,6 @@ class Runtime:
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSE_SECONDS), self._writing:
                 if self._stragglers:
-                    await asyncio.wait(self._stragglers.values())
+                    await asyncio.wait([flight for flight, _ in self._stragglers.values()])
                 await self._effect.aclose()
         committing.cancel()

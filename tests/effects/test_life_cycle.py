@@ -1,4 +1,5 @@
 import threading
+from contextlib import closing
 from itertools import pairwise
 
 import pytest
@@ -341,3 +342,38 @@ def test_skip_unchanged_leaves_out_only_what_the_remote_side_is_known_to_have(ri
     rig.command("discard", all=True)
     rig.settle()
     assert applied(crm)[3:] == [("update", 2), ("update", 0)]
+
+
+def test_an_outcome_that_another_owner_has_dealt_with_is_not_reported_again(rig, crm, monkeypatch):
+    monkeypatch.setattr(dispatch, "STARTING_SECONDS", 0.2)
+    monkeypatch.setattr(dispatch, "LINGER_SECONDS", 0.2)
+    rig.start(crm=http_target(crm.url))
+    crm.script(Fault(hang="after", drop="before"))
+    rig.send(1)
+    rig.until(lambda: crm.hanging and rig.heads())
+    crm.release()
+    until(lambda: rig.sql("SELECT 1 FROM laneway.links WHERE doubted"))
+    first = rig.workers["crm"]
+    with closing(Worker(rig.config, "crm", rig.log)) as second:
+        rig.workers["crm"] = second
+        rig.until(rig.dead)
+        rig.workers["crm"] = first
+    rig.pass_time("1 hour")
+    rig.resolve(applied=False)
+    rig.until(lambda: rig.links() or rig.dead())
+    assert (rig.dead(), list(rig.links())) == ([], [1])
+
+
+def test_a_delete_without_an_answer_holds_back_the_record_in_its_next_lane(rig, crm):
+    rig.start(crm=http_target(crm.url, retry={"attempts": 3, "first_delay": "1h", "max_delay": "1h"}))
+    rig.send(1, lane="old")
+    rig.settle()
+    crm.script(Fault(drop="after"))
+    rig.send(1, lane="old", deleted=True)
+    rig.settle(held=1)
+    rig.send(1, lane="new")
+    rig.settle(held=2)
+    assert [code for code, *_ in rig.heads()] == ["unconfirmed", "waiting"]
+    rig.sql("UPDATE laneway.held SET due_at = now(); UPDATE laneway.lanes SET due_at = now()")
+    rig.settle()
+    assert [call.action for call in crm.applied()] == ["create", "delete", "create"]

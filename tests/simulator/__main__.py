@@ -32,6 +32,7 @@ def main():
         chunks = [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
         for done, (seen, failures) in enumerate(pool.imap(run_seeds, chunks), 1):
             failed += failures
+            print(*failures, sep="\n", end="\n" * bool(failures), flush=True)
             total += seen
             if done % 25 == 0:
                 print(f"{done * CHUNK:,} seeds, {len(failed):,} failed", flush=True)

@@ -70,7 +70,9 @@ class Api(Truth):
             self.flaky[version] -= 1
             return Retry("flaky")
         if call.name not in ("create", "delete") and self.live.get(record) != remote_id:
-            return Reject("no such object", code="gone")
+            if not late:
+                raise Broken(f"the {call.name} call of v{version} went to {remote_id}, which is gone")
+            return Reject("no such object")
         if not (late and call.repeatable):  # The documented exception.
             self._check_call(call, event)
         self.applied.add((version, call.name))

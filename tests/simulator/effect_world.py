@@ -20,7 +20,7 @@ from tests.simulator.world import RETRIES, World, make
 TARGET, MAX_WAIT = "effect", 8
 FOLLOW_UPS = [(), (), [("tag", True)], [("note", False)], [("note", False), ("tag", True)]]
 #: No requeue helps these.
-HOPELESS = ("gone", "dependency_cycle", "dependency_timeout")
+HOPELESS = ("dependency_cycle", "dependency_timeout")
 
 
 @cache
