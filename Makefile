@@ -24,7 +24,8 @@ bounds: .venv/installed
 
 # Three at a time on two cores, as most tests spend their time waiting for a server.
 test: lint types compiled
-	$(BIN)/pytest -n 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile -m "not alone" $(ARGS)
+	$(if $(ARGS),,$(BIN)/pytest -m alone)
 
 quick: compiled
 	$(BIN)/pytest -m quick -n 2 --dist loadfile

@@ -1,11 +1,14 @@
-"""The operator: answers each dead letter once, with a plain JSON command on the admin topic."""
+"""The operator: answers each dead letter with a plain JSON command on the admin topic.
+
+Only a receipt that turns the command down makes it look again, so a lost command leaves the run stuck.
+"""
 
 import json
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
 
-from confluent_kafka import Producer
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from tests.chaos.shop import CACHE, CRM, TIMEOUT_SECONDS
 from tests.chaos.witness import OUTAGES
@@ -25,7 +28,9 @@ class Operator:
     def __init__(self, shop, witness, random):
         self._shop, self._witness, self._random = shop, witness, random
         self._producer = Producer(witness.client | {"message.timeout.ms": 0})
-        self._due, self._answered = {}, set()
+        self._receipts = Consumer(witness.client | {"group.id": "operator", "enable.auto.commit": False})
+        self._due, self._answered, self._sent = {}, set(), {}
+        self.refusals = []
         self.discards = defaultdict(dict)
         self.figures = Counter()
         self.hurry = False
@@ -34,6 +39,7 @@ class Operator:
     def attend(self):
         chosen, resolved = defaultdict(list), defaultdict(list)
         with suppress(*OUTAGES):
+            self._read_receipts()
             for id, target, value, code in self._witness.source(_OPEN):
                 if code in ("uncertain", "unconfirmed"):
                     if id not in self._answered and (answer := self._look(id, code, json.loads(value))):
@@ -53,9 +59,26 @@ class Operator:
     def close(self):
         self._producer.purge()
         self._producer.poll(0)
+        self._receipts.close()
+
+    def _read_receipts(self):
+        """A step that lands late can put a call in doubt after its letter was written."""
+        if not self._receipts.assignment():
+            self._receipts.assign([TopicPartition(f"{self._shop.name}.results", 0, OFFSET_BEGINNING)])
+        for record in self._receipts.consume(1000, 0):
+            receipt = {} if record.error() else json.loads(record.value())
+            ids = self._sent.get(receipt.get("id"))
+            if ids and (receipt["status"] != "done" or receipt.get("skipped")):
+                self.refusals.append(receipt)
+                self.figures["commands that were turned down"] += 1
+                self._sent[receipt["id"]] = None
+                self._answered -= set(ids)
+                for id in ids:
+                    self._due.pop(id, None)
 
     def _send(self, command, ids, **fields):
-        body = {"id": f"{command}-{ids[0]}", "command": command, "select": {"ids": ids}, **fields}
+        body = {"id": f"{command}-{len(self._sent)}", "command": command, "select": {"ids": ids}, **fields}
+        self._sent[body["id"]] = ids
         self._producer.produce(f"{self._shop.name}.admin", json.dumps(body))
 
     def _look(self, id, code, row):
@@ -82,7 +105,7 @@ class Operator:
         if dice < 0.15 and not self.hurry:
             return "requeue"
         if dice < 0.4 or row is None:
-            self.discards[target][id] = self._witness.position(target)
+            self.discards[target].setdefault(id, self._witness.position(target))
             return "discard"
         if target == CACHE.name:
             # Not DEL, which the history would take for the sink's. It fails if the sink has the key by now.

@@ -23,6 +23,11 @@ MAX_MISSES = 15
 MAX_CALM_SECONDS = 8
 _OUTCOMES = "SELECT name, status FROM laneway.dead_letters JOIN laneway.targets t ON t.id = target_id"
 _BACKFILLED = "SELECT coalesce(sum((receipt #>> '{counts,written}')::int), 0) FROM laneway.job_steps"
+_HEADS = """
+    SELECT DISTINCT ON (l.id) t.name, l.link_key, h.version, (h.due_at - now())::text, h.dead_letter_id, h.error
+    FROM laneway.lanes l JOIN laneway.targets t ON t.id = l.target_id JOIN laneway.held h ON h.lane_id = l.id
+    WHERE h.error IS NOT NULL AND h.due_at IS DISTINCT FROM '-infinity' ORDER BY l.id, h.id LIMIT 10
+"""
 
 
 class Stuck(Exception):
@@ -56,7 +61,7 @@ class Run:
             try:
                 self._perform()
             except Stuck as error:
-                stuck = error
+                stuck = f"{error}; the first parked lanes: {self._parked_lanes()}"
             self._stop_writing.set()
             self._stop.set()
             for task in self._tasks:
@@ -68,7 +73,9 @@ class Run:
 
         verdict = check(evidence)
         if stuck:
-            verdict.fail("stuck", str(stuck))
+            verdict.fail("stuck", stuck)
+        for receipt in self._operator.refusals:
+            self._say(f"turned down: {receipt}")
         for worker in shop.workers.all:
             for trouble in worker.troubles():
                 verdict.fail("crashed", trouble)
@@ -76,6 +83,11 @@ class Run:
         if verdict.violations:
             (directory / "evidence.pickle").write_bytes(pickle.dumps(evidence))
         return verdict
+
+    def _parked_lanes(self):
+        with suppress(*OUTAGES):
+            return self._witness.source(_HEADS)
+        return None
 
     def _perform(self):
         shop, phases = self._shop, self._plan.phases

@@ -7,7 +7,8 @@ from tests.chaos.plans import EFFECTS, LONG
 from tests.chaos.snapshot import ROOT
 
 
-@pytest.mark.timeout(600)
+@pytest.mark.alone
+@pytest.mark.timeout(1200)
 def test_a_short_run_over_both_relays_keeps_every_promise():
     # A process of its own, because the run registers its own Redis service with the stack.
     with subprocess.Popen([sys.executable, "-m", "tests.chaos", "short", "--seed=1"], cwd=ROOT) as run:

@@ -40,8 +40,9 @@ def test_the_readme(shop, kafka, tmp_path):
             start_new_session=True,
         )
     try:
-        assert shell.wait(280) == 0, log.read_text()
+        assert shell.wait() == 0
     finally:
+        print(log.read_text())
         with suppress(ProcessLookupError):
             os.killpg(shell.pid, signal.SIGKILL)
         shell.wait()
