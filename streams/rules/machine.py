@@ -38,6 +38,7 @@ from .suspects import lane_token
 from .waves import Window, Written, write_in_order
 
 #: Seconds between reports. While anything is parked they also bring news of requeues, so they come sooner.
+#: A hand-over relies on the first: no turn begins longer than that after the last report was asked for.
 REPORT_INTERVAL, PARKED_REPORT_INTERVAL = 5.0, 0.5
 #: A probe holds up the batches behind it, so it comes less often while any are waiting.
 PROBE_INTERVAL, BUSY_PROBE_INTERVAL, PROBE_LANES = 1.0, 5.0, 500
@@ -76,7 +77,7 @@ class Machine:
         self._largest: str | None = None
         self._due_at = math.inf
         self._probe_at, self._probe_after = 0.0, 0
-        self._reported_at = -math.inf
+        self._reported_at = self._asked_at = -math.inf
         self._reported: tuple[State, str | None] | None = None
         self._fresh_went_last = False
         self._stopping = False
@@ -169,7 +170,8 @@ class Machine:
         if self._reported != self._state():
             return -math.inf
         watchful = self._overfull or self._owned.any_parked or self._owned.watched
-        return self._reported_at + (PARKED_REPORT_INTERVAL if watchful else REPORT_INTERVAL)
+        latest = self._asked_at + REPORT_INTERVAL
+        return min(latest, self._reported_at + PARKED_REPORT_INTERVAL) if watchful else latest
 
     def _work_at(self) -> tuple[float, float, float]:
         """When a fresh, a due and a probe turn could each begin."""
@@ -217,9 +219,9 @@ class Machine:
             )
         claims, (state, detail) = self._owned.claims(), self._state()
         offsets = {partition: position.offset for partition, position in self.positions.items()}
-        self._reporting = True
+        self._reporting, asked_at = True, self._now
         standing = yield from ask(lambda ledger: ledger.report(claims, state, detail, offsets))
-        self._reported, self._reported_at = (state, detail), self._now
+        self._reported, self._reported_at, self._asked_at = (state, detail), self._now, asked_at
         self._owned.watch(standing.watched)
         self._note(standing)
 

@@ -24,7 +24,7 @@ MAX_CALM_SECONDS = 8
 _OUTCOMES = "SELECT name, status FROM laneway.dead_letters JOIN laneway.targets t ON t.id = target_id"
 _BACKFILLED = "SELECT coalesce(sum((receipt #>> '{counts,written}')::int), 0) FROM laneway.job_steps"
 _HEADS = """
-    SELECT DISTINCT ON (l.id) t.name, l.link_key, h.version, (h.due_at - now())::text, h.dead_letter_id, h.error
+    SELECT DISTINCT ON (l.id) t.name, link_key, version, (h.due_at - now())::text, dead_letter_id, error
     FROM laneway.lanes l JOIN laneway.targets t ON t.id = l.target_id JOIN laneway.held h ON h.lane_id = l.id
     WHERE h.error IS NOT NULL AND h.due_at IS DISTINCT FROM '-infinity' ORDER BY l.id, h.id LIMIT 10
 """

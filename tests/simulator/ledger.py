@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from laneway.streams.dlq import DELIVERY_TIMEOUT
+from laneway.streams.rules.machine import REPORT_INTERVAL
 from laneway.streams.rules.steps import Standing
 from laneway.testing.ledger import ModelLedger
 
@@ -30,11 +31,19 @@ class Ledger(ModelLedger):
     def __init__(self, heal):
         super().__init__(heal)
         self.watch_until, self.watching = {}, set()
+        self.seen_at, self.alone_at = {}, {}
         self.letters, self.publish_at = [], {}
+
+    def claim(self, partitions):
+        for each in partitions:
+            self.alone_at[each] = self.seen_at.get(each, -math.inf) + REPORT_INTERVAL
+            self.seen_at[each] = self.now
+        return super().claim(partitions)
 
     def report(self, claims, state, detail, offsets):
         owned = self._enter(claims)
         standing = self._standing(owned)
+        self.seen_at |= dict.fromkeys(owned, self.now)
         if not self.watch_until:
             return standing
         wanted = {each for each in owned if self.watch_until.get(each, -math.inf) > self.now}
@@ -45,7 +54,7 @@ class Ledger(ModelLedger):
     def hand_over(self, event):
         if event.lane not in self.lane_ids:
             self.watch_until = dict.fromkeys(self.epochs, self.now + WATCH_SECONDS)
-            if event.partition not in self.watching:
+            if event.partition not in self.watching or self.now < self.alone_at[event.partition]:
                 return False
             self.ids = self.lane_ids[event.lane] = self.ids + 1
         self._hold([], [event], {})

@@ -25,8 +25,9 @@ class RealLedger(OwnerLedger):
     def advance(self, seconds):
         for table in ("lanes", "held"):
             self.sql.execute(f"UPDATE {table} SET due_at = due_at - %s * interval '1 s'", [seconds * SCALE])
-        # These two spans are fixed in the SQL, so they are not scaled. Ending early does no harm.
-        self.sql.execute("UPDATE owners SET watch_until = watch_until - %s * interval '1 s'", [seconds])
+        # These spans are fixed in the SQL, so they are not scaled.
+        for column in ("watch_until", "seen_at", "alone_at"):
+            self.sql.execute(f"UPDATE owners SET {column} = {column} - %s * interval '1 s'", [seconds])
         self.sql.execute("UPDATE dead_letters SET publish_at = publish_at - %s * interval '1 s'", [seconds])
 
     def hand_over(self, event):

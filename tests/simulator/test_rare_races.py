@@ -11,7 +11,7 @@ from laneway.sinks import APPLIED
 from laneway.sinks.effect_options import EffectOptions
 from laneway.streams.effects.lifecycle import Lifecycle
 from laneway.streams.effects.steps import SEND_WITHIN, Begin, Finish, Permit, Send, Wanted
-from laneway.streams.rules.machine import Machine
+from laneway.streams.rules.machine import REPORT_INTERVAL, Machine
 from laneway.streams.rules.policy import Policy
 from laneway.streams.rules.steps import Ask, Attempt, Claim, Position, Write
 from tests.simulator.api import ModelEffect
@@ -42,6 +42,7 @@ def test_a_report_that_a_revocation_drops_may_have_ended_a_watch():
 
     written = []
     finish(machine.start(0))  # The claim, with an empty filter.
+    ledger.advance(REPORT_INTERVAL)
     assert ledger.hand_over(handed)
     ledger.advance(WATCH_SECONDS + 1)
     standing = machine.start(0).call(ledger)
@@ -89,3 +90,12 @@ def test_a_confirmed_create_is_linked_though_what_it_needed_is_gone(ledger):
     gone = Wanted("parent", TARGET, make(1, 2, 0, True).record)
     permit = ledger.take(Begin(child, TOKENS[1], CLAIM, [gone]))
     assert (permit.verdict, permit.confirmed_id, permit.needs) == ("go", "made", [None])
+
+
+def test_nothing_is_handed_over_while_a_former_owner_may_still_write(ledger):
+    handed = make(0, 1, 0, True)
+    ledger.claim([0])
+    ledger.sql.execute("UPDATE owners SET watching = true, alone_at = alone_at + interval '1 h'")
+    assert not ledger.hand_over(handed)
+    ledger.advance(3600 + REPORT_INTERVAL)
+    assert ledger.hand_over(handed)

@@ -54,3 +54,7 @@ def test_the_real_checkpoints_keep_the_promises_of_effects(config):
 @pytest.mark.parametrize("seed", [6595, 26385, 43472, 47237, 110148])
 def test_worlds_that_only_seem_to_be_at_rest(seed):
     assert run_seeds([seed])[1] == []
+
+
+def test_a_worker_that_wakes_passes_nothing_that_was_handed_to_its_heir():
+    assert run_seeds([158148])[1] == []

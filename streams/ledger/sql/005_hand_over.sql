@@ -3,7 +3,17 @@
 
 ALTER TABLE @schema@.owners
     ADD COLUMN watch_until timestamptz NOT NULL DEFAULT '-infinity',
-    ADD COLUMN watching boolean NOT NULL DEFAULT false;  -- the owner has been told
+    ADD COLUMN watching boolean NOT NULL DEFAULT false,  -- the owner has been told
+    ADD COLUMN alone_at timestamptz NOT NULL DEFAULT '-infinity';  -- from when no former owner begins a write
+
+-- A former owner does not watch. It learns of its heir at its next report: within REPORT_INTERVAL of the last.
+CREATE FUNCTION @schema@.owners_note_heir() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.alone_at := greatest(OLD.alone_at, OLD.seen_at + interval '5 seconds');
+    RETURN NEW;
+END $$;
+CREATE TRIGGER note_heir BEFORE UPDATE OF epoch ON @schema@.owners
+FOR EACH ROW WHEN (OLD.state <> 'stopped') EXECUTE FUNCTION @schema@.owners_note_heir();
 
 -- What a job's unfinished step has handed over, so that repeating the step sends nothing twice.
 CREATE TABLE @schema@.handed (
@@ -41,7 +51,9 @@ BEGIN
            WHERE l.digest = e.lane AND l.target_id + 0 = target AND l.partition + 0 = e.partition) IS NULL;
     IF unparked IS NOT NULL THEN
         UPDATE owners SET watch_until = now() + interval '15 seconds' WHERE target_id = target;
-        IF NOT unparked <@ array(SELECT partition FROM owners WHERE target_id = target AND watching) THEN
+        IF NOT unparked <@ array(
+            SELECT partition FROM owners WHERE target_id = target AND watching AND alone_at <= now()
+        ) THEN
             RETURN 'unwatched';
         END IF;
     END IF;
