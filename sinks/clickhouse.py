@@ -7,6 +7,7 @@ tenant are in the sorting key, so two owners of one key need no lock, which Clic
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from typing import Any
 
 from pydantic import Field
@@ -47,7 +48,7 @@ class ClickHouseSink(Sink, Readable):
         self._name, self._sql = options.table, qualified(options.table)
         self._clickhouse = Connection(options.url, folder, options.table, context.timeout)
         self._known: tuple[object, Table] | None = None
-        # It makes a batch's rows while the engine looks up their versions, which takes as long.
+        # It makes a batch's columns while the engine looks up their versions, which takes as long.
         self._converter = ThreadPoolExecutor(1, "laneway-clickhouse")
 
     def open(self) -> None:
@@ -60,27 +61,30 @@ class ClickHouseSink(Sink, Readable):
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
         table = self._table()
         identities, refused = table.identities(events)
-        converting = self._converter.submit(table.rows, events, identities)
-        stored = self._versions(table, identities)
+        converting = self._converter.submit(table.block, events, identities)
+        stored, block = self._versions(table, identities), converting.result()
+        if stale := [n for n, version in stored.items() if events[n].version <= version]:
+            for index in stale:
+                del identities[index]
+            block = block and table.block(events, identities)
+        if block and not refused:
+            self._clickhouse.insert(f"{self._sql} ({block[0]})", block[1], "JSONColumns")
+            return [APPLIED if index in identities else STALE for index in range(len(events))]
         rows = {}
-        for index, row in converting.result().items():
-            event = events[index]
-            if event.version > stored.get(index, -1):
-                if type(row) is dict:
-                    rows[event.record] = row
-                elif isinstance(row, Reject):
-                    refused[index] = row
-                elif isinstance(row, Failure):
-                    raise row
+        for index, row in table.rows(events, identities).items():
+            if type(row) is dict:
+                rows[events[index].record] = row
+            elif isinstance(row, Reject):
+                refused[index] = row
+            elif isinstance(row, Failure):
+                raise row
 
         def insert(rest: Sequence[Event]) -> list[Outcome]:
             if going := [rows[event.record] for event in rest if event.record in rows]:
                 self._clickhouse.insert(self._sql, exact_encoder.encode_lines(going))
-            if len(going) == len(rest):
-                return [APPLIED] * len(rest)
             return [APPLIED if event.record in rows else STALE for event in rest]
 
-        return write_around(events, refused, insert) if refused else insert(events)
+        return write_around(events, refused, insert)
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         table = self._table()
@@ -134,9 +138,8 @@ class ClickHouseSink(Sink, Readable):
         return self._known[1]
 
     def _versions(self, table: Table, identities: Identities) -> dict[int, int]:
-        # Without FINAL, so that tombstones count. The engine is slow to choose a PREWHERE by itself.
-        select = f"max(_version), max(_format) FROM {self._sql} PREWHERE"
-        found = self._look_up(table, identities, select, f"GROUP BY {table.key_sql}")
+        # Without FINAL, so that tombstones count. The engine is slow to choose a PREWHERE, and to group.
+        found = self._look_up(table, identities, f"_version, _format FROM {self._sql} PREWHERE", highest=True)
         if (newest := max((row[1] for row in found.values()), default=FORMAT)) > FORMAT:
             raise Unavailable(
                 f"{self._name} has rows of format version {newest}, and this release knows up to {FORMAT}; "
@@ -145,16 +148,23 @@ class ClickHouseSink(Sink, Readable):
             )
         return {index: row[0] for index, row in found.items()}
 
-    def _look_up(self, table: Table, wanted: Identities, select: str, end: str = "") -> dict[int, list[Any]]:
-        """The selected values of each record that is found. A join would cost the engine four times this."""
+    def _look_up(
+        self, table: Table, wanted: Identities, select: str, highest: bool = False
+    ) -> dict[int, list[Any]]:
+        """The selected values of each record that is found. A join would cost the engine four times this.
+
+        With `highest`, of its row that has the highest first value.
+        """
         if not wanted:
             return {}
         keys, size = list(wanted.values()), len(table.key)
-        rows = self._clickhouse.rows(f"SELECT {table.key_sql}, {select} {table.among(keys)} {end}")
+        rows = self._clickhouse.rows(f"SELECT {table.key_sql}, {select} {table.among(keys)}")
         if not rows:
             return {}
         if not table.prints_keys_as_sent:
             keys = list(map(tuple, self._clickhouse.rows(table.values(table.key, keys))))
+        if highest:
+            rows.sort(key=itemgetter(size))
         found = {tuple(row[:size]): row[size:] for row in rows}
         return {index: found[key] for index, key in zip(wanted, keys, strict=True) if key in found}
 

@@ -89,9 +89,9 @@ class Connection:
         except ValueError:  # A server that fails after its first rows appends the error to them.
             raise Unavailable(f"ClickHouse broke off its answer about {self._table}") from None
 
-    def insert(self, table: str, rows: bytes) -> None:
+    def insert(self, table: str, rows: bytes, layout: str = "JSONEachRow") -> None:
         with self._errors(inserting=True):
-            self._connected().raw_insert(table, insert_block=rows, fmt="JSONEachRow")
+            self._connected().raw_insert(table, insert_block=rows, fmt=layout)
 
     def _connected(self) -> Client:
         if not self._client:

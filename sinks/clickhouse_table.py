@@ -3,9 +3,10 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ..schemas.event import Event, exact_encoder
+from ..schemas.event import Event, exact_encoder, exact_json
 from ..schemas.wire import key_text
 from .base import Failure, Reject, Unavailable
 from .clickhouse_columns import usual_values
@@ -142,6 +143,37 @@ class Table:
             del found[index]
         return found, faults
 
+    def block(self, events: Sequence[Event], identities: Identities) -> tuple[str, bytes] | None:
+        """The identified events as a column list and its columns, which cost half as much as `rows`.
+
+        None unless all are upserts that fit and fill the same columns: a column cannot leave a value out.
+        """
+        chosen = [events[index] for index in identities]
+        if not chosen or any(event.deleted for event in chosen):
+            return None
+        columns: dict[str, Sequence[Any]] = {}
+        try:
+            rows = exact_json.decode(b"[%b]" % b",".join([event.payload for event in chosen]))
+            filled = [field for field in self._other_fields if field in rows[0]]
+            for field in set(self._other_fields).difference(filled):
+                # The two layouts do not agree on every type's own default.
+                if not self.columns[field].has_default or any(field in row for row in rows):
+                    return None
+            if len(filled) > 1:  # One visit to each row, while it is in the processor's cache.
+                gathered = list(map(list, zip(*map(itemgetter(*filled), rows), strict=True)))
+            else:
+                gathered = [[row[field] for row in rows] for field in filled]
+            for field, values in zip(filled, gathered, strict=True):
+                declared, convert, _ = self.columns[field]
+                columns[field] = usual_values(declared, values) or list(map(convert, values))
+        except (KeyError, ValueError, ArithmeticError, RecursionError, UnsupportedType):
+            return None
+        columns.update(zip(self.key, zip(*identities.values(), strict=True), strict=True))
+        columns["_version"] = [event.version for event in chosen]
+        columns["_deleted"], columns["_format"] = [0] * len(chosen), [FORMAT] * len(chosen)
+        # In this layout a column gets its default only if the statement leaves it out.
+        return ", ".join(map(quoted, columns)), exact_encoder.encode(columns)
+
     def rows(self, events: Sequence[Event], identities: Identities) -> dict[int, dict[str, Any] | Failure]:
         """By position: the row of each identified event, or why it has none."""
         rows, faults, known = {}, dict[int, Failure](), set(self.fields)
@@ -164,17 +196,13 @@ class Table:
                 row[field] = identity[place]
         for field in self._other_fields:
             declared, convert, _ = self.columns[field]
-            values = [row[field] for row in rows.values() if field in row]
-            if (usual := usual_values(declared, values)) is None:
-                for index, row in rows.items():
-                    if field in row:
-                        try:
-                            row[field] = convert(row[field])
-                        except (ValueError, UnsupportedType) as error:
-                            faults.setdefault(index, self._misfit(field, error))
-            elif usual is not values:
-                for row, value in zip([row for row in rows.values() if field in row], usual, strict=True):
-                    row[field] = value
+            having = [(index, row) for index, row in rows.items() if field in row]
+            usual = usual_values(declared, [row[field] for _, row in having])
+            for place, (index, row) in enumerate(having):
+                try:
+                    row[field] = usual[place] if usual else convert(row[field])
+                except (ValueError, UnsupportedType) as error:
+                    faults.setdefault(index, self._misfit(field, error))
         return {**rows, **faults}
 
     def values(self, names: Sequence[str], rows: Sequence[Any], layout: str = "JSONCompactEachRow") -> str:
