@@ -40,7 +40,8 @@ class Obstacle(NamedTuple):
 
 class Barrier(ABC):
     def __init__(self, config: Config, targets: Sequence[str]) -> None:
-        self._config, self._schema, self._offsets = config, schema_of(config), Offsets(config)
+        self._config, self._schema = config, schema_of(config)
+        self._offsets = Offsets(config).stay_connected()
         #: A target that has passed stays passed.
         self._waiting = list(targets)
         self._connections: dict[str, postgres.Connection] = {}
@@ -67,6 +68,7 @@ class Barrier(ABC):
     def look(self) -> list[Obstacle]: ...
 
     def close(self) -> None:
+        self._offsets.close()
         for connection in self._connections.values():
             connection.close()
 
@@ -184,7 +186,7 @@ class _SourceCatchUp(CatchUp):
 
     def __init__(self, config: Config, target: str) -> None:
         super().__init__(config, [])
-        self._waiting, self._offsets = [target], Offsets(config, target)
+        self._waiting, self._offsets = [target], Offsets(config, target).stay_connected()
 
     def _look(self) -> list[Obstacle]:
         if not self._waiting:

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import closing
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, Self
 
 from confluent_kafka import (
     Consumer,
@@ -38,6 +38,17 @@ _READER = {
 
 class Offsets(EventsTopic):
     """Every method raises a LanewayError if Kafka does not answer."""
+
+    _askers: dict[str, Consumer] | None = None
+
+    def stay_connected(self) -> Self:
+        """For a caller that asks often, since connecting costs more than asking. It must call `close`."""
+        self._askers = {}
+        return self
+
+    def close(self) -> None:
+        while self._askers:
+            self._askers.popitem()[1].close()
 
     def ends(self, topic: kafka.Topic, stable: bool = False) -> dict[int, int]:
         """Past every record, or with `stable`, up to the first transaction that is still open.
@@ -94,12 +105,19 @@ class Offsets(EventsTopic):
         """By a consumer that never joins: the admin client crashes the process on NOT_COORDINATOR."""
         places = [TopicPartition(self.name, n) for n in range(topic.partitions)]
         deadline = time.monotonic() + _TIMEOUT
-        with closing(kafka.consumer(self._config, group)) as asker:
+        asker = self._askers.pop(group, None) if self._askers else None
+        with ExitStack() as leaving:
+            asker = kafka.consumer(self._config, group) if asker is None else asker
+            leaving.callback(asker.close)
             while True:
                 try:
                     found = asker.committed(places, timeout=_TIMEOUT)
                     if error := next((each.error for each in found if each.error), None):
                         raise KafkaException(error)
+                    if self._askers is not None:
+                        asker.poll(0)  # Its log lines queue up until they are served.
+                        self._askers[group] = asker
+                        leaving.pop_all()
                     return found
                 except KafkaException as failure:
                     if failure.args[0].code() not in _COORDINATOR_MOVING or time.monotonic() > deadline:
