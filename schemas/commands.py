@@ -108,7 +108,7 @@ class Command(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     id: Label
-    command: Annotated[Literal["requeue", "discard", "resolve"], AnyCase]
+    command: Annotated[Literal["requeue", "discard", "resolve", "pause", "resume"], AnyCase]
     select: Selection | None = None
     all: StrictBool = False
     dry_run: StrictBool = False
@@ -135,6 +135,10 @@ class Command(BaseModel):
 
     @model_validator(mode="after")
     def _says_which(self) -> Self:
+        if self.command in ("pause", "resume"):
+            target = self.select and self.select.target
+            if not target or self.select != Selection(target=target):
+                raise ValueError('name one target, as "select": {"target": "cache"}, with no other filter')
         if self.select == Selection():
             raise ValueError('select is empty; give it a filter, or write "all": true in its place')
         if self.select and self.all:

@@ -14,6 +14,7 @@ later event finds the row already in its lane.
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -64,6 +65,7 @@ class Courier:
         with ExitStack() as opened:
             self._ledger = opened.enter_context(closing(HandOver(config, target)))
             self._passage = opened.enter_context(closing(Passage(config, target)))
+            self._lookout = opened.enter_context(ThreadPoolExecutor(1, "lookout"))
             # A process that lacks the sink's secrets or its client can still hand rows to one that has them.
             with suppress(MissingVariable, MissingPackage):
                 make_sink = sink_factory(config, target, type_keys(config))
@@ -99,11 +101,17 @@ class Courier:
 
     def deliver(self, chunk: Chunk) -> Delivered:
         if chunk.events:
-            self._passage.look()  # For the sake of the later tickets too.
             self._wait_for(chunk.ticket)
         delivered = Delivered(busy=list(chunk.busy))
         parked = self._ledger.parked(chunk.events) if self._writer else set()
-        self._route(chunk.events, parked, delivered, None if self.fenced else chunk)
+        # The later tickets move on meanwhile.
+        looking = self._lookout.submit(self._passage.look) if self._passage.tickets else None
+        try:
+            self._route(chunk.events, parked, delivered, None if self.fenced else chunk)
+        finally:
+            wait([looking] if looking else [])
+        if looking:
+            looking.result()
         return delivered
 
     def replay(self, events: Sequence[Event], ticket: Ticket) -> Delivered:
@@ -137,6 +145,7 @@ class Courier:
             return None if ticket.passed else " ".join(filter(None, obstacles[0][:2]))
 
         self._until(obstacle)
+        self._until(self._ledger.hold)
 
     def _until(self, obstacle: Callable[[], str | None]) -> None:
         pause = FIRST_PAUSE

@@ -64,6 +64,12 @@ class HandOver:
         moment: datetime = self._ledger.execute("SELECT clock_timestamp()").fetchall()[0][0]
         return moment
 
+    def hold(self) -> str | None:
+        """Why nothing may be written, if an operator has paused the target."""
+        query = "SELECT hold FROM targets WHERE (deployment, name) = (%s, %s) AND hold IS NOT NULL"
+        row = self._ledger.execute(query, self._names).fetchone()
+        return f"'{self._target}' is {row[0]}" if row else None
+
     def parked(self, events: Sequence[Event]) -> set[bytes]:
         """Those of the events' lanes that are parked."""
         id, held, _ = self._standing()

@@ -8,7 +8,9 @@ from psycopg.types.json import Jsonb
 
 from ...schemas.commands import Command, Receipt, Refusal, Selection
 from ...schemas.config import Config
+from ...schemas.errors import ConfigError
 from ...schemas.postgres import Connection
+from ...sinks.registry import is_effect
 from .dead_letters import LETTERS, condition
 
 #: A page holds its partitions' rows, so lane agents wait for one page and never for a whole command.
@@ -47,6 +49,17 @@ _DECIDE = """
         %(deployment)s, letter, %(applied)s, %(remote_id)s, %(discard)s, %(actor)s, %(dry_run)s)
     FROM stored, unnest(%(ids)s::bigint[]) letter
 """
+# A target that has never run gets its row here, so that it starts paused. Its first owner corrects `heal`.
+_HOLD = """
+    WITH stored AS (
+        INSERT INTO commands (deployment, command_id, content, matched, skipped, changed, finished_at)
+        VALUES (%(deployment)s, %(command_id)s, %(content)s, 1, 0, (NOT %(dry_run)s)::integer, now())
+        ON CONFLICT DO NOTHING RETURNING id
+    )
+    INSERT INTO targets (deployment, name, heal, partitions, hold)
+    SELECT %(deployment)s, %(target)s, false, %(partitions)s, %(hold)s FROM stored WHERE NOT %(dry_run)s
+    ON CONFLICT (deployment, name) DO UPDATE SET hold = excluded.hold
+"""
 _REFUSED = "LW101"
 
 
@@ -58,6 +71,9 @@ def execute(config: Config, connection: Connection, command: Command, sent_at: d
         selection = command.select or Selection()
         if command.command == "resolve":
             _decide(connection, command, selection.ids or (), values)
+            continue
+        if command.command in ("pause", "resume"):
+            _hold(config, connection, command, selection.target or "", values)
             continue
         where, filters = condition(config, connection, selection)
         # Whoever names ids has seen those dead letters, whatever the clocks say.
@@ -84,3 +100,24 @@ def _decide(connection: Connection, command: Command, ids: tuple[int, ...], valu
         if error.sqlstate == _REFUSED:
             raise Refusal(error.diag.message_primary) from None
         raise
+
+
+def _hold(
+    config: Config, connection: Connection, command: Command, written: str, values: dict[str, Any]
+) -> None:
+    try:
+        target = config.target_name(written)
+    except ConfigError as error:
+        raise Refusal(str(error)) from None
+    known = "SELECT FROM targets WHERE (deployment, name) = (%s, %s)"
+    if not connection.execute(known, [config.name, target]).rowcount and (
+        config.source_of(target) or is_effect(config, target)
+    ):
+        raise Refusal(f"'{target}' has never run, so there is nothing to {command.command}")
+    hold = None
+    if command.command == "pause":
+        by = f" by {command.actor}" if command.actor else ""
+        when = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
+        hold = f"paused{by} at {when}; `laneway resume --target {target}` lets it go on"
+    extra = {"target": target, "partitions": config.partitions, "hold": hold, "dry_run": command.dry_run}
+    connection.execute(_HOLD, values | extra)

@@ -118,10 +118,11 @@ class OwnerLedger:
     ) -> Standing:
         query = (
             "SELECT owner_report(%s, %s, %s, %s, %s, %s)::jsonb"
-            " || jsonb_build_object('watched', owner_watch(%s, %s))"
+            " || jsonb_build_object('watched', owner_watch(%s, %s),"
+            " 'hold', (SELECT hold FROM targets WHERE id = %s))"
         )
         told = (state, detail, self._topic_id, _json(offsets))
-        return self._standing(query, claims, *told, self._target, _claims(claims))
+        return self._standing(query, claims, *told, self._target, _claims(claims), self._target)
 
     def largest(self) -> Sequence[tuple[str, int]]:
         query = "SELECT link_key, held FROM lanes WHERE target_id = %s ORDER BY held DESC LIMIT 3"

@@ -7,7 +7,7 @@ in *turns*, one at a time, each written as a generator of steps:
     fresh    take one batch from Kafka: hold what belongs to parked lanes, write the rest, park what failed.
     due      take what is due from the ledger, write it, and record what came of it.
     probe    ask the sink whether failed records have since been written through another lane.
-    report   tell the ledger how this worker is doing, and learn whether an operator made something due.
+    report   tell the ledger how this worker is doing, and learn what an operator has made due or paused.
 
 Three facts carry the promises. A position moves only when a whole batch is in the sink or in the ledger.
 A lane enters the filter before it is parked, so a later event is always offered to the ledger first.
@@ -83,6 +83,8 @@ class Machine:
         self._stopping = False
         #: Why events cannot be decoded now, if they cannot. The feed sets it.
         self.held_up: str | None = None
+        #: An operator's pause, as of the last report.
+        self.hold: str | None = None
 
     # What goes in
 
@@ -139,7 +141,7 @@ class Machine:
     @property
     def pause(self) -> str | None:
         """Why the target is paused, if it is."""
-        return self._ledger.reason or self._sink.reason or self._largest or self.held_up
+        return self._ledger.reason or self.hold or self._sink.reason or self._largest or self.held_up
 
     @property
     def wake_at(self) -> float:
@@ -148,6 +150,8 @@ class Machine:
             return math.inf
         if self._owned.unclaimed:
             return self._ledger.until
+        if self.hold:
+            return self._report_at()
         return min(self._report_at(), max(self._sink.until, min(self._work_at())))
 
     # Turns
@@ -169,7 +173,7 @@ class Machine:
     def _report_at(self) -> float:
         if self._reported != self._state():
             return -math.inf
-        watchful = self._overfull or self._owned.any_parked or self._owned.watched
+        watchful = self.hold or self._overfull or self._owned.any_parked or self._owned.watched
         latest = self._asked_at + REPORT_INTERVAL
         return min(latest, self._reported_at + PARKED_REPORT_INTERVAL) if watchful else latest
 
@@ -192,7 +196,7 @@ class Machine:
             return self._report()
         if self._owned.filter_is_stale:
             return self._owned.rebuild_filter()
-        if now < self._sink.until:
+        if self.hold or now < self._sink.until:
             return None
         fresh_at, due_at, probe_at = self._work_at()
         fresh, due = now >= fresh_at, now >= due_at
@@ -223,6 +227,7 @@ class Machine:
         standing = yield from ask(lambda ledger: ledger.report(claims, state, detail, offsets))
         self._reported, self._reported_at, self._asked_at = (state, detail), self._now, asked_at
         self._owned.watch(standing.watched)
+        self.hold = standing.hold
         self._note(standing)
 
     def _fresh(self) -> Turn:

@@ -61,6 +61,8 @@ class Standing:
     """Seconds until one of the claimed lanes can be tried."""
     watched: bool = False
     """Only a report says so: a job may be parking lanes, of which the filter knows nothing."""
+    hold: str | None = None
+    """Only a report says so: an operator has paused the target, in these words."""
 
 
 class Ledger(Protocol):

@@ -33,6 +33,10 @@ class Ledger(ModelLedger):
         self.watch_until, self.watching = {}, set()
         self.seen_at, self.alone_at = {}, {}
         self.letters, self.publish_at = [], {}
+        self.hold = None
+
+    def pause(self, hold):
+        self.hold = hold
 
     def claim(self, partitions):
         for each in partitions:
@@ -44,12 +48,12 @@ class Ledger(ModelLedger):
         owned = self._enter(claims)
         standing = self._standing(owned)
         self.seen_at |= dict.fromkeys(owned, self.now)
-        if not self.watch_until:
+        if not self.watch_until and not self.hold:
             return standing
         wanted = {each for each in owned if self.watch_until.get(each, -math.inf) > self.now}
         watched = bool(wanted or self.watching.intersection(owned))
         self.watching = self.watching.difference(owned) | wanted
-        return Standing(standing.parked, standing.marks, standing.due_in, watched)
+        return Standing(standing.parked, standing.marks, standing.due_in, watched, self.hold)
 
     def hand_over(self, event):
         if event.lane not in self.lane_ids:

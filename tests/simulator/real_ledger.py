@@ -35,6 +35,9 @@ class RealLedger(OwnerLedger):
         query = "SELECT hand_over(%s, %s, 1000000, NULL, 'infinity')"
         return self.sql.execute(query, [self._target, json.encode(rows).decode()]).fetchone() == (None,)
 
+    def pause(self, hold):
+        self.sql.execute("UPDATE targets SET hold = %s", [hold])
+
     def letter_versions(self):
         return dict(self.sql.execute("SELECT id, version FROM dead_letters").fetchall())
 

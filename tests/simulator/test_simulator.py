@@ -12,7 +12,7 @@ FAULTS = {
     *("partial batch", "commit refused", "requeued", "discarded", "ledger restored", "halt"),
     *("write too slow", "handed over", "DLQ outage", "DLQ acknowledgement lost", "DLQ publisher crash"),
     *("write cut short", "429", "request lost", "request arrives late", "lookup", "decision refused"),
-    *("resolved as applied", "resolved as not applied"),
+    *("resolved as applied", "resolved as not applied", "pause"),
     *(f"checkpoint refused: {why}" for why in ("claimed", "needs", "cycle", "overdue")),
 }
 

@@ -24,6 +24,8 @@ class _Witness:
             result = getattr(world.ledger, method)(*arguments)
             if method == "claim" and worker.member and not worker.outdated:
                 world.claimants |= dict.fromkeys(arguments[0], worker)
+            if method == "report" and world.hold and arguments[2] == world.hold:
+                world.at_rest.add(worker)
             if writes and not world.restored:
                 for claim in arguments[0]:
                     if world.claimants.get(claim.partition) is not worker:
@@ -97,6 +99,8 @@ class Worker:
         else:
             (answer,), self.answer = self.answer, None
             self.step = self.machine.answer(answer, world.now)
+        if type(self.step) is Write and self in world.at_rest:
+            raise Broken(f"{self.name} writes, though it said that it was paused")
         if type(self.step) is Prove and self.answer is None and world.chance(0.7):
             self.advance()
         return True

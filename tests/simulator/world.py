@@ -70,6 +70,9 @@ class World:
         self.dlq = DlqTopic(self) if self.chance(0.2) else None
         if self.dlq:
             self.faults += [self.dlq.publish, self.dlq.publish]
+        self.hold, self.at_rest = None, set()
+        if seed % 7 == 5 and self.restore not in self.faults:
+            self.faults += [self.pause, self.pause]
 
     def set_up(self, make_ledger):
         choose = self.random.choice
@@ -96,6 +99,8 @@ class World:
         for _ in range(30 + self.pick(self.storm)):
             self._guarded(self._stormy_step)
         self.fault_rate, self.sink_down, self.ledger_down = 0, False, False
+        if self.hold:
+            self.pause()
         self._calm()
         if not self.restored and len(self.ledger.held_versions()) < self.policy.max_parked:
             self.check_rest()
@@ -247,6 +252,12 @@ class World:
     def outage(self):
         self.sink_down, self.ledger_down = self.chance(0.3), self.chance(0.3)
         self.note("outage", self.sink_down, self.ledger_down)
+
+    def pause(self):
+        """Or resume. A worker that has said that it is paused must begin no write."""
+        self.hold, self.at_rest = None if self.hold else f"pause {self.seen['pause']}", set()
+        self.ledger.pause(self.hold)
+        self.note("pause", self.hold)
 
     def land(self):
         if self.late:
