@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds chaos compiled endurance sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds chaos compiled docs endurance sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -46,6 +46,9 @@ endurance: .venv/installed
 
 soak: .venv/installed
 	$(BIN)/python -m tests.simulator --seeds 1000000
+
+docs: .venv/installed
+	$(BIN)/python -m tests.schemas.reference
 
 lint: .venv/installed
 	$(BIN)/ruff check .

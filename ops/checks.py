@@ -16,6 +16,7 @@ from ..outbox import install as outbox
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describe
+from ..schemas.postgres import complaint
 from ..sinks.base import Failure
 from ..sinks.registry import effect_options, is_effect, sink_factory
 from ..streams import ledger
@@ -87,7 +88,7 @@ def _probes(config: Config) -> Iterator[_Probe]:
 
 def _may_use_debezium(config: Config) -> bool:
     try:
-        return config.relay.kind == "debezium"
+        return config.relay.kind == "debezium" and config.relay.managed
     except MissingVariable:  # The probe reports it.
         return True
 
@@ -110,7 +111,7 @@ def _judge(config: Config, probe: _Probe) -> Finding:
         case psycopg.OperationalError():
             return failed([f"{describe(error).rstrip('.?')}; check that Postgres runs, and the dsn"])
         case psycopg.Error():
-            return failed([f"Postgres: {describe(error.diag.message_primary or error)}"])
+            return failed([f"Postgres: {complaint(error)}"])
         case KafkaException():
             return failed([describe(kafka.unreachable(config, error))])
         case LanewayError() | Failure():

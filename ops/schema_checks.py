@@ -26,7 +26,7 @@ def check_schemas(config: Config, names: list[str], level: str, against: Path | 
         for name, schema in schemas.items():
             yield _compared(f"type {name}, against {against}", schema, AvroSchema.read(against), level)
         return
-    with connect(config.postgres.dsn, "schema check") as connection:
+    with connect(config.source_dsn, "schema check") as connection:
         for name, schema in schemas.items():
             if installed := _installed(connection, config, name):
                 yield _compared(f"type {name}, against the installed schema", schema, installed, level)

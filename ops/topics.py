@@ -35,12 +35,21 @@ class Plan:
     max_message_bytes: int | None = None
     settings: dict[str, str] = field(default_factory=dict)
 
+    def configuration(self, replicas: int) -> dict[str, str]:
+        # A cluster that compacts by default would keep only the last event of each lane.
+        settings = {"cleanup.policy": "delete", **self.settings}
+        if self.max_message_bytes:
+            settings[_SIZE] = str(self.max_message_bytes)
+        if replicas >= MAX_REPLICAS:
+            settings["min.insync.replicas"] = "2"
+        return settings
+
 
 def plans(config: Config) -> list[Plan]:
     largest = max(config.max_event_bytes, _BATCH_BYTES)
     moved = (
         "another count sends a lane's events to another partition, so set `partitions` to the topic's count "
-        "(if the topic was changed, first let every target catch up)"
+        "(`laneway repartition` raises that safely)"
     )
     ordered = "commands must stay in order, so delete the topic and run `laneway init` again"
     found = [
@@ -105,15 +114,9 @@ def _existing(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic | N
 def _create(config: Config, admin: AdminClient, missing: list[Plan]) -> None:
     brokers = len(admin.describe_cluster(request_timeout=kafka.REQUEST_TIMEOUT_SECONDS).result().nodes)
     replicas = config.replication_factor or min(brokers, MAX_REPLICAS)
-    requests = []
-    for plan in missing:
-        # A cluster that compacts by default would keep only the last event of each lane.
-        settings = {"cleanup.policy": "delete", **plan.settings}
-        if plan.max_message_bytes:
-            settings[_SIZE] = str(plan.max_message_bytes)
-        if replicas >= MAX_REPLICAS:
-            settings["min.insync.replicas"] = "2"
-        requests.append(NewTopic(plan.name, plan.partitions, replicas, config=settings))
+    requests = [
+        NewTopic(it.name, it.partitions, replicas, config=it.configuration(replicas)) for it in missing
+    ]
     for created in admin.create_topics(requests, request_timeout=CREATE_SECONDS).values():
         try:
             created.result()

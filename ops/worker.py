@@ -2,18 +2,21 @@
 
 import faulthandler
 import gc
+import os
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
+from typing import Literal
 
 import structlog
 
 from ..outbox import install as outbox
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
+from ..schemas.pulse import Pulse
 from ..sinks.registry import is_effect, sink_factory
 from ..streams import ledger
 from ..streams.agent import run_target
@@ -21,17 +24,29 @@ from ..streams.dlq import run_dlq_publisher
 from ..streams.drift.watch import watch_changes
 from ..streams.effects.results import deliveries
 from ..streams.notices import run_notices
+from ..streams.observers import OBSERVERS
 from ..streams.topic import EventsTopic
+from .listening import Address
+from .siblings import run_sibling
 
 #: Inside Kubernetes' default grace period. What is cut short is repeated, never lost.
 SHUTDOWN_SECONDS = 25.0
 Part = Callable[[threading.Event], None]
+#: The worst sorts first.
+Ending = Literal["crashed", "halted", "sound"]
 log = structlog.get_logger()
 
 
-def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -> bool:
-    """Run until SIGTERM or SIGINT, or until nothing is left to run. Returns whether all went well."""
-    stop = threading.Event()
+def run_worker(
+    config: Config,
+    roles: Collection[str],
+    targets: Sequence[str],
+    listen: Address | None = None,
+    workers: int = 1,
+    stop: threading.Event | None = None,
+) -> Ending:
+    """Run until SIGTERM, SIGINT or `stop`, or until nothing is left to run."""
+    stop = stop or threading.Event()
 
     def on_signal(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
@@ -41,21 +56,35 @@ def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
     parts, helpers = _parts(config, roles, targets)
+    for n in range(1, workers if "lanes" in roles and targets else 1):
+        its = listen and listen._replace(port=listen.port and listen.port + n)
+        parts[f"worker {n + 1}"] = partial(run_sibling, config, targets, its)
+    pulses = {name: Pulse() for name in parts}
+    if listen:
+        from .endpoint import serve
+
+        written = targets if "lanes" in roles else ()
+        log.info("listening", url=f"http://{serve(config, listen, pulses, written, 'control' in roles)}")
+    if "lanes" in roles:
+        _trace(config)
     # A batch is thousands of short-lived objects without cycles. Collecting every 700 is a tenth of our time.
     gc.freeze()
     gc.set_threshold(100_000)
     # A sink needs the interpreter for a moment between two calls to its backend, and would wait up to 5 ms.
     sys.setswitchinterval(0.001)
-    failed: list[str] = []
+    endings: set[Ending] = set()
 
     def guard(name: str, part: Part) -> None:
+        pulse = pulses.get(name) or Pulse()
+        pulse.bind()
         try:
             part(stop)
         except LanewayError as error:  # Only this part stops: the others can still keep their promises.
-            failed.append(name)
+            endings.add("halted")
+            pulse.trouble, pulse.halted = describe(error), True
             log.error("halted", part=name, reason=describe(error))
         except BaseException:  # A bug. Exit, so that a supervisor starts a sound process.
-            failed.append(name)
+            endings.add("crashed")
             _bound_shutdown()
             stop.set()  # First, in case the error cannot even be logged.
             log.exception("crashed", part=name)
@@ -75,9 +104,25 @@ def run_worker(config: Config, roles: Collection[str], targets: Sequence[str]) -
         thread.join(deadline - time.monotonic())
         if thread.is_alive():
             log.warning("did not stop in time", part=name)
+    for observer in OBSERVERS:
+        observer.close()
     faulthandler.cancel_dump_traceback_later()
     log.info("stopped")
-    return not failed
+    return min(endings, default="sound")
+
+
+def _trace(config: Config) -> None:
+    asked = os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get(
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"
+    )
+    if not asked or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return
+    try:
+        from .tracing import Tracer
+    except ImportError:  # The variable may be meant for other programs, so this is no error.
+        log.warning("no spans are sent; install Laneway with its extra `otel`")
+    else:
+        OBSERVERS.append(Tracer(config))
 
 
 def _bound_shutdown() -> None:

@@ -13,7 +13,7 @@ from psycopg import errors
 
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
-from ..schemas.postgres import Connection, connect
+from ..schemas.postgres import Connection, complaint, connect
 from . import slot
 from .connect import Connector, ConnectUnreachable
 from .properties import connector_name, properties
@@ -31,18 +31,36 @@ def connector_of(config: Config, while_waiting: Callable[[], None] = lambda: Non
 
 def prepare(config: Config, topic_exists: bool) -> None:
     """Before `init` changes anything: raise if Debezium cannot work, and keep it off a new topic."""
-    with connect(config.postgres.dsn, "init") as connection:
+    with connect(config.source_dsn, "init") as connection:
         if problem := slot.obstacle(connection, config):
             raise LanewayError(problem)
+    if not config.relay.managed:
+        return
     with closing(connector_of(config)) as connector:
         if connector.status().state != "MISSING" and not topic_exists:
             connector.stop()
 
 
+def declare(connection: Connection, config: Config) -> None:
+    """What the database needs for Debezium, whoever registers the connector."""
+    table = f"{schema_of(config)}.relay"
+    connection.execute(f"UPDATE {table} SET kind = 'debezium'")
+    if not config.relay.managed:
+        connection.execute(f"UPDATE {table} SET connect_url = NULL, topic_id = NULL, skipped_version = NULL")
+    if not slot.published(connection, config):
+        require_fresh_start(connection, config)
+        try:
+            slot.publish(connection, config)
+        except errors.InsufficientPrivilege as error:
+            raise LanewayError(
+                f"cannot create the publication: {complaint(error)}; the role needs CREATE on the database"
+            ) from None
+
+
 def set_up(config: Config, topic_id: str) -> None:
     """Make Debezium the relay, into the events topic with this id."""
     with (
-        connect(config.postgres.dsn, "init", timeout=120) as connection,
+        connect(config.source_dsn, "init", timeout=120) as connection,
         closing(connector_of(config)) as connector,
     ):
         connection.execute("SELECT pg_advisory_lock(%s)", [CONNECTOR_LOCK])
@@ -115,6 +133,9 @@ def require_fresh_start(connection: Connection, config: Config) -> None:
 
 def hold(config: Config) -> None:
     """Stop the connector, on the way out with a worse error."""
+    if not config.relay.managed:
+        log.error("stop the connector now; Laneway does not manage it", connector=connector_name(config))
+        return
     try:
         with closing(connector_of(config)) as connector:
             connector.stop()
@@ -125,14 +146,14 @@ def hold(config: Config) -> None:
 def take_away(config: Config) -> None:
     """Make the built-in relay the relay. It works while Connect is down, which may be why one switches."""
     table = f"{schema_of(config)}.relay"
-    with connect(config.postgres.dsn, "init", timeout=120) as connection:
+    with connect(config.source_dsn, "init", timeout=120) as connection:
         connection.execute("SELECT pg_advisory_lock(%s)", [CONNECTOR_LOCK])
         (url,) = connection.execute(
             f"UPDATE {table} SET kind = 'builtin', topic_id = NULL, skipped_version = NULL"
             " RETURNING connect_url"
         ).fetchall()[0]
         try:
-            if url is not None:
+            if url is not None and config.relay.managed:
                 given = "connect_url" in config.relay.model_fields_set
                 with closing(
                     Connector(config.relay.connect_url if given else url, connector_name(config))
@@ -155,9 +176,10 @@ def take_away(config: Config) -> None:
 
 
 def skipped(config: Config, version: int) -> str:
+    by_hand = "" if config.relay.managed else "give the connector a fresh start, and "
     return (
         f"Debezium has passed version {version}, but it is not in {config.events_topic}: the slot or the "
         "publication was changed, or retention removed the record before the sweeper ran. Later events of "
         "its lane may have gone ahead. It is safe in the outbox: "
-        "run `laneway init` to send it"
+        f"{by_hand}run `laneway init` to send it"
     )

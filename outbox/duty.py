@@ -13,6 +13,7 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import Halt, LanewayError, describe
 from ..schemas.postgres import Connection
+from ..schemas.pulse import beat
 from .install import verify_triggers
 from .queries import schema_of, statement
 
@@ -50,6 +51,7 @@ class Duty:
         if not self._lease():
             log.info("relay standing by", kind=self.config.relay.kind)
             while not self._lease():
+                beat()
                 if self.stop.wait(STANDBY_SECONDS):
                     raise Relieved("shutting down")
         try:
@@ -71,6 +73,7 @@ class Duty:
             if not self._lease():
                 raise Relieved("another process took over")
             self.confirm_topic()
+            beat()
         if time.monotonic() >= self._prune_at:
             self._prune()
         if time.monotonic() >= self._inspect_at:

@@ -34,7 +34,7 @@ class Backlog:
     retained_wal_bytes: int | None
     """None without a replication slot."""
     connector_state: str | None
-    """Connect's word, or MISSING, STARTING or UNREACHABLE. None under the built-in relay."""
+    """Connect's word, or MISSING, STARTING, UNREACHABLE or UNMANAGED. None under the built-in relay."""
     connector_error: str | None
     relay_active: bool
     """Whether some process runs the relay role."""
@@ -44,7 +44,7 @@ class Backlog:
 
 def backlog(config: Config) -> Backlog:
     schema = schema_of(config)
-    with connect(config.postgres.dsn, "status") as connection:
+    with connect(config.source_dsn, "status") as connection:
         verify_schema(connection, config)
         count, age, active = connection.execute(
             f"SELECT (SELECT count(*) FROM {schema}.outbox),"
@@ -59,7 +59,7 @@ def backlog(config: Config) -> Backlog:
     if config.relay.kind == "builtin":
         return Backlog(count, age, retained, None, None, active, dirty)
     try:
-        status = _status(config)
+        status = _status(config) if config.relay.managed else Status("UNMANAGED")
     except LanewayError as error:
         status = Status("UNREACHABLE", error=describe(error))
     return Backlog(count, age, retained, status.state, status.error or None, active, dirty)
@@ -67,14 +67,14 @@ def backlog(config: Config) -> Backlog:
 
 def check_capture(config: Config) -> None:
     """Each captured table is as `init` found it, with its triggers enabled on every partition."""
-    with connect(config.postgres.dsn, "check") as connection:
+    with connect(config.source_dsn, "check") as connection:
         verify_schema(connection, config)
         verify_triggers(connection, config)
 
 
 def check_replication(config: Config) -> None:
     """The configured relay is the installed one. Debezium has its WAL, and otherwise no slot holds any."""
-    with connect(config.postgres.dsn, "check") as connection:
+    with connect(config.source_dsn, "check") as connection:
         verify_schema(connection, config)
         query = f"SELECT kind, skipped_version FROM {schema_of(config)}.relay"
         kind, skipped = connection.execute(query).fetchall()[0]
@@ -93,13 +93,21 @@ def check_replication(config: Config) -> None:
             problem = f"the publication {name} is missing or was changed"
         elif found is None or found.lost:
             problem = f"the replication slot {name} is {'invalidated' if found else 'missing'}"
+            if not config.relay.managed:
+                raise LanewayError(f"{problem}; register the connector, or give it a fresh start")
+        elif not (config.relay.managed or found.reader):
+            raise LanewayError(f"nothing reads the replication slot {name}; start the connector")
     if problem:
         raise LanewayError(f"{problem}; run `laneway init`")
 
 
 def check_connector(config: Config) -> None:
-    """Passes under the built-in relay."""
-    if config.relay.kind == "debezium" and (status := _status(config)).state != "RUNNING":
+    """Passes unless Laneway manages a connector."""
+    if (
+        config.relay.kind == "debezium"
+        and config.relay.managed
+        and (status := _status(config)).state != "RUNNING"
+    ):
         cause = f" ({status.error}); fix that, and" if status.error else ";"
         raise LanewayError(f"the connector is {status.state}{cause} run `laneway init`")
 
@@ -107,7 +115,7 @@ def check_connector(config: Config) -> None:
 def check_flow(config: Config) -> None:
     """Under either relay an old outbox row means that it is stuck, whatever Connect reports."""
     found = backlog(config)
-    with connect(config.postgres.dsn, "check") as connection:
+    with connect(config.source_dsn, "check") as connection:
         require_none_forgotten(connection, config)
     if (found.oldest_age_seconds or 0) > STUCK_SECONDS:
         fix = "see the relay's log" if found.relay_active else "start `laneway run --role relay`"
@@ -133,7 +141,7 @@ def check_documents(config: Config) -> list[str]:
             if not found.relay_active:
                 raise LanewayError(f"{waiting}; start `laneway run --role relay`")
             warnings.append(f"{waiting}; unless a large fan-out is under way, index the joined columns")
-    with connect(config.postgres.dsn, "check") as connection:
+    with connect(config.source_dsn, "check") as connection:
         return warnings + [
             f"the query of '{name}' reads {table}, whose changes refresh nothing; add it to refresh_on"
             for name, settings in config.types.items()

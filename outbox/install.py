@@ -23,30 +23,42 @@ _INSTALL_LOCK = 0x6C616E66
 
 def examine(config: Config) -> None:
     """Raise whatever `install` would refuse the configuration for, and change nothing."""
-    with connect(config.postgres.dsn, "init") as connection:
-        _examine(connection, config)
+    with connect(config.source_dsn, "init") as connection:
+        resolve(connection, config)
 
 
 def install(config: Config) -> None:
     """Migrate the schema, and make the stored types and their triggers match. Safe to repeat."""
-    schema = schema_of(config)
-    with connect(config.postgres.dsn, "init", timeout=120) as connection:
+    with connect(config.source_dsn, "init", timeout=120) as connection:
         connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
-        kinds = _examine(connection, config)
+        apply(connection, config, resolve(connection, config))
+
+
+def apply(connection: Connection, config: Config, kinds: list[registry.Type]) -> None:
+    connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
+    step = partial(_patiently, connection)
+    step("migrate the outbox", lambda: MIGRATIONS.apply(connection, config.postgres.schema_name))
+    step("record the deployment", lambda: _claim(connection, config))
+    for kind in kinds:
+        step(f"set up the type '{kind.name}'", partial(_add, connection, config, kind))
+    for folded in _stored(connection, config):
+        if all(kind.folded != folded for kind in kinds):
+            step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
+
+
+def remove_triggers(config: Config) -> None:
+    """The types stay, so that an application that still publishes does not fail."""
+    with connect(config.source_dsn, "uninstall", timeout=120) as connection:
+        connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
         connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
-        step = partial(_patiently, connection)
-        step("migrate the outbox", lambda: MIGRATIONS.apply(connection, config.postgres.schema_name))
-        step("record the deployment", lambda: _claim(connection, config))
-        for kind in kinds:
-            step(f"set up the type '{kind.name}'", partial(_add, connection, config, kind))
-        for (folded,) in connection.execute(f"SELECT folded FROM {schema}.types").fetchall():
-            if all(kind.folded != folded for kind in kinds):
-                step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
+        for folded in _stored(connection, config):
+            release = partial(_release, connection, config, folded)
+            _patiently(connection, f"remove the triggers of '{folded}'", release)
 
 
 def verify(config: Config) -> None:
     """Raise a LanewayError unless the database was set up for this configuration."""
-    with connect(config.postgres.dsn, "outbox") as connection:
+    with connect(config.source_dsn, "outbox") as connection:
         verify_schema(connection, config)
         schema = schema_of(config)
         limit = connection.execute(f"SELECT max_event_bytes FROM {schema}.deployment").fetchall()[0][0]
@@ -92,7 +104,7 @@ def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
     """The key fields of each declared type. The database is asked only for a table's primary key."""
     keys = {name: settings.key for name, settings in config.all_types.items() if settings.key}
     if implied := [name for name in config.types if name not in keys]:
-        with connect(config.postgres.dsn, "outbox") as connection:
+        with connect(config.source_dsn, "outbox") as connection:
             verify_schema(connection, config)
             rows = connection.execute(f"SELECT folded, key FROM {schema_of(config)}.types")
             stored = {folded: tuple(key) for folded, key in rows}
@@ -103,7 +115,7 @@ def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
     return keys
 
 
-def _examine(connection: Connection, config: Config) -> list[registry.Type]:
+def resolve(connection: Connection, config: Config) -> list[registry.Type]:
     if connection.info.server_version < MIN_POSTGRES * 10_000:
         raise LanewayError(f"Laneway needs Postgres {MIN_POSTGRES} or later; upgrade the server")
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
@@ -127,7 +139,7 @@ def _claimed(connection: Connection, config: Config) -> bool:
         raise LanewayError(f"this role may not read {table}; connect as the owner of the schema") from None
     if owner and owner[0] != config.name:
         raise LanewayError(
-            f"schema '{config.postgres.schema_name}' of {address(config.postgres.dsn)} serves the deployment "
+            f"schema '{config.postgres.schema_name}' of {address(config.source_dsn)} serves the deployment "
             f"'{owner[0]}'; correct the name '{config.name}', or give it a postgres.schema of its own"
         )
     return owner is not None
@@ -153,7 +165,7 @@ def _patiently(connection: Connection, purpose: str, action: Callable[[], object
     suspect = f" (the oldest has the process id {oldest[0]})" if oldest else ""
     raise LanewayError(
         f"cannot {purpose}: an open transaction holds a lock on its table{suspect}; "
-        "run `laneway init` again when that has ended"
+        "run this again when that has ended"
     )
 
 
@@ -180,7 +192,15 @@ def _add(connection: Connection, config: Config, kind: registry.Type) -> None:
         connection.execute(repair)
 
 
-def _remove(connection: Connection, config: Config, folded: str) -> None:
+def _stored(connection: Connection, config: Config) -> list[str]:
+    return [folded for (folded,) in connection.execute(f"SELECT folded FROM {schema_of(config)}.types")]
+
+
+def _release(connection: Connection, config: Config, folded: str) -> None:
     triggers.remove(connection, config, folded)
     joined.remove(connection, config, folded)
+
+
+def _remove(connection: Connection, config: Config, folded: str) -> None:
+    _release(connection, config, folded)
     connection.execute(f"DELETE FROM {schema_of(config)}.types WHERE folded = %s", [folded])

@@ -6,9 +6,8 @@ from typing import Any
 import psycopg
 
 from ..schemas.config import Config
-from ..schemas.errors import describe
 from ..schemas.joins import around_keys
-from ..schemas.postgres import Connection
+from ..schemas.postgres import Connection, complaint
 from .registry import Type, resolve
 from .routes import Root, quoted, root_of, routes_of
 
@@ -83,4 +82,4 @@ def _cause(error: psycopg.Error) -> str:
     """Raises what is no fault of the configuration."""
     if isinstance(error, psycopg.OperationalError):
         raise error
-    return describe(error.diag.message_primary or error)
+    return complaint(error)

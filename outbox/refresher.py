@@ -44,7 +44,7 @@ class Refresher:
         self._config, self._schema = config, schema_of(config)
         self._paces: defaultdict[tuple[str, str], _Pace] = defaultdict(lambda: _Pace(PAGE_DOCUMENTS))
         self._strays_at = 0.0
-        self.connection: Connection = connect(config.postgres.dsn, "documents", QUERY_SECONDS + 20)
+        self.connection: Connection = connect(config.source_dsn, "documents", QUERY_SECONDS + 20)
         try:
             verify_schema(self.connection, config)
             # The queue is usually empty when it is analysed, and plans made for that would crawl through it.

@@ -13,7 +13,8 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from ..schemas.kafka import TopicMissing
-from ..schemas.postgres import connect
+from ..schemas.postgres import complaint, connect
+from ..schemas.pulse import beat
 from . import builtin, debezium, sweeper
 from .duty import Duty, Relieved, Repartitioned
 from .install import verify_schema
@@ -46,13 +47,14 @@ def run_relay(config: Config, stop: threading.Event) -> None:
             if time.monotonic() - started > 6 * MAX_DELAY_SECONDS:
                 delay = FIRST_DELAY_SECONDS
             log.warning("relay interrupted; events wait in the outbox", error=_explain(config, error))
+            beat(_explain(config, error))
             stop.wait(random.uniform(delay / 2, delay))
             delay = min(delay * 2, MAX_DELAY_SECONDS)
 
 
 def _serve(config: Config, stop: threading.Event) -> None:
     work = builtin.relay if config.relay.kind == "builtin" else sweeper.sweep
-    with closing(connect(config.postgres.dsn, "relay")) as connection:
+    with closing(connect(config.source_dsn, "relay")) as connection:
         verify_schema(connection, config)
         connection.execute(_SESSION)
         duty = Duty(config, connection, stop)
@@ -70,8 +72,8 @@ def _serve(config: Config, stop: threading.Event) -> None:
 
 
 def _explain(config: Config, error: Exception) -> str:
-    if isinstance(error, psycopg.Error):  # The detail of a server's error may quote a row.
-        return describe(error.diag.message_primary or error)
+    if isinstance(error, psycopg.Error):
+        return complaint(error)
     if not isinstance(error, KafkaException):
         return describe(error)
     if error.args[0].code() == KafkaError.MSG_SIZE_TOO_LARGE:

@@ -50,7 +50,7 @@ class Supervisor:
             kind, skipped = self._connection.execute(query).fetchall()[0]
             if skipped is not None:
                 raise self._halt(skipped)
-            if kind == "debezium" and time.monotonic() >= self._repair_at:
+            if kind == "debezium" and self._config.relay.managed and time.monotonic() >= self._repair_at:
                 self._repair()
         finally:
             if not self._connection.closed:

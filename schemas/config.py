@@ -45,6 +45,12 @@ _MISPLACED = "belongs at the top of the file, above the first [table]"
 Model = TypeVar("Model", bound=BaseModel)
 
 
+def own_topics(deployment: str) -> list[str]:
+    return [
+        f"{deployment}.{end}" for end in ("events", "dlq", "dlq.resolved", "admin", "results", "heartbeat")
+    ]
+
+
 def load_config(path: str | os.PathLike[str] | None = None) -> "Config":
     """Read `path`, or else the file that LANEWAY_CONFIG names, or else `laneway.toml`."""
     file = Path(path or os.environ.get("LANEWAY_CONFIG") or "laneway.toml").expanduser()
@@ -153,8 +159,13 @@ class Config:
         return properties
 
     @property
+    def source_dsn(self) -> str:
+        """For a connection that needs a session, like `ledger_dsn`."""
+        return self.postgres.direct_dsn or self.postgres.dsn
+
+    @property
     def ledger_dsn(self) -> str:
-        return self.ledger.dsn or self.postgres.dsn
+        return self.ledger.direct_dsn or self.ledger.dsn or self.source_dsn
 
     def schema(self, type: str) -> "AvroSchema | None":
         """The type's Avro schema, read when it is first needed."""
@@ -228,8 +239,7 @@ class Config:
         source = self._validate(SourceSettings, self._table("sources", name), f"sources.{name}")
         if name.lower() in map(str.lower, self.types):
             raise self.error(f"sources.{name}", "a type has the same name; rename one")
-        own = self.events_topic, self.dlq_topic, self.resolved_topic, self.admin_topic, self.results_topic
-        if source.topic in own:
+        if source.topic in own_topics(self.name):
             raise self.error(f"sources.{name}.topic", "is one of Laneway's own; name someone else's topic")
         return source
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
 from confluent_kafka.admin import AdminClient
 
+from . import tokens
 from .config import Config
 from .errors import LanewayError, describe, nearest
 from .event import Headers
@@ -19,6 +20,7 @@ Client = TypeVar("Client")
 _COMMON_PROPERTIES = [
     *("bootstrap.servers", "client.id", "security.protocol", "session.timeout.ms", "heartbeat.interval.ms"),
     *("sasl.mechanism", "sasl.username", "sasl.password", "ssl.ca.location", "compression.type", "linger.ms"),
+    tokens.KEY,
 ]
 
 
@@ -121,9 +123,15 @@ def _client(
 ) -> Client:
     common = {"client.id": f"laneway-{config.name}", "allow.auto.create.topics": False, "logger": _log}
     try:
-        return kind(common | defaults | config.kafka | fixed)
+        given = tokens.with_tokens(config.kafka, config.folder)
+    except ValueError as error:
+        raise config.error(f"kafka.{tokens.KEY}", error) from None
+    try:
+        return kind(common | defaults | given | fixed)
     except KafkaException as error:
         problem = reason(error)
+        if "OAuth token" in problem:
+            raise tokens.NoToken(f"kafka.{tokens.KEY} gave no token; see the log for its error") from None
         key = next((key for key in config.kafka if f'"{key}"' in problem), None)
         if key and "No such" in problem and (spelling := nearest(key, _COMMON_PROPERTIES)):
             problem = f"unknown key; did you mean '{spelling}'?"

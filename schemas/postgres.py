@@ -1,10 +1,12 @@
 """How every part of Laneway connects to Postgres: with a bound on each wait, and no secret in an error."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any, TypeVar
 
 import psycopg
+from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
@@ -12,6 +14,7 @@ from .errors import LanewayError, describe
 
 CONNECT_TIMEOUT_SECONDS = 5
 Result = TypeVar("Result")
+_session_poolers: set[str] = set()
 
 
 class Unreachable(LanewayError, psycopg.OperationalError):
@@ -26,6 +29,18 @@ class Connection(psycopg.Connection[TupleRow]):
     """
 
     reply_timeout: float | None = None
+    #: Behind a pooler, the statements that must open each transaction, in place of a session's settings.
+    preamble = ""
+
+    def alone(self, query: str, arguments: Sequence[object]) -> list[Any]:
+        """The rows of one statement that is its own transaction, also behind a pooler."""
+        if not self.preamble:
+            return self.execute(query, arguments, binary=True).fetchall()
+        # One message, so that a process that freezes leaves no transaction open.
+        cursor = psycopg.ClientCursor(self).execute(f"{self.preamble} {query}", arguments)
+        while cursor.nextset():
+            pass
+        return cursor.fetchall()
 
     def wait(self, gen: Generator[Any, Any, Result], *args: Any, **kwargs: Any) -> Result:
         return super().wait(gen if self.reply_timeout is None else self._bounded(gen), *args, **kwargs)
@@ -51,8 +66,43 @@ def address(dsn: str) -> str:
     return f"{options.get('host', 'localhost')}:{options.get('port', 5432)}/{options.get('dbname', '')}"
 
 
-def connect(dsn: str, purpose: str, timeout: float | None = 30) -> Connection:
-    """An autocommit connection at READ COMMITTED. `timeout` bounds each reply, in seconds."""
+def complaint(error: psycopg.Error) -> str:
+    """Only the server's first line: the rest can quote a row, or a statement's arguments."""
+    return describe(error.diag.message_primary or error)
+
+
+def connect(
+    dsn: str,
+    purpose: str,
+    timeout: float | None = 30,
+    *,
+    settings: Mapping[str, str] | None = None,
+    poolable: bool = False,
+) -> Connection:
+    """An autocommit connection at READ COMMITTED. `timeout` bounds each reply, in seconds.
+
+    A caller that is `poolable` keeps nothing in the session, and honours the connection's `preamble`.
+    """
+    connection = _open(dsn, purpose, timeout)
+    # The server gives up as well, or an abandoned statement would keep its locks.
+    limit = str(int((timeout or 0) * 1000))
+    wanted = {"statement_timeout": limit, "idle_in_transaction_session_timeout": limit, **(settings or {})}
+    try:
+        # A pooler makes up the process id that it announces.
+        if _pid(connection) != connection.info.backend_pid:
+            if poolable:
+                connection.prepare_threshold = None
+                connection.preamble = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; " + _set(wanted, True)
+                return connection
+            _require_session(connection, dsn, purpose)
+        connection.execute(_set({"default_transaction_isolation": "read committed", **wanted}, False))
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def _open(dsn: str, purpose: str, timeout: float | None) -> Connection:
     defaults: dict[str, Any] = {
         "connect_timeout": CONNECT_TIMEOUT_SECONDS,
         "application_name": f"laneway {purpose}",
@@ -66,12 +116,36 @@ def connect(dsn: str, purpose: str, timeout: float | None = 30) -> Connection:
             f"cannot connect to Postgres at {address(dsn)} ({purpose}): {describe(error)}"
         ) from None
     connection.reply_timeout = timeout
-    # The server gives up as well, or an abandoned statement would keep its locks.
-    limit = str(int((timeout or 0) * 1000))
-    connection.execute(
-        "SELECT set_config('default_transaction_isolation', 'read committed', false),"
-        " set_config('statement_timeout', %s, false),"
-        " set_config('idle_in_transaction_session_timeout', %s, false)",
-        [limit, limit],
-    )
     return connection
+
+
+def _set(settings: Mapping[str, str], local: bool) -> str:
+    """Each value is text, except that of `synchronous_commit`, which stands in for `off` alone."""
+    values = {name: sql.quote(value) for name, value in settings.items()}
+    if durable := values.get("synchronous_commit"):
+        values["synchronous_commit"] = f"replace(current_setting('synchronous_commit'), 'off', {durable})"
+    return f"SELECT {', '.join(f'set_config({sql.quote(n)}, {v}, {local})' for n, v in values.items())};"
+
+
+def _pid(connection: Connection) -> int:
+    return int(connection.execute("SELECT pg_backend_pid()", prepare=False).fetchall()[0][0])
+
+
+def _require_session(connection: Connection, dsn: str, purpose: str) -> None:
+    """Our settings would leak into the application's transactions, and our locks would hold nothing.
+
+    A pooler in session mode is fine. There, each client keeps one server process to itself.
+    """
+    if dsn in _session_poolers:
+        return
+    ours, others = {_pid(connection)}, set()
+    with suppress(psycopg.OperationalError), closing(_open(dsn, purpose, 2)) as second:  # The pool is full.
+        for _ in range(5):
+            others.add(_pid(second))
+            ours.add(_pid(connection))
+    if len(ours) > 1 or len(others) > 1 or ours & others:
+        raise LanewayError(
+            f"{address(dsn)} is a pooler in transaction mode, and this connection ({purpose}) needs a "
+            "session; set direct_dsn, beside that dsn, to Postgres itself"
+        )
+    _session_poolers.add(dsn)

@@ -1,4 +1,7 @@
-"""The tables of `laneway.toml`, as models. Each sink has a model of its own for its options."""
+"""The tables of `laneway.toml`, as models. Each sink has a model of its own for its options.
+
+The descriptions are the Markdown of docs/configuration.md: run `make docs` after changing one.
+"""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -139,24 +142,60 @@ def default(written: str, description: str) -> Any:
 
 class RootSettings(Settings):
     name: Name = Field(description="Prefixes topics, consumer groups, the slot and the connector.")
-    partitions: Count = Field(12, le=10_000, description="Partitions of the events topic.")
-    replication_factor: Count | None = Field(None, description="For new topics. Default: up to 3.")
-    max_event_bytes: Annotated[Size, AfterValidator(_fits_kafka)] = default("1MB", "The largest payload.")
+    partitions: Count = Field(
+        12,
+        le=10_000,
+        description="Partitions of the events topic, at most 10,000. It is also the most workers that a "
+        "target can use.",
+    )
+    replication_factor: Count | None = Field(
+        None, description="For new topics. Without it, the number of brokers, up to 3."
+    )
+    max_event_bytes: Annotated[Size, AfterValidator(_fits_kafka)] = default(
+        "1MB", "The largest payload, at most 64MiB."
+    )
 
 
 class PostgresSettings(Settings):
-    dsn: Dsn = Field(description="The source database.")
-    schema_name: Schema = Field("laneway", alias="schema", description="Where Laneway's objects live.")
+    dsn: Dsn = Field(description="The source database, as a URL or as libpq's `key=value` pairs.")
+    direct_dsn: Dsn | None = Field(
+        None, description="Postgres itself, if `dsn` is a [pooler](managed.md#pgbouncer) in transaction mode."
+    )
+    schema_name: Schema = Field(
+        "laneway",
+        alias="schema",
+        description="Where Laneway's objects live, in the source and in the ledger's database.",
+    )
     idempotency_retention: Duration = default("7d", "How long an idempotency key is remembered.")
 
 
 class LedgerSettings(Settings):
-    dsn: Dsn | None = Field(None, description="The ledger's database. Default: the source.")
-    retention: Duration = default("30d", "How long resolved dead letters and receipts are kept.")
+    dsn: Dsn | None = Field(
+        None, description="The database for parked events and dead letters. Without it, the source."
+    )
+    direct_dsn: Dsn | None = Field(None, description="As in `[postgres]`.")
+    retention: Duration = default(
+        "30d",
+        "How long resolved dead letters and receipts are kept. Keep it above the events "
+        "topic's retention, or a replay can revive a discarded event.",
+    )
+
+    @model_validator(mode="after")
+    def _one_database(self) -> Self:
+        if self.direct_dsn and not self.dsn:
+            raise ValueError("direct_dsn is another way to the database of dsn; give that too")
+        return self
 
 
 class RelaySettings(Settings):
-    kind: Annotated[Literal["debezium", "builtin"], AnyCase] = Field("debezium", description="The relay.")
+    kind: Annotated[Literal["debezium", "builtin"], AnyCase] = Field(
+        "debezium", description='Or `"builtin"`. See [Relays](relays.md).'
+    )
+    managed: bool = Field(
+        True,
+        description="`false` leaves Debezium's connector to "
+        "[others](managed.md#a-connector-that-others-manage).",
+    )
     connect_url: HttpUrl = Field("http://127.0.0.1:8083", description="Kafka Connect, for Debezium.")
     connector: dict[str, str | int | bool] = Field(
         default_factory=dict, description="Debezium properties that override Laneway's."
@@ -164,15 +203,31 @@ class RelaySettings(Settings):
 
 
 class SpoolSettings(Settings):
-    path: Text = Field("laneway.spool", description="The file, from the configuration's directory.")
-    node: Name | None = Field(None, description="Stamped on each row. Default: the host's name.")
-    urgent: Names | None = Field(None, description="Link keys that are drained first. `*` is a wildcard.")
-    max_queued: Count = Field(10_000, description="Writes that may wait for the disk.")
+    path: Text = Field(
+        "laneway.spool", description="The file. A relative path starts at the configuration's directory."
+    )
+    node: Name | None = Field(
+        None, description="The name that is stamped on each row. Without it, the host's name."
+    )
+    urgent: Names | None = Field(
+        None, description="Patterns of the link keys that are drained first. `*` stands for any text."
+    )
+    max_queued: Count = Field(
+        10_000, description="Writes of one `Spool` that may wait for the disk. One more is refused."
+    )
     max_queued_bytes: Size = default("64MiB", "Their size together.")
-    max_bytes: Size | None = Field(None, description="The file's size at which writes are refused.")
+    max_bytes: Size | None = Field(
+        None, description="The file's size at which writes are refused. Its log takes some megabytes more."
+    )
     retention: Duration = default("7d", "How long a delivered row, and so its id, is kept.")
-    send_timeout: Annotated[Duration, Field(ge=1, le=600)] = default("10s", "How long Kafka may take.")
-    transactions: bool = Field(True, description="Send a busy lane's rows in one Kafka transaction.")
+    send_timeout: Annotated[Duration, Field(ge=1, le=600)] = default(
+        "10s",
+        "How long Kafka may take to acknowledge, from 1 s to 10 minutes. The largest event "
+        "must cross the link in that time.",
+    )
+    transactions: bool = Field(
+        True, description="Send a batch that has over three rows of one lane as a Kafka transaction."
+    )
 
 
 class RegistrySettings(Settings):
@@ -180,7 +235,9 @@ class RegistrySettings(Settings):
     username: Text | None = Field(None, description="For basic authentication.")
     password: str = Field("", description="For basic authentication.")
     properties: dict[str, str | int | bool] = Field(
-        default_factory=dict, description="Other properties of confluent-kafka's registry client."
+        default_factory=dict,
+        description="Other properties of confluent-kafka's registry client, such as `ssl.ca.location` or "
+        "`bearer.auth.token`.",
     )
 
     @model_validator(mode="after")
@@ -192,15 +249,23 @@ class RegistrySettings(Settings):
 
 class TypeSettings(Settings):
     table: Text | None = Field(None, description="Capture this table.")
-    key: Names | None = Field(None, description="The key fields. Default: the table's primary key.")
-    columns: Names | None = Field(None, description="No other column leaves the database.")
+    key: Names | None = Field(None, description="The key fields. Without it, the table's primary key.")
+    columns: Names | None = Field(
+        None, description="No other column of the table leaves the database. Without it, all do."
+    )
     link_key: Annotated[Text, AfterValidator(_template)] | None = Field(
-        None, description="A template for the lane. Default: one lane per record."
+        None, description="A template for the lane. Without it, each record is a lane."
     )
     tenant: Text | None = Field(None, description="The column or payload field that holds the tenant.")
-    schema_file: Text | None = Field(None, alias="schema", description="An Avro schema for the payload.")
+    schema_file: Text | None = Field(
+        None,
+        alias="schema",
+        description="An [Avro schema](schemas.md) for the payload: a path, relative to this file.",
+    )
     query: Annotated[str, AfterValidator(_query)] | None = Field(
-        None, description="Makes the document of each row of the table whose key is in `:keys`."
+        None,
+        description="A `SELECT` that makes a [joined document](joined-documents.md) of each row whose key"
+        " is in `:keys`.",
     )
     refresh_on: Annotated[list[dict[str, Any]], BeforeValidator(refresh_entries)] | None = Field(
         None, description="The other tables that the query reads."
@@ -223,15 +288,24 @@ class TypeSettings(Settings):
 
 class RetrySettings(Settings):
     attempts: Count = Field(5, description="Tries before an event becomes a dead letter.")
-    first_delay: Duration = default("200ms", "The wait after the first failure. It doubles each time.")
+    first_delay: Duration = default(
+        "200ms", "The wait after the first failure. It doubles each time, with jitter."
+    )
     max_delay: Duration = default("5m", "The longest wait.")
 
 
 class ReconcileSettings(Settings):
     every: Duration = default("1h", "The time between rounds.")
-    sample: int = Field(1000, ge=0, le=100_000, description="The records to compare in a round.")
+    sample: int = Field(
+        1000,
+        ge=0,
+        le=100_000,
+        description="The records to compare in a round, at most 100,000. 0 compares none.",
+    )
     repair: bool = Field(True, description="Repair the drift that it finds.")
-    requeue: int = Field(100, ge=0, le=100_000, description="The most dead letters to requeue in a round.")
+    requeue: int = Field(
+        100, ge=0, le=100_000, description="The most dead letters to requeue in a round, at most 100,000."
+    )
     max_requeues: Count = Field(3, description="How often it requeues one event.")
 
 
@@ -239,22 +313,32 @@ class TargetSettings(Settings):
     """What every target has. The other keys of its table are its sink's options."""
 
     sink: Annotated[Text, AnyCase] = Field(description="The kind of backend.")
-    types: Names = Field(("*",), description="The types it receives. `*` and `?` are wildcards.")
+    types: Names = Field(
+        ("*",),
+        description="The types it receives, where `*` and `?` are wildcards; or one [source](sources.md).",
+    )
     where: Annotated[str, AfterValidator(_where)] | None = Field(
-        None, description="Only records that match are kept in the target."
+        None,
+        description="Only records that match this filter are kept in the target. See [Shaping](shaping.md).",
     )
-    transform: Function | None = Field(None, description="A function that makes each record's payload.")
+    transform: Function | None = Field(
+        None, description='`"module:function"`, which makes each record\'s payload.'
+    )
     fields: Annotated[dict[str, str], BeforeValidator(_picked)] | None = Field(
-        None, description="The fields to keep, and their names in the target."
+        None, description='The fields to keep: a list, or a table of `new_name = "old_name"`.'
     )
-    revision: int | Text | None = Field(None, description="Change it to say that the records are outdated.")
+    revision: int | Text | None = Field(
+        None, description="A number or a text. Change it to say that the stored records are outdated."
+    )
     on_change: Annotated[Literal["report", "backfill"], AnyCase] = Field(
-        "report", description="What follows a change of what the target stores."
+        "report",
+        description='`"backfill"` rewrites the records by itself when the [target '
+        "changes](changing-a-target.md).",
     )
-    reconcile: ReconcileSettings | None = Field(None, description="Verify and requeue on a schedule.")
-    retry: RetrySettings = Field(default_factory=RetrySettings, description="When to try again.")
+    reconcile: ReconcileSettings | None = Field(None, description="A table: see below.")
+    retry: RetrySettings = Field(default_factory=RetrySettings, description="A table: see below.")
     heal: bool = Field(True, description="Try a later version of a failed record in its place.")
     max_parked: Count = Field(1_000_000, description="Parked events at which the target pauses.")
-    batch_size: Count = Field(2000, le=100_000, description="The most events in one write.")
+    batch_size: Count = Field(2000, le=100_000, description="The most events in one write, at most 100,000.")
     batch_bytes: Size = default("4MiB", "A batch is closed once its records reach this size.")
     timeout: Duration = default("30s", "How long one write may take.")

@@ -60,3 +60,13 @@ def _no_boolean(value: object) -> object:
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Size = Annotated[int, BeforeValidator(parse_size)]
 Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_no_boolean)]
+
+
+def age(seconds: float | None) -> str:
+    """For a glance: in the largest unit of which it has two."""
+    if seconds is None:
+        return "-"
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f}{unit}"
+    return f"{seconds:.0f}s"

@@ -12,15 +12,15 @@ from typing import Annotated, Any, Literal
 import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from ..schemas.config import flatten, property_text
+from ..schemas.config import flatten, own_topics, property_text
 from ..schemas.event import Event
 from ..schemas.settings import AnyCase, Settings, Text, TopicName
+from ..schemas.tokens import with_tokens
 from ..schemas.wire import record_parts
 from .base import APPLIED, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .kafka_avro import AvroValues
 from .kafka_topic import Record, Topic
 
-_OWN_TOPICS = ("events", "dlq", "dlq.resolved", "admin", "results", "heartbeat")
 _json = msgspec.json.encode
 
 
@@ -56,10 +56,14 @@ class KafkaSink(Sink):
 
     def __init__(self, options: KafkaOptions, context: SinkContext) -> None:
         # Also on another cluster, which may be this one under another address.
-        if options.topic in [f"{context.deployment}.{suffix}" for suffix in _OWN_TOPICS]:
+        if options.topic in own_topics(context.deployment):
             raise OptionError("topic", f"{options.topic} is one of Laneway's own topics; choose another")
         self._states = self.heal = options.mode == "states"
-        properties = {"client.id": f"laneway-{context.deployment}", **(options.kafka or context.kafka())}
+        try:
+            given = with_tokens(options.kafka or context.kafka(), context.folder)
+        except ValueError as error:
+            raise OptionError("kafka.oauth_cb", error) from None
+        properties = {"client.id": f"laneway-{context.deployment}", **given}
         self._topic = Topic(options.topic, properties, context.timeout)
         self._avro = None
         if options.format == "avro":

@@ -48,7 +48,7 @@ _OUTAGES = {
 
 
 class Topic:
-    def __init__(self, name: str, properties: Mapping[str, str], timeout: float) -> None:
+    def __init__(self, name: str, properties: Mapping[str, Any], timeout: float) -> None:
         self.name, self._properties, self._timeout = name, properties, timeout
         self.policy: list[str] | None = None
         """Its cleanup.policy once it is open, if the user may know."""

@@ -60,9 +60,8 @@ class PostgresSink(Sink, Readable):
 
     def open(self) -> None:
         try:
-            self._connection = connect(
-                self._options.dsn, f"sink {self._context.target}", self._context.timeout
-            )
+            purpose = f"sink {self._context.target}"
+            self._connection = connect(self._options.dsn, purpose, self._context.timeout, poolable=True)
             # A plan that was kept from when the tables were empty would scan them once they are not.
             self._connection.prepare_threshold = None
             self._cursor = Cursor(self._connection)
@@ -74,7 +73,10 @@ class PostgresSink(Sink, Readable):
         except psycopg.Error as error:
             raise outage(error, self._name) from None
         self._begin = sql_file("begin").format(
-            table=self._name, table_text=literal(self._name), lock_ms=math.ceil(self._context.timeout * 500)
+            preamble=self._connection.preamble,
+            table=self._name,
+            table_text=literal(self._name),
+            lock_ms=math.ceil(self._context.timeout * 500),
         )
 
     def close(self) -> None:

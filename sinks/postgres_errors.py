@@ -6,6 +6,7 @@ from functools import cache
 import psycopg
 
 from ..schemas.errors import describe
+from ..schemas.postgres import complaint
 from .base import Failure, Reject, Retry, Unavailable
 from .postgres_table import Table
 
@@ -34,7 +35,7 @@ def is_outage(error: psycopg.Error) -> bool:
 
 
 def outage(error: psycopg.Error, table: str) -> Unavailable:
-    problem = f"cannot write to {table}: {describe(error.diag.message_primary or error)}"
+    problem = f"cannot write to {table}: {complaint(error)}"
     if error.sqlstate is None:  # libpq gives none for a connection that failed or broke
         if re.search("authentication failed|no password supplied", problem):
             return Unavailable(f"{problem}; correct the user and password in dsn", code="authentication")

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from ..schemas.event import Event
+from ..schemas.functions import load_function
 from ..schemas.settings import Function, Settings
 from ..schemas.units import Count
 from .base import OptionError, Outcome, Sink, SinkContext, Unavailable
 from .dispatch import Dispatch
 from .handler import Handler
-from .user_code import load_function
 
 MAX_BATCH = 100_000
 _handlers: dict[tuple[Any, ...], Handler] = {}

@@ -11,12 +11,13 @@ from typing import Any
 from pydantic import Field
 
 from ..schemas.event import exact_encoder
+from ..schemas.functions import load_function
 from ..schemas.settings import Function
 from .base import Failure, OptionError, SinkContext, Unavailable, Uncertain
 from .calls import event_loop
 from .effect import Call, Effect, Intent, Reply
 from .effect_options import EffectOptions
-from .user_code import failure_of, is_async, load_function
+from .user_code import failure_of, is_async
 
 
 class PythonEffectOptions(EffectOptions):

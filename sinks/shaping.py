@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from ..schemas.errors import suggest
 from ..schemas.event import Event
+from ..schemas.functions import load_function
 from ..schemas.settings import TargetSettings, TypeSettings
 from ..schemas.where import Where
 from .base import NOT_ATTEMPTED, STALE, Failure, OptionError, Outcome, Sink, SinkContext, Unavailable
@@ -14,7 +15,6 @@ from .ordering import write_around
 from .reading import Readable, StoredKey
 from .shape import Shape, key_names, rekeyed
 from .transform import Transform
-from .user_code import load_function
 
 #: The part of the target's timeout after which a write shapes no more events, and leaves them to the next.
 SHAPING_SHARE = 0.25

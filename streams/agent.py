@@ -19,6 +19,7 @@ from confluent_kafka import KafkaException
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from ..schemas.kafka import Topic
+from ..schemas.pulse import beat
 from ..sinks.base import Sink
 from ..sinks.effect import Effect
 from ..sinks.shaping import backend_of
@@ -65,6 +66,7 @@ def run_target(
             raise
         except (KafkaException, LanewayError, psycopg.OperationalError) as error:
             log.warning("target paused", target=target, reason=describe(error))
+            beat(describe(error))
             stop.wait(RESTART_DELAY)
 
 
@@ -84,6 +86,7 @@ class _Agent:
         self._machine = Machine(policy_for(target, settings, sink), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
+        self._kafka_trouble: str | None = None
         self._halt: Halt | None = None
         wind_down = partial(self._finish_turn, REVOKE_GRACE_SECONDS)
         self._feed: Feed
@@ -114,6 +117,9 @@ class _Agent:
             check_at = time.monotonic() + TOPIC_CHECK_INTERVAL
             while not stop.is_set():
                 self._work(stop)
+                # An operator's pause is no trouble, or it would hold up a deployment.
+                trouble = None if self._pause == self._machine.hold else self._pause
+                beat(trouble or self._kafka_trouble, self._writer.wedged)
                 if self._halt:
                     raise self._halt
                 if time.monotonic() >= check_at:
@@ -183,10 +189,12 @@ class _Agent:
     def _check_topic(self) -> None:
         try:
             self._feed.check_topic(TOPIC_CHECK_INTERVAL / 2)
+            self._kafka_trouble = None
         except Halt:
             raise
         except LanewayError as error:  # The consumer reconnects by itself.
-            log.warning("Kafka reports a problem", target=self._target, error=describe(error))
+            self._kafka_trouble = describe(error)
+            log.warning("Kafka reports a problem", target=self._target, error=self._kafka_trouble)
 
     def _check_history(self, history: History) -> None:
         try:

@@ -75,7 +75,7 @@ class Barrier(ABC):
     @property
     def _source(self) -> postgres.Connection:
         if (connection := self._connections.get("source")) is None or connection.closed:
-            connection = postgres.connect(self._config.postgres.dsn, "source", QUERY_SECONDS)
+            connection = postgres.connect(self._config.source_dsn, "source", QUERY_SECONDS)
             self._connections["source"] = connection
             verify_schema(connection, self._config)
         return connection

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, Self
 
 from confluent_kafka import (
@@ -14,7 +15,7 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.errors import LanewayError
@@ -50,6 +51,16 @@ class Offsets(EventsTopic):
         while self._askers:
             self._askers.popitem()[1].close()
 
+    @cached_property
+    def retention(self) -> float | None:
+        """In seconds. None if the topic has no limit in time, or this user may not read it."""
+        resource = ConfigResource(ResourceType.TOPIC, self.name)
+        answer = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource]
+        if answer.exception() or "delete" not in answer.result()["cleanup.policy"].value:
+            return None
+        limit = int(answer.result()["retention.ms"].value)
+        return limit / 1000 if limit >= 0 else None
+
     def ends(self, topic: kafka.Topic, stable: bool = False) -> dict[int, int]:
         """Past every record, or with `stable`, up to the first transaction that is still open.
 
@@ -73,10 +84,7 @@ class Offsets(EventsTopic):
     def members(self, target: str) -> int:
         group = self._config.group(target)
         answer = self._admin.describe_consumer_groups([group], request_timeout=_TIMEOUT)[group]
-        error = answer.exception()
-        if isinstance(error, KafkaException) and error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND:
-            return 0
-        return len(self._result(answer).members)
+        return 0 if _no_group(answer) else len(self._result(answer).members)
 
     def move(self, target: str, topic: kafka.Topic, offsets: Mapping[int, int]) -> None:
         self.place(target, topic, {n: Position(offset, 0) for n, offset in offsets.items()})
@@ -97,9 +105,17 @@ class Offsets(EventsTopic):
                     "stop the target's workers, and run this again"
                 )
 
-    def reader(self) -> Consumer:
-        """For `assign` only. No target's group can have this name."""
-        return kafka.consumer(self._config, self._config.group("_reader"), _READER)
+    def forget(self, target: str) -> None:
+        """Delete the target's group. Kafka refuses that while it has members."""
+        group = self._config.group(target)
+        answer = self._admin.delete_consumer_groups([group], request_timeout=_TIMEOUT)[group]
+        if not _no_group(answer):
+            self._result(answer)
+
+    def reader(self, patient: bool = False) -> Consumer:
+        """For `assign` only. No target's group can have this name. A `patient` one will wait at the end."""
+        settings = _READER | {"fetch.wait.max.ms": 500} if patient else _READER
+        return kafka.consumer(self._config, self._config.group("_reader"), settings)
 
     def _fetch(self, group: str, topic: kafka.Topic) -> list[TopicPartition]:
         """By a consumer that never joins: the admin client crashes the process on NOT_COORDINATOR."""
@@ -129,3 +145,8 @@ class Offsets(EventsTopic):
             return answer.result()
         except KafkaException as error:
             raise kafka.unreachable(self._config, error) from None
+
+
+def _no_group(answer: Future[Any]) -> bool:
+    error = answer.exception()
+    return isinstance(error, KafkaException) and error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND

@@ -41,6 +41,20 @@ def live(config: Config, target: str, reports: Mapping[int, Report]) -> dict[int
     return {n: it for n, it in reports.items() if it.state in ("running", "paused") and it.age < limit}
 
 
+def hold_of(ledger: Connection, config: Config, target: str) -> str | None:
+    """An operator's pause."""
+    query = "SELECT hold FROM targets WHERE (deployment, name) = (%s, %s)"
+    row = ledger.execute(query, [config.name, target]).fetchone()
+    return row[0] if row else None
+
+
+def still_writing(ledger: Connection, config: Config, target: str) -> list[str]:
+    """The live workers that have not yet said that such a pause has stopped them."""
+    hold = hold_of(ledger, config, target)
+    alive = live(config, target, read_reports(ledger, config, target)).values()
+    return sorted({each.worker for each in alive if hold is None or each.detail != hold})
+
+
 def halt_of(reports: Mapping[int, Report]) -> Report | None:
     return next((each for each in reports.values() if each.state == "halted"), None)
 

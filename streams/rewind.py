@@ -30,7 +30,7 @@ class Rewound:
     parked: int
 
 
-def rewind(config: Config, target: str) -> Rewound:
+def rewind(config: Config, target: str, dry_run: bool = False) -> Rewound:
     offsets = Offsets(config, target)
     topic = offsets.topic()
     if topic.partitions != config.partitions and not offsets.source:
@@ -38,7 +38,7 @@ def rewind(config: Config, target: str) -> Rewound:
             f"{config.events_topic} has {topic.partitions} partitions and {config.source} says "
             f"{config.partitions}; set partitions = {topic.partitions} first"
         )
-    if members := offsets.members(target):
+    if not dry_run and (members := offsets.members(target)):
         raise LanewayError(
             f"the target '{target}' still has {members} worker(s) in its consumer group; stop them, and run "
             "this again. One that was killed leaves after session.timeout.ms"
@@ -56,14 +56,16 @@ def rewind(config: Config, target: str) -> Rewound:
             )
         starts, ends = offsets.starts(range(topic.partitions)), offsets.ends(topic)
         gaps = list(_gaps(topic, reports, offsets.committed(target, topic), starts, ends))
-        if gaps:  # A record that was missed may have changed any of them.
-            connection.execute(_FORGET_VALUES, [config.name, target])
-        # Kafka first. If we die between the two, a halt that rests on the ledger still stands, and one that
-        # rests on the offsets is repaired. The other way round, the target would go on without reading again.
-        offsets.move(target, topic, starts)
-        connection.execute(
-            statement("rewind"), {"deployment": config.name, "target": target, "partitions": topic.partitions}
-        )
+        if not dry_run:
+            if gaps:  # A record that was missed may have changed any of them.
+                connection.execute(_FORGET_VALUES, [config.name, target])
+            # Kafka first. If we die between the two, a halt that rests on the ledger still stands, and one
+            # that rests on the offsets is repaired. The other way round, the target would not read again.
+            offsets.move(target, topic, starts)
+            connection.execute(
+                statement("rewind"),
+                {"deployment": config.name, "target": target, "partitions": topic.partitions},
+            )
     return Rewound(
         topic.partitions,
         sum(ends.values()) - sum(starts.values()),

@@ -19,7 +19,7 @@ from . import ledger
 from .drift.changes import Change, read_changes
 from .drift.reconciler import Reconciled, read_reconciler
 from .offsets import Offsets
-from .reports import Report, TargetState, live, read_reports, state_of, statement
+from .reports import Report, TargetState, hold_of, live, read_reports, state_of, statement
 from .topic import SourceMissing
 
 FORMAT = 1
@@ -61,14 +61,20 @@ class TargetStatus:
 
     state: TargetState | Literal["unknown"] = "unknown"
     reason: str | None = None
+    hold: str | None = None
+    """An operator's pause, also while no worker runs."""
     workers: list[str] | None = None
     lag: int | None = None
+    position: int | None = None
+    """The sum of its offsets."""
+    retention_headroom_seconds: float | None = None
     oldest_pending_seconds: float | None = None
     oldest_unread_seconds: float | None = None
     oldest_parked_seconds: float | None = None
     parked_lanes: int | None = None
     parked_events: int | None = None
     dead_letters: int | None = None
+    uncertain: int | None = None
     dead_letter_groups: list[DeadLetterGroup] | None = None
     waiting: list[WaitingGroup] | None = None
     undelivered: list[Undelivered] | None = None
@@ -101,8 +107,8 @@ def read_status(config: Config) -> Status:
         except LanewayError as error:
             status.errors[server] = describe(error)
         except psycopg.Error as error:
-            where = postgres.address(config.ledger_dsn if server == "ledger" else config.postgres.dsn)
-            status.errors[server] = describe(f"Postgres at {where}: {error.diag.message_primary or error}")
+            where = postgres.address(config.ledger_dsn if server == "ledger" else config.source_dsn)
+            status.errors[server] = f"Postgres at {where}: {postgres.complaint(error)}"
         return None
 
     with ThreadPoolExecutor() as pool:
@@ -145,9 +151,9 @@ def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[st
             rows = connection.execute(
                 statement("dead_letter_groups"), [config.name, name, MAX_GROUPS]
             ).fetchall()
-            target.dead_letters = rows[0][0] if rows else 0
-            target.dead_letter_groups = [DeadLetterGroup(*row[1:]) for row in rows]
-            names = [config.name, name]
+            target.dead_letters, target.uncertain = rows[0][:2] if rows else (0, 0)
+            target.dead_letter_groups = [DeadLetterGroup(*row[2:]) for row in rows]
+            names, target.hold = [config.name, name], hold_of(connection, config, name)
             target.waiting = [WaitingGroup(*row) for row in connection.execute(statement("waiting"), names)]
             owed = connection.execute(statement("undelivered"), names)
             target.undelivered = [Undelivered(*row) for row in owed]
@@ -180,8 +186,11 @@ def _read_lag(offsets: Offsets, topic: kafka.Topic, name: str, target: TargetSta
     at = {n: max(start, committed[n].offset if n in committed else 0) for n, start in starts.items()}
     unread = {n: offset for n, offset in at.items() if offset < ends[n]}
     target.lag = sum(ends[n] - offset for n, offset in unread.items())
+    target.position = sum(at.values())
     if unread:
         target.oldest_unread_seconds = _oldest(offsets, unread)
+    if (retention := offsets.retention) is not None:
+        target.retention_headroom_seconds = max(retention - (target.oldest_unread_seconds or 0), 0)
 
 
 def _oldest(offsets: Offsets, unread: Mapping[int, int]) -> float | None:

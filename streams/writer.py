@@ -8,6 +8,7 @@ from typing import Any
 
 from ..sinks.base import Failure, Retry, Sink, Unavailable
 from .background import Background, StillRunning
+from .observers import OBSERVERS, Wrote
 from .rules.steps import ReadFences, Write
 
 #: Seconds past its own timeout that a sink gets to report that timeout itself.
@@ -19,12 +20,20 @@ MAX_HUNG_CALLS = 3
 class _Session:
     """One sink instance at a time, on one thread."""
 
-    def __init__(self, make_sink: Callable[[], Sink]) -> None:
-        self._make_sink = make_sink
+    def __init__(self, target: str, make_sink: Callable[[], Sink]) -> None:
+        self._target, self._make_sink = target, make_sink
         self._sink: Sink | None = None
         self.abandoned = False
 
     def run(self, step: Write | ReadFences, prepare: Callable[[Sink], None] | None) -> Any:
+        began_ns, began = time.time_ns(), time.monotonic()
+        answer = self._call(step, prepare)
+        if isinstance(step, Write) and step.events and not self.abandoned:
+            for observer in OBSERVERS:
+                observer.wrote(Wrote(self._target, step.events, answer, began_ns, time.monotonic() - began))
+        return answer
+
+    def _call(self, step: Write | ReadFences, prepare: Callable[[Sink], None] | None) -> Any:
         opening = self._sink is None
         try:
             if self._sink is None:
@@ -75,6 +84,10 @@ class Writer:
         else:
             self._background.submit(lambda: Unavailable(f"{hung} writes never returned; restart this worker"))
 
+    @property
+    def wedged(self) -> bool:
+        return len(self._hung) >= MAX_HUNG_CALLS
+
     def result(self, timeout: float) -> Any:
         """Raises `StillRunning`. A write that is given up may land later, and meet its fence."""
         try:
@@ -92,7 +105,10 @@ class Writer:
         self._background.thread.join(GRACE_SECONDS)
 
     def _begin(self) -> None:
-        self._session, self._background = _Session(self._make_sink), Background(f"sink {self._target}")
+        self._session, self._background = (
+            _Session(self._target, self._make_sink),
+            Background(f"sink {self._target}"),
+        )
 
     def _end(self) -> None:
         self._session.abandoned = True

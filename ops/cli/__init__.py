@@ -1,52 +1,52 @@
 """The `laneway` command."""
 
 import sys
+from collections.abc import Callable
 from importlib.metadata import version
 from typing import Annotated
 
 import typer
 
-from ...schemas.errors import ConfigError, LanewayError, describe, redact
+from ...schemas.errors import ConfigError, LanewayError, redact
 from . import (
     accept,
     backfill,
     check,
+    console,
     demo,
     dev,
     dlq,
     erase,
+    init,
     jobs,
     links,
     mutate,
+    new,
+    pause,
+    retire,
     rewind,
     run,
     schema,
     spool,
     status,
+    trace,
     verify,
     wait,
 )
 from .options import ConfigPath
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-app.command()(run.init)
-app.command()(check.check)
-app.command()(run.run)
-app.command()(status.status)
-app.command()(wait.wait)
-app.command()(rewind.rewind)
-app.command()(backfill.backfill)
-app.command()(verify.verify)
-app.command()(accept.accept)
-app.command()(mutate.mutate)
-app.command()(erase.erase)
-app.command()(demo.demo)
-app.add_typer(dlq.app, name="dlq")
-app.add_typer(jobs.app, name="jobs")
-app.add_typer(links.app, name="links")
-app.add_typer(spool.app, name="spool")
-app.add_typer(schema.app, name="schema")
-app.add_typer(dev.app, name="dev")
+_PANELS: dict[str, list[Callable[..., None]]] = {
+    "Set up and run": [new.new, init.init, check.check, run.run, demo.demo],
+    "Look": [status.status, console.console, trace.trace, trace.tail, wait.wait, pause.audit],
+    "Repair": [pause.pause, pause.resume, backfill.backfill, verify.verify, rewind.rewind, accept.accept],
+    "Change for good": [mutate.mutate, erase.erase, retire.repartition, retire.remove, retire.uninstall],
+}
+for _panel, _commands in _PANELS.items():
+    for _command in _commands:
+        app.command(rich_help_panel=_panel)(_command)
+for _group in (dlq, jobs, links, spool, schema, dev):
+    app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2], rich_help_panel="Groups")
 
 
 def _show_version(asked: bool) -> None:
@@ -85,11 +85,12 @@ def _explain(error: Exception) -> str:
     from confluent_kafka import KafkaException
 
     from ...schemas.kafka import reason
+    from ...schemas.postgres import complaint
 
     if isinstance(error, LanewayError):
         return redact(str(error))
     if isinstance(error, psycopg.Error):
-        return f"Postgres: {describe(error.diag.message_primary or error)}"
+        return f"Postgres: {complaint(error)}"
     if isinstance(error, KafkaException):
         return f"Kafka: {reason(error)}"
     raise error

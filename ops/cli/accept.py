@@ -5,14 +5,12 @@ from typing import Annotated
 
 import typer
 
-from .job_output import say
-from .jobs import once
-from .options import ConfigPath, load
+from .options import ConfigPath, audit, load, once, say, target_option
 
 
 def accept(
     context: typer.Context,
-    target: Annotated[list[str], typer.Option(metavar="T", help="The target that has changed.")],
+    target: Annotated[list[str], target_option("The target that has changed.")],
     path: ConfigPath = None,
 ) -> None:
     """Take a target's new settings as its own, and leave its records as they are."""
@@ -26,6 +24,7 @@ def accept(
     with closing(store.connect(config)) as source:
         if change := fingerprint.change(source):
             fingerprint.accept(source)
+            audit(config, "accept", target=name, settings=change.settings)
     say(
         f"{name}: accepted the change of {', '.join(change.settings)}"
         if change

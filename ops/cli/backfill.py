@@ -6,26 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from ...schemas.errors import ConfigError
-from .jobs import Detach, NewId, Rate, carry_out, once
-from .options import AsJson, ConfigPath, load
+from .jobs import Detach, NewId, Rate, carry_out
+from .options import AsJson, ConfigPath, load, once, target_option, type_option
 
 MAX_KEYS_FILE_BYTES = 1_000_000
 
 
 def _scope(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Scope")
-
-
-def parse_key(option: str, written: str) -> Any:
-    """The value of a simple key, or a JSON object with the fields of any key."""
-    import msgspec
-
-    from ...schemas.event import exact_json
-
-    try:
-        return exact_json.decode(written) if written.lstrip().startswith("{") else written
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ConfigError(f'{option}: {error}; write a value, or an object such as {{"id": 7}}') from None
 
 
 def _listed(file: Path) -> list[str]:
@@ -44,8 +32,8 @@ def _listed(file: Path) -> list[str]:
 
 def backfill(
     context: typer.Context,
-    target: Annotated[list[str], typer.Option(metavar="T", help="It alone gets the rows.")],
-    type: Annotated[list[str] | None, _scope("--type", "TYPE", "Only this type.")] = None,
+    target: Annotated[list[str], target_option("It alone gets the rows.")],
+    type: Annotated[list[str] | None, type_option("Only this type.", rich_help_panel="Scope")] = None,
     tenant: Annotated[list[str] | None, _scope("--tenant", "TENANT", "Only this tenant.")] = None,
     keys: Annotated[
         list[str] | None, _scope("--key", "KEY", "A value, or a JSON object. Repeatable.")
@@ -60,6 +48,8 @@ def backfill(
     path: ConfigPath = None,
 ) -> None:
     """Send a target the rows as they are now, beside its live events, and wait for the end."""
+    from ...streams.jobs.scope import parse_key
+
     config = load(context, path)
     intent: dict[str, Any] = {
         "kind": "backfill",

@@ -1,7 +1,5 @@
 """`laneway dlq`: read dead letters from the ledger, and requeue or discard them through the admin topic."""
 
-import getpass
-import socket
 import uuid
 from collections.abc import Callable
 from contextlib import closing, suppress
@@ -13,7 +11,7 @@ import typer
 
 from ...schemas.errors import ConfigError, LanewayError, suggest
 from . import dlq_output as output
-from .options import AsJson, ConfigPath, load
+from .options import AsJson, ConfigPath, load, target_option, type_option, whoever
 
 if TYPE_CHECKING:
     from ...schemas.commands import Model
@@ -29,8 +27,8 @@ def _filter(name: str, metavar: str, help: str) -> Any:
 
 # Lists, because a single option that is given twice would silently keep only its last value.
 Words = list[str] | None
-Target = Annotated[Words, _filter("--target", "T", "Of this target.")]
-Type = Annotated[Words, _filter("--type", "TYPE", "Of this type.")]
+Target = Annotated[Words, target_option("Of this target.", rich_help_panel="Filters")]
+Type = Annotated[Words, type_option("Of this type.", rich_help_panel="Filters")]
 Tenant = Annotated[Words, _filter("--tenant", "TENANT", "Of this tenant.")]
 LinkKey = Annotated[Words, _filter("--link-key", "KEY", "In this lane.")]
 ErrorCode = Annotated[Words, _filter("--error-code", "CODE", "With this error code.")]
@@ -131,20 +129,13 @@ def show(
     (output.json_letter if as_json else output.letter)(letter)
 
 
-def _whoever() -> str:
-    try:
-        return f"{getpass.getuser()}@{socket.gethostname()}"
-    except (KeyError, OSError):  # A container's user may have no name.
-        return socket.gethostname()
-
-
 def _send(
     config: "Config", fields: dict[str, Any], actor: str | None, id: str | None, timeout: float, as_json: bool
 ) -> None:
     from ...schemas.commands import Command
     from ...streams.control.client import send_command
 
-    sender = {"id": str(uuid.uuid4()) if id is None else id, "actor": _whoever() if actor is None else actor}
+    sender = {"id": str(uuid.uuid4()) if id is None else id, "actor": whoever() if actor is None else actor}
     receipt = send_command(config, _checked(Command, fields | sender), timeout)
     if as_json:
         output.json_document(receipt.model_dump(exclude_defaults=True))

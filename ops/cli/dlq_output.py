@@ -84,7 +84,7 @@ def note(text: str) -> None:
 
 
 def json_document(value: object) -> None:
-    print(_json(value))
+    print(_json(value), flush=True)
 
 
 def json_list(rows: Iterator[Row]) -> None:

@@ -9,11 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...schemas.errors import ConfigError, LanewayError
-from .backfill import parse_key
-from .dlq import _whoever
-from .job_output import say
-from .jobs import once
-from .options import AsJson, ConfigPath, load
+from .options import AsJson, ConfigPath, DryRun, Yes, audit, load, once, say, type_option, whoever
 
 if TYPE_CHECKING:
     from ...schemas.config import Config
@@ -24,13 +20,13 @@ _ROW = "the source still has this row, so its next change, a backfill or a repai
 
 def erase(
     context: typer.Context,
-    type: Annotated[list[str], typer.Option("--type", metavar="TYPE", help="The record's type.")],
+    type: Annotated[list[str], type_option("The record's type.")],
     key: Annotated[list[str], typer.Option("--key", metavar="KEY", help="A value, or a JSON object.")],
     tenant: Annotated[
         list[str] | None, typer.Option("--tenant", metavar="TENANT", help="Its tenant.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")] = False,
-    yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
     keep_row: Annotated[bool, typer.Option("--keep-row", help="Even if the source row exists.")] = False,
     timeout: Annotated[float, typer.Option(min=0, max=86_400, help="Seconds to wait for the targets.")] = 60,
     as_json: AsJson = False,
@@ -39,6 +35,7 @@ def erase(
     """Delete one record from every target and from the ledger, and report what remains."""
     from ...schemas.commands import Refusal
     from ...streams.drift.erasure import Erasure
+    from ...streams.jobs.scope import parse_key
 
     config = load(context, path)
     written = parse_key("--key", once("--key", key) or "")
@@ -46,7 +43,7 @@ def erase(
         raise ConfigError('--key is empty; for a key that really is, write an object such as {"id": ""}')
     try:
         erasure = Erasure(
-            config, once("--type", type) or "", written, once("--tenant", tenant), _whoever() or "erase"
+            config, once("--type", type) or "", written, once("--tenant", tenant), whoever() or "erase"
         )
     except Refusal as refusal:
         raise ConfigError(str(refusal)) from None
@@ -62,6 +59,7 @@ def erase(
                     raise ConfigError("nothing was erased; give --yes to go ahead without a terminal")
                 typer.confirm("Erase it?", abort=True, err=True)
             erasure.erase(timeout, keep_row)
+            audit(config, "erase", type=erasure.type, version=erasure.version)
             report = _report(config, erasure, examples)
     if as_json:
         typer.echo(json.dumps(report, default=str))

@@ -8,9 +8,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-import typer
-
 from ...schemas.errors import printable, redact
+from .options import say
 
 if TYPE_CHECKING:
     from ...streams.jobs import Job
@@ -18,10 +17,6 @@ if TYPE_CHECKING:
 #: Between lines of progress, where no bar can be drawn.
 LINE_SECONDS = 5.0
 BAR_CHARS = 20
-
-
-def say(text: str, err: bool = False) -> None:
-    typer.echo(printable(redact(text)), err=err)
 
 
 def document(job: "Job") -> dict[str, Any]:

@@ -9,8 +9,7 @@ import typer
 
 from ...schemas.errors import ConfigError
 from . import job_output as output
-from .dlq import _whoever
-from .options import AsJson, ConfigPath, load
+from .options import AsJson, ConfigPath, audit, load, say, whoever
 
 if TYPE_CHECKING:
     from ...schemas.config import Config
@@ -26,13 +25,6 @@ Rate = Annotated[
     int | None, typer.Option(min=0, max=2**31 - 1, help="The most keys a second. 0 is no limit.")
 ]
 Detach = Annotated[bool, typer.Option("--detach", help="Only start it, for the control role to run.")]
-
-
-def once(option: str, values: list[str] | None) -> str | None:
-    """An option that is given twice would silently keep only its last value."""
-    if values and len(set(values)) > 1:
-        raise ConfigError(f"{option} takes one value; run the command once for each")
-    return values[0] if values else None
 
 
 def carry_out(
@@ -51,23 +43,22 @@ def carry_out(
     id = f"{intent['kind']}-{secrets.token_hex(4)}" if id is None else id
     with Jobs(config) as jobs:
         try:
-            job = jobs.start(id, intent, rate=rate, actor=_whoever())
+            job = jobs.start(id, intent, rate=rate, actor=whoever())
         except Conflict:
             raise
         except Refusal as refusal:
             raise ConfigError(str(refusal)) from None
         if rate is not None and job.runnable and job.rate != (rate or None):
             job = jobs.resume(id, rate=rate)
+    audit(config, "job start", once=str(job.uid), job=id, kind=job.kind)
     if not detach:
-        output.say(f"job {id}", err=True)
+        say(f"job {id}", err=True)
         tune_process()
         try:
             with output.progress() as watch:
                 job = run_job(config, id, watch=watch)
         except KeyboardInterrupt:
-            output.say(
-                f"Job {id} stays active: the control role goes on, or run this with --id {id}.", err=True
-            )
+            say(f"Job {id} stays active: the control role goes on, or run this with --id {id}.", err=True)
             raise typer.Exit(130) from None
     if show and job.state == "completed":
         show(job)
@@ -75,9 +66,9 @@ def carry_out(
         typer.echo(json.dumps(output.document(job)))
     else:
         state = "started" if job.runnable else output.state(job)
-        output.say(": ".join(filter(None, [f"job {id}", state, job.reason, output.counts(job)])))
+        say(": ".join(filter(None, [f"job {id}", state, job.reason, output.counts(job)])))
     for note in job.progress.notes:
-        output.say(f"warning: {note}", err=True)
+        say(f"warning: {note}", err=True)
     if job.state not in ("completed", "active"):
         raise typer.Exit(1)
     return job
@@ -113,7 +104,7 @@ def list_jobs(context: typer.Context, as_json: AsJson = False, path: ConfigPath 
     else:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         for row in rows:
-            output.say("  ".join(map(str.ljust, row, widths)).rstrip())
+            say("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 @app.command()
@@ -132,7 +123,8 @@ def pause(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
     """Take no more steps until it is resumed."""
     with _jobs(context, path) as jobs:
         jobs.pause(id)
-    output.say(f"job {id}: paused")
+    audit(jobs.config, "job pause", job=id)
+    say(f"job {id}: paused")
 
 
 @app.command()
@@ -140,7 +132,8 @@ def resume(context: typer.Context, id: Id, rate: Rate = None, path: ConfigPath =
     """Let a paused job go on, or change a job's throttle."""
     with _jobs(context, path) as jobs:
         job = jobs.resume(id, rate=rate)
-    output.say(f"job {id}: active" + (f", at most {job.rate:,} keys a second" if job.rate else ""))
+    audit(jobs.config, "job resume", job=id)
+    say(f"job {id}: active" + (f", at most {job.rate:,} keys a second" if job.rate else ""))
 
 
 @app.command()
@@ -148,7 +141,8 @@ def cancel(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
     """End a job where it is. A mutation can be cancelled only before its first step."""
     with _jobs(context, path) as jobs:
         jobs.cancel(id)
-    output.say(f"job {id}: cancelled")
+    audit(jobs.config, "job cancel", job=id)
+    say(f"job {id}: cancelled")
 
 
 @app.command()
@@ -156,4 +150,5 @@ def ack(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
     """Remove a job that has ended."""
     with _jobs(context, path) as jobs:
         jobs.acknowledge(id)
-    output.say(f"job {id}: removed")
+    audit(jobs.config, "job ack", job=id)
+    say(f"job {id}: removed")

@@ -11,7 +11,7 @@ import typer
 
 from ...schemas.errors import ConfigError, suggest
 from . import dlq_output as output
-from .options import AsJson, ConfigPath, load
+from .options import AsJson, ConfigPath, load, type_option
 
 if TYPE_CHECKING:
     from ...schemas.config import Config
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 TABLE_ROWS = 100
 app = typer.Typer(no_args_is_help=True, help="List an effect target's remote ids, or adopt existing records.")
 Target = Annotated[str | None, typer.Option(metavar="T", show_default="the only effect target")]
-Type = Annotated[str | None, typer.Option("--type", metavar="TYPE", help="Of this type.")]
+Type = Annotated[str | None, type_option("Of this type.")]
 
 
 class Keys(enum.StrEnum):

@@ -8,9 +8,8 @@ from uuid import uuid4
 import typer
 
 from ...schemas.errors import ConfigError
-from . import job_output as output
-from .jobs import Detach, NewId, Rate, carry_out, once
-from .options import AsJson, ConfigPath, load
+from .jobs import Detach, NewId, Rate, carry_out
+from .options import AsJson, ConfigPath, load, once, say
 
 _COLUMN = r"""[^\W\d][\w$]*+|"(?:[^"]|"")++"|`(?:[^`]|``)++`"""
 _VALUE = r"""'(?:[^']|'')*+'|"(?:[^"]|"")*+"|[\w.:@/-]++"""
@@ -130,4 +129,4 @@ def mutate(
         such = (
             f", such as {', '.join(json.dumps(key, ensure_ascii=False) for key in examples)}" if count else ""
         )
-        output.say(f"{count} row(s) would change{such}. Nothing was changed.")
+        say(f"{count} row(s) would change{such}. Nothing was changed.")

@@ -1,21 +1,55 @@
 """What the commands share. Heavy imports stay inside functions, so that `--help` is quick."""
 
+import getpass
+import json
+import socket
+import sys
+from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...schemas.errors import ConfigError, LanewayError, printable, redact
+
 if TYPE_CHECKING:
     from ...schemas.config import Config
+
+
+def _declared(context: typer.Context) -> "Config | None":
+    from ...schemas.config import load_config
+
+    try:
+        return load_config(context.params.get("path") or context.find_root().params.get("path"))
+    except LanewayError:
+        return None
+
+
+def complete_target(context: typer.Context) -> list[str]:
+    return list(config.target_names) if (config := _declared(context)) else []
+
+
+def complete_type(context: typer.Context) -> list[str]:
+    return list(config.all_types) if (config := _declared(context)) else []
+
+
+def target_option(help: str, **more: Any) -> Any:
+    return typer.Option("--target", metavar="T", help=help, autocompletion=complete_target, **more)
+
+
+def type_option(help: str, **more: Any) -> Any:
+    return typer.Option("--type", metavar="TYPE", help=help, autocompletion=complete_type, **more)
+
 
 ConfigPath = Annotated[
     Path | None,
     typer.Option("--config", "-c", help="The configuration.", show_default="$LANEWAY_CONFIG or laneway.toml"),
 ]
-Targets = Annotated[
-    list[str] | None, typer.Option("--target", metavar="T", help="Repeatable.", show_default="every target")
-]
+Targets = Annotated[list[str] | None, target_option("Repeatable.", show_default="every target")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 
 def load(context: typer.Context, path: Path | None) -> "Config":
@@ -30,3 +64,42 @@ def load(context: typer.Context, path: Path | None) -> "Config":
 
 def chosen_targets(config: "Config", written: list[str] | None) -> list[str]:
     return list(dict.fromkeys(map(config.target_name, written or config.target_names)))
+
+
+def once(option: str, values: list[str] | None) -> str | None:
+    """An option that is given twice would silently keep only its last value."""
+    if values and len(set(values)) > 1:
+        raise ConfigError(f"{option} takes one value; run the command once for each")
+    return values[0] if values else None
+
+
+def whoever() -> str:
+    try:
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return socket.gethostname()
+
+
+def audit(config: "Config", command: str, **details: Any) -> None:
+    from ...streams.ledger.audit import note
+
+    note(config, command, whoever(), **details)
+
+
+def say(text: str, err: bool = False) -> None:
+    typer.echo(printable(redact(text)), err=err)
+
+
+def say_json(value: object) -> None:
+    typer.echo(json.dumps(value, default=lambda it: it.isoformat() if isinstance(it, datetime) else str(it)))
+
+
+def agreed(preview: Iterable[str], dry_run: bool, yes: bool) -> bool:
+    """Show what is about to happen. False for a dry run; a refusal ends the command."""
+    for line in preview:
+        say(line)
+    if not (dry_run or yes):
+        if not sys.stdin.isatty():
+            raise ConfigError("nothing was changed; give --yes to go ahead without a terminal")
+        typer.confirm("Go ahead?", abort=True, err=True)
+    return not dry_run

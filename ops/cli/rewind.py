@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from .options import ConfigPath, load
+from .options import ConfigPath, DryRun, audit, load, target_option
 
 
 def rewind(
     context: typer.Context,
-    target: Annotated[str, typer.Option(metavar="T", help="Stop its workers first.")],
+    target: Annotated[str, target_option("Stop its workers first.")],
+    dry_run: DryRun = False,
     path: ConfigPath = None,
 ) -> None:
     """Repair a halted target: make it read again everything that Kafka retains."""
@@ -17,10 +18,13 @@ def rewind(
 
     config = load(context, path)
     target = config.target_name(target)
-    done = repair.rewind(config, target)
+    done = repair.rewind(config, target, dry_run)
+    if not dry_run:
+        audit(config, "rewind", target=target)
     typer.echo(
-        f"{target} is rewound to the first retained record in {done.partitions} partitions, with "
-        f"{done.to_read} offsets to read. Start it with `laneway run`."
+        f"{target} {'would be' if dry_run else 'is'} rewound to the first retained record in "
+        f"{done.partitions} partitions, with {done.to_read} offsets to read."
+        + ("" if dry_run else " Start it with `laneway run`.")
     )
     if done.moved:
         typer.echo("The partition count has changed, so a lane's new events can pass its older ones.")

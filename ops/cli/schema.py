@@ -9,7 +9,7 @@ import typer
 
 from ...schemas.errors import ConfigError, LanewayError, printable, suggest
 from .check import report
-from .options import ConfigPath, load
+from .options import AsJson, ConfigPath, load
 
 if TYPE_CHECKING:
     from ...schemas.config import Config
@@ -38,7 +38,7 @@ def infer(
 
     config = load(context, path)
     name = _declared(config, type)
-    with connect(config.postgres.dsn, "schema infer") as connection:
+    with connect(config.source_dsn, "schema infer") as connection:
         schema, guessed = inference.infer(connection, config, name)
     text = json.dumps(schema, indent=2) + "\n"
     if output is None:
@@ -69,6 +69,7 @@ def check(
     against: Annotated[
         Path | None, typer.Option(help="Compare one type with this file, and ask no server.")
     ] = None,
+    as_json: AsJson = False,
     path: ConfigPath = None,
 ) -> None:
     """Refuse an incompatible change. Run it before `laneway init`."""
@@ -81,8 +82,8 @@ def check(
         raise config.error(f"types.{bare[0]}", "has no schema; write one with `laneway schema infer`")
     if against and len(typed) != 1:
         raise ConfigError("--against compares one type that has a schema; name it")
-    if findings := list(check_schemas(config, names, level, against)):
-        report(findings)
+    if (findings := list(check_schemas(config, names, level, against))) or as_json:
+        report(findings, as_json)
     else:
         typer.echo("No type has a schema. Write one with `laneway schema infer`.")
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ...schemas.errors import LanewayError, describe, printable
-from .options import AsJson, ConfigPath, load
+from .options import AsJson, ConfigPath, DryRun, load
 from .status import _age
 
 if TYPE_CHECKING:
@@ -156,6 +156,7 @@ def purge(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="However recently they were delivered.")] = False,
     rejected: Annotated[bool, typer.Option("--rejected", help="Rejected rows too: the only copy.")] = False,
+    dry_run: DryRun = False,
     path: ConfigPath = None,
 ) -> None:
     """Drop forwarded and reconciled rows, in pages. A row that is still owed is never dropped."""
@@ -169,7 +170,8 @@ def purge(
     except ValueError as error:
         raise typer.BadParameter(f"{error}, or --all", param_hint="--older-than") from None
     with _opened(context, path) as file:
-        typer.echo(f"Purged {backlog.purge(file, 0 if every else seconds, rejected)} rows.")
+        count = backlog.purge(file, 0 if every else seconds, rejected, dry_run)
+    typer.echo(f"{'Would purge' if dry_run else 'Purged'} {count} rows.")
 
 
 @app.command()

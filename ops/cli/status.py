@@ -1,14 +1,16 @@
 """`laneway status`. It prints plain lines: nothing in them is markup, and they survive a pipe uncut."""
 
 import json
+import sys
+import time
 from collections.abc import Iterator
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import printable, redact
-from .options import AsJson, ConfigPath, load
+from .options import AsJson, ConfigPath, load, say
 
 if TYPE_CHECKING:
     from ...streams.status import Status
@@ -16,29 +18,38 @@ if TYPE_CHECKING:
 _HEADINGS = ("TARGET", "STATE", "WORKERS", "LAG", "OLDEST", "PARKED LANES", "PARKED EVENTS", "DEAD LETTERS")
 
 
-def status(context: typer.Context, as_json: AsJson = False, path: ConfigPath = None) -> None:
+def status(
+    context: typer.Context,
+    watch: Annotated[bool, typer.Option("--watch", help="Again and again, until Ctrl-C.")] = False,
+    interval: Annotated[float, typer.Option(min=0.1, max=86_400, help="Seconds between two looks.")] = 2,
+    as_json: AsJson = False,
+    path: ConfigPath = None,
+) -> None:
     """Show the outbox, and each target's state, lag, parked lanes and dead letters."""
     from ...streams.status import read_status
 
-    found = read_status(load(context, path))
-    if as_json:
-        typer.echo(json.dumps(asdict(found), indent=2))
-    else:
-        for line in (_outbox(found), *_dirty(found), "", *_table(found), *_details(found)):
-            typer.echo(printable(redact(line)))
-    for server, error in found.errors.items():
-        typer.echo(printable(f"error: {server}: {error}"), err=True)
-    if found.errors:
-        raise typer.Exit(1)
+    config = load(context, path)
+    while True:
+        found = read_status(config)
+        if as_json:
+            typer.echo(json.dumps(asdict(found), indent=None if watch else 2))
+        else:
+            if watch:
+                typer.echo("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", nl=False)
+                say(f"{found.name} at {datetime.now(UTC):%H:%M:%S} UTC")
+            for line in (_outbox(found), *_dirty(found), "", *_table(found), *_details(found)):
+                say(line)
+        for server, error in found.errors.items():
+            say(f"error: {server}: {error}", err=True)
+        if not watch:
+            raise typer.Exit(1 if found.errors else 0)
+        time.sleep(interval)
 
 
 def _age(seconds: float | None) -> str:
-    if seconds is None:
-        return "-"
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds // size:.0f}{unit}"
-    return f"{seconds:.0f}s"
+    from ...schemas.units import age
+
+    return age(seconds)
 
 
 def _outbox(found: "Status") -> str:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .job_output import document, say
-from .jobs import Detach, NewId, Rate, carry_out, once
-from .options import AsJson, ConfigPath, load
+from .job_output import document
+from .jobs import Detach, NewId, Rate, carry_out
+from .options import AsJson, ConfigPath, load, once, say, target_option, type_option
 
 if TYPE_CHECKING:
     from ...schemas.config import Config
@@ -24,8 +24,8 @@ _ASIDES = {
 
 def verify(
     context: typer.Context,
-    target: Annotated[list[str], typer.Option(metavar="T", help="The copy to compare.")],
-    type: Annotated[list[str] | None, typer.Option("--type", metavar="TYPE", help="Only this type.")] = None,
+    target: Annotated[list[str], target_option("The copy to compare.")],
+    type: Annotated[list[str] | None, type_option("Only this type.")] = None,
     sample: Annotated[
         int | None, typer.Option(metavar="N", help="Only N random rows of each type, and N stored keys.")
     ] = None,

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from ...schemas.errors import printable, redact
-from .options import ConfigPath, Targets, chosen_targets, load
+from ...schemas.errors import redact
+from .options import AsJson, ConfigPath, Targets, chosen_targets, load, say, say_json
 
 
 def wait(
@@ -19,6 +19,7 @@ def wait(
     ] = None,
     targets: Targets = None,
     timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="0 looks once.")] = 30,
+    as_json: AsJson = False,
     path: ConfigPath = None,
 ) -> None:
     """Wait until a version, or everything committed so far, is visible in the targets."""
@@ -33,9 +34,13 @@ def wait(
     barrier = CatchUp(config, chosen) if version is None else Visibility(config, chosen, version)
     with closing(barrier):
         obstacles = barrier.wait(timeout)
+    if as_json:
+        listed = [{"target": target, "reason": redact(reason)} for target, reason, _ in obstacles]
+        say_json({"reached": not obstacles, "targets": chosen, "obstacles": listed})
     for target, reason, _ in obstacles:
-        typer.echo(printable(redact(f"{target}: {reason}" if target else reason)), err=True)
+        say(f"{target}: {reason}" if target else reason, err=True)
     if obstacles:
         raise typer.Exit(1)
-    what = "everything committed so far" if version is None else f"version {version}"
-    typer.echo(f"{what} has reached {', '.join(chosen)}")
+    if not as_json:
+        what = "everything committed so far" if version is None else f"version {version}"
+        typer.echo(f"{what} has reached {', '.join(chosen)}")

@@ -1,10 +1,12 @@
 """The demo's directory: its servers, its laneway.toml and its worker."""
 
+import re
 import shlex
 import shutil
 import sys
 import sysconfig
 import tempfile
+import time
 from pathlib import Path
 from string import Template
 from typing import Self
@@ -15,7 +17,7 @@ from ...schemas.config import Config, load_config
 from ...schemas.errors import LanewayError
 from ..stack import Stack
 from ..stack.postgres import Postgres
-from ..stack.process import Command, Process, spawn, tail
+from ..stack.process import POLL_SECONDS, Command, Process, failure, spawn, tail
 from ..stack.redis import Redis
 from ..stack.signals import deferred
 
@@ -29,11 +31,14 @@ class _Header(msgspec.Struct):
 
 class _Record(_Header):
     worker: Process | None
+    console: Process | None = None
 
 
 class Playground:
-    def __init__(self, directory: Path, worker: Process | None = None) -> None:
-        self.stack, self._worker = Stack(directory), worker
+    def __init__(
+        self, directory: Path, worker: Process | None = None, console: Process | None = None
+    ) -> None:
+        self.stack, self._worker, self._console = Stack(directory), worker, console
         self.directory = self.stack.directory
         self.config_file, self.log = self.directory / "laneway.toml", self.directory / "worker.log"
 
@@ -53,7 +58,8 @@ class Playground:
                 raise LanewayError(
                     f"{path} has format {found}, and this Laneway reads up to {FORMAT}. Upgrade Laneway."
                 )
-            return cls(path.parent.resolve(), msgspec.json.decode(text, type=_Record).worker)
+            record = msgspec.json.decode(text, type=_Record)
+            return cls(path.parent.resolve(), record.worker, record.console)
         except (OSError, msgspec.DecodeError) as error:
             raise LanewayError(
                 f"There is no demo in {directory}. Name the directory that `laneway demo --keep` printed."
@@ -71,10 +77,25 @@ class Playground:
         return load_config(self.config_file)
 
     def start_worker(self) -> None:
-        argv = [sys.executable, "-P", "-m", "laneway.ops", "run", "--config", str(self.config_file)]
         with deferred():
-            self._worker = spawn(Command(argv, self.directory), self.log)
+            self._worker = spawn(self._laneway("run"), self.log)
             self._save()
+
+    def start_console(self) -> str:
+        """Returns its address, once it listens."""
+        log = self.directory / "console.log"
+        with deferred():
+            self._console = spawn(self._laneway("console", "--listen", "0"), log)
+            self._save()
+        while not (found := re.search(r"http://\S+/\n", log.read_text())):
+            if not self._console.alive():
+                raise failure("The console ended while it was starting.", log)
+            time.sleep(POLL_SECONDS)
+        return found[0].strip()
+
+    def _laneway(self, *words: str) -> Command:
+        argv = [sys.executable, "-P", "-m", "laneway.ops", *words, "--config", str(self.config_file)]
+        return Command(argv, self.directory)
 
     def require_worker(self) -> None:
         if not (self._worker and self._worker.alive()):
@@ -98,11 +119,13 @@ class Playground:
     def remove(self) -> None:
         with deferred():
             try:
-                if self._worker:
-                    self._worker.end()
+                for process in filter(None, (self._worker, self._console)):
+                    process.end()
             finally:
                 self.stack.down(erase=True)
             shutil.rmtree(self.directory)
 
     def _save(self) -> None:
-        (self.directory / "laneway-demo.json").write_bytes(msgspec.json.encode(_Record(FORMAT, self._worker)))
+        (self.directory / "laneway-demo.json").write_bytes(
+            msgspec.json.encode(_Record(FORMAT, self._worker, self._console))
+        )

@@ -53,7 +53,7 @@ def run_demo(relay: str, keep: bool) -> None:
             cleanup.pop_all()
             return
     screen.heading("Done. The servers are stopped and erased.")
-    screen.say("To play with them yourself, run this again with --keep.")
+    screen.say("To play with them yourself, in the web console too, run this again with --keep.")
 
 
 def _play(playground: Playground, screen: Screen, relay: str) -> None:
@@ -85,6 +85,7 @@ def _play(playground: Playground, screen: Screen, relay: str) -> None:
 
 def _hand_over(playground: Playground, screen: Screen) -> None:
     screen.heading("Your turn. The servers and the worker are still running.")
+    screen.say(f"Watch them in the console: {playground.start_console()}")
     screen.say(f"laneway.toml and worker.log are in {playground.directory}. Set up your shell:")
     screen.code(f". {shlex.quote(str(playground.write_shell_file()))}")
     screen.say("Park a lane with an unknown status, and then heal it by correcting the row:")

@@ -119,7 +119,7 @@ def _resolve(file: File, ids: Iterable[str] | None, change: str, *values: object
 
 def purge_page(file: File, before: int, rejected: bool = False) -> int:
     """Drop one page of the rows that were settled by then, and say how many."""
-    for state in (FORWARDED, RECONCILED, REJECTED) if rejected else (FORWARDED, RECONCILED):
+    for state in _purgeable(rejected):
         with file.reading() as db:
             found = db.execute(EXPIRED, (state, before, PURGE_ROWS)).fetchall()
         versions, size = [], 0
@@ -136,9 +136,17 @@ def purge_page(file: File, before: int, rejected: bool = False) -> int:
     return 0
 
 
-def purge(file: File, seconds: float, rejected: bool = False) -> int:
+def purge(file: File, seconds: float, rejected: bool = False, dry_run: bool = False) -> int:
     """With 0 seconds the clock has no say, so rows also go that were settled while it was ahead."""
     before, total = now() - int(seconds * 1e6) if seconds else 2**63 - 1, 0
+    if dry_run:
+        query = "SELECT count(*) FROM events INDEXED BY by_state WHERE state = ? AND settled <= ?"
+        with file.reading() as db:
+            return sum(db.execute(query, (state, before)).fetchone()[0] for state in _purgeable(rejected))
     while count := purge_page(file, before, rejected):
         total += count
     return total
+
+
+def _purgeable(rejected: bool) -> tuple[int, ...]:
+    return (FORWARDED, RECONCILED, REJECTED) if rejected else (FORWARDED, RECONCILED)

@@ -16,6 +16,7 @@ from ...schemas.errors import LanewayError, describe
 from ...schemas.job_commands import JobCommand
 from .. import ledger
 from ..jobs import commands as jobs
+from ..ledger import audit
 from ..ledger.commands import execute
 from .delivery import deliver
 
@@ -48,7 +49,10 @@ def _decide(config: Config, value: bytes, offset: int, sent_at: datetime | None)
     try:
         command = read_command(value)
         if isinstance(command, JobCommand):
-            return jobs.execute(config, command)
+            receipt = jobs.execute(config, command)
+            if receipt.status == "done" and command.action != "show":
+                audit.note(config, f"job {command.action}", command.actor, command.id, job=command.job)
+            return receipt
         # Commands are rare, and a connection that idled for weeks would only fail the first attempt.
         with closing(ledger.connect(config)) as connection:
             return execute(config, connection, command, sent_at)

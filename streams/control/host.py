@@ -15,6 +15,7 @@ import structlog
 
 from ...schemas.config import Config
 from ...schemas.errors import describe
+from ...schemas.pulse import beat
 from ..jobs.host import run_jobs
 from ..ledger.pruning import run_pruning
 from .security import read_access
@@ -40,7 +41,7 @@ def run_control(config: Config, stop: threading.Event) -> None:
         child = _Child(config, f"{__package__}.child")
         try:
             while child.running and child.silence < patience and not stop.wait(0.1):
-                pass
+                beat(None if child.worked_for and child.silence < STOP_SECONDS else "it is not connected")
             reason = f"it gave no sign of life for {patience:g} s" if child.running else "its process ended"
         finally:
             child.end()

@@ -4,17 +4,20 @@ import os
 import re
 import ssl
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
+from ...schemas import tokens
 from ...schemas.config import Config
 from ...schemas.errors import describe, suggest
 
 #: The least that brokers allow by default. A killed agent's successor waits this long.
 SESSION_TIMEOUT_MS = 6000
 _PROTOCOLS = ("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _HONOURED = (
-    *("sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password"),
+    *("sasl.mechanism", "sasl.mechanisms", "sasl.username", "sasl.password", "sasl.oauthbearer.config"),
     *("ssl.ca.location", "ssl.ca.pem", "ssl.crl.location", "ssl.cipher.suites"),
     *("ssl.certificate.location", "ssl.certificate.pem", "ssl.key.location", "ssl.key.pem"),
     *("ssl.key.password", "ssl.endpoint.identification.algorithm"),
@@ -29,6 +32,7 @@ class Access:
     mechanism: str | None
     username: str | None
     password: str | None = field(repr=False)
+    token: Callable[[], tokens.Token] | None = None
 
 
 def read_access(config: Config) -> Access:
@@ -49,7 +53,7 @@ def read_access(config: Config) -> Access:
         if mechanism not in _MECHANISMS:
             problem = f"the control agent cannot use {mechanism}; choose from: {', '.join(_MECHANISMS)}"
             raise config.error("kafka.sasl.mechanism", problem)
-        for key in ("sasl.username", "sasl.password"):
+        for key in (tokens.KEY,) if mechanism == "OAUTHBEARER" else ("sasl.username", "sasl.password"):
             if not settings.get(key):
                 raise config.error(f"kafka.{key}", f"is required for {mechanism}")
     session = settings.get("session.timeout.ms", str(SESSION_TIMEOUT_MS))
@@ -60,7 +64,16 @@ def read_access(config: Config) -> Access:
         int(session) / 1000,
         _tls_context(config) if tls else None,
         *(mechanism, settings.get("sasl.username"), settings.get("sasl.password")),
+        _token(config) if mechanism == "OAUTHBEARER" else None,
     )
+
+
+def _token(config: Config) -> Callable[[], tokens.Token]:
+    try:
+        fetch = tokens.token_source(config.kafka[tokens.KEY], config.folder)
+    except ValueError as error:
+        raise config.error(f"kafka.{tokens.KEY}", error) from None
+    return partial(fetch, config.kafka.get("sasl.oauthbearer.config", ""))
 
 
 def _tls_context(config: Config) -> ssl.SSLContext:

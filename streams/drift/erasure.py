@@ -11,24 +11,20 @@ from collections import Counter
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from uuid import uuid4
 
 from ...outbox.queries import schema_of
-from ...schemas.commands import Refusal, validated
+from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.event import KeyValue
-from ...schemas.wire import MAX_VERSION, record_id, record_parts, subject_of
+from ...schemas.wire import MAX_VERSION, record_parts
 from ...sinks.registry import is_effect
 from .. import ledger
 from ..jobs import store
-from ..jobs.kind import Context
-from ..jobs.restating import restate
-from ..jobs.scope import Scope
-from ..jobs.tables import Key, describe_table, refusing, type_name
+from ..jobs.tables import refusing, type_name
 from ..ledger.stored import record_digest
 from .passed import Passed
+from .subject import Subject
 
-PAUSE, BUSY_SECONDS = 0.1, 5.0
+PAUSE = 0.5
 _PURGED = ("held_events", "dead_letters", "results")
 _DELETE = """
     SELECT t.name, h.dead_letter_id, h.error FROM held h JOIN lanes l ON l.id = h.lane_id
@@ -56,28 +52,13 @@ class Erasure:
         self.outcomes = {name: Outcome() for name in self.targets}
         self.version: int | None = None
         self._doubted: set[str] = set()
-        settings = config.types[self.type]
-        if settings.tenant and tenant is None:
-            raise Refusal(
-                f"'{self.type}' has tenants; give --tenant, or --tenant '' for a record without one"
-            )
-        if tenant and settings.table and not settings.tenant:
-            raise Refusal(f"'{self.type}' has no tenants; leave --tenant out")
-        scope = validated(Scope, {"target": "any", "keys": [written]})
         with ExitStack() as opened:
             self._source = opened.enter_context(closing(store.connect(config)))
             self._ledger = opened.enter_context(closing(ledger.connect(config)))
-            self._table = describe_table(self._source, config, self.type) if settings.table else None
-            if table := self._table:
-                [key] = scope.keys_in(table.key)
-                self._key: Key = ({table.tenant: tenant or None} if table.tenant else {}) | key
-                self.record, self.row_exists = self._look()
-            else:
-                [key] = scope.keys_in(settings.key or ())
-                typed = written if isinstance(written, dict) else dict.fromkeys(key, _guess(written))
-                self.record, self.row_exists = record_id(self.type, tenant, subject_of(typed)), False
+            self._subject = subject = Subject(config, self._source, self.type, written, tenant)
             self._opened = opened.pop_all()
-        _, self.tenant, self.subject = record_parts(self.record)
+        self.record, self.tenant, self.subject = subject.record, subject.tenant, subject.key_json
+        self.row_exists = subject.state is not None and not subject.state.deleted
 
     def close(self) -> None:
         self._opened.close()
@@ -101,7 +82,7 @@ class Erasure:
             self._purge(version)  # What was parked or stored since.
             if time.monotonic() > deadline or all(row[1] or row[0] in self._doubted for row in held):
                 break
-            time.sleep(5 * PAUSE)
+            time.sleep(PAUSE)
         for name, letter, error in held:
             fix = f"; fix the cause, and requeue dead letter {letter}" if letter else ""
             late[name] = f"the delete is parked: {error or 'it has yet to be tried'}{fix}"
@@ -130,21 +111,9 @@ class Erasure:
             else:
                 outcome.state = "erased"
 
-    def _look(self) -> tuple[str, bool]:
-        """The record, and whether it exists. In a transaction, that stays so until its end."""
-        assert self._table
-        context = Context(self._config, self._source, "erase", uuid4())
-        deadline = time.monotonic() + BUSY_SECONDS
-        while time.monotonic() < deadline:
-            with refusing(f"this is no key of '{self.type}'"):
-                if events := restate(context, self._table, [self._key], stamped=False).events:
-                    return events[0].record, not events[0].deleted
-            time.sleep(PAUSE)
-        raise Refusal("an open transaction is writing this record; run this again once it has ended")
-
     def _publish(self, keep_row: bool) -> int:
         with self._source.transaction():
-            if self._table and self._look()[1] and not keep_row:
+            if self._subject.row_exists() and not keep_row:
                 raise Refusal("the source has a row for this record again; delete it first")
             with refusing("the delete cannot be published"):
                 [(version,)] = self._source.execute(
@@ -185,10 +154,3 @@ class Erasure:
             if any(counts) or doubted:
                 purged = dict(zip(_PURGED, counts, strict=True))
                 self.outcomes.setdefault(name, Outcome()).purged.update(purged)
-
-
-def _guess(written: str) -> KeyValue:
-    """A published key's type is declared nowhere. What is spelt as a whole number is taken for one."""
-    digits = written.removeprefix("-")
-    plain = digits.isascii() and digits.isdigit() and len(digits) < 40 and str(int(written)) == written
-    return int(written) if plain else written

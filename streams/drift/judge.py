@@ -69,12 +69,19 @@ def same(one: object, other: object) -> bool:
     return one != one and other != other
 
 
-def _drift(table: Table, event: Event, expected: Record, found: Record) -> Drift:
-    key = key_of(table, record_parts(event.record)[2], event.tenant)
+def difference(expected: Record, found: Record) -> tuple[Problem, list[str]]:
+    """Of two records that are not the same, with the fields that differ."""
     if expected is None or found is None:
-        return Drift("missing" if found is None else "orphaned", key, event.type, event.record, ())
-    names = [n for n in expected | found if not same(expected.get(n, ...), found.get(n, ...))]
-    return Drift("different", key, event.type, event.record, sorted(names))
+        return "missing" if found is None else "orphaned", []
+    return "different", sorted(
+        n for n in expected | found if not same(expected.get(n, ...), found.get(n, ...))
+    )
+
+
+def _drift(table: Table, event: Event, expected: Record, found: Record) -> Drift:
+    problem, fields = difference(expected, found)
+    key = key_of(table, record_parts(event.record)[2], event.tenant)
+    return Drift(problem, key, event.type, event.record, fields)
 
 
 class Judge:

@@ -90,7 +90,7 @@ def _in_source(config: Config, target: str, start: str) -> list[object]:
 
 
 def _next_version(config: Config) -> int:
-    with closing(postgres.connect(config.postgres.dsn, "source")) as source:
+    with closing(postgres.connect(config.source_dsn, "source")) as source:
         return int(source.execute(f"SELECT {schema_of(config)}.next_version()").fetchall()[0][0])
 
 

@@ -51,7 +51,7 @@ class LinkFile:
                 marked = "utf-16" if raw.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
             with (
                 self._path.open(encoding=encoding or marked, newline="") as file,
-                postgres.connect(self._config.postgres.dsn, "links") as source,
+                postgres.connect(self._config.source_dsn, "links") as source,
             ):
                 source.execute("SET timezone = 'UTC'")
                 rows, types = self._rows(file), self._column_types(source)

@@ -11,12 +11,14 @@ from psycopg import sql
 from ...outbox.queries import schema_of
 from ...schemas import postgres
 from ...schemas.config import Config
-from ...schemas.errors import describe, suggest
+from ...schemas.errors import suggest
 from ...schemas.event import exact_encoder
+from ...schemas.functions import load_function
+from ...schemas.postgres import complaint
 from ...schemas.wire import record_id, subject_of
 from ...sinks.effect import Result
 from ...sinks.effect_options import REMOTE_ID
-from ...sinks.user_code import failure_of, is_async, load_function
+from ...sinks.user_code import failure_of, is_async
 from ..ledger.stored import record_digest
 
 STATEMENT_SECONDS = 10
@@ -48,7 +50,7 @@ class WriteBack:
                 if is_async(self._function):
                     raise ValueError(f"{written} is async; write a plain function, as its connection is one")
             else:
-                with postgres.connect(config.postgres.dsn, "write-back") as source:
+                with postgres.connect(config.source_dsn, "write-back") as source:
                     for name in config.target(target).types:
                         self._statements[name] = _update(config, source, name, written)
         except ValueError as error:
@@ -56,7 +58,7 @@ class WriteBack:
 
     def deliver(self, results: Sequence[Result], books: postgres.Connection) -> Iterator[str | None]:
         if self._source is None:
-            self._source = postgres.connect(self._config.postgres.dsn, "write-back", STATEMENT_SECONDS)
+            self._source = postgres.connect(self._config.source_dsn, "write-back", STATEMENT_SECONDS)
             self._source.execute(f"SET lock_timeout = '{LOCK_WAIT}'; SET timezone = 'UTC'")
         source, schema = self._source, schema_of(self._config)
         [(before,)] = source.execute(f"SELECT last_value FROM {schema}.versions").fetchall()
@@ -69,7 +71,7 @@ class WriteBack:
             except psycopg.Error as error:
                 if source.closed or books.closed:
                     raise
-                problem = describe(error.diag.message_primary or error)
+                problem = complaint(error)
             except (Exception, SystemExit) as error:
                 problem = str(failure_of(error, str(self._written), []))
             yield problem

@@ -29,7 +29,7 @@ def execute(config: Config, command: JobCommand) -> Receipt:
             raise
         except (psycopg.Error, LanewayError) as error:
             outage = isinstance(error, psycopg.OperationalError) and (error.sqlstate or "08")[:3] in _OUTAGES
-            if outage and config.ledger_dsn == config.postgres.dsn:
+            if outage and config.ledger_dsn == config.source_dsn:
                 raise
             cause = error.diag.message_primary if isinstance(error, psycopg.Error) else None
             raise Refusal(f"{describe(cause or error)}; it is safe to send this command again") from None

@@ -10,6 +10,7 @@ from ...schemas.config import Config
 from ...schemas.event import Event
 from .. import ledger
 from ..ledger import stored
+from ..reports import hold_of
 from ..rules.suspects import lane_token
 
 #: The offset of an event that was never in the topic.
@@ -66,9 +67,8 @@ class HandOver:
 
     def hold(self) -> str | None:
         """Why nothing may be written, if an operator has paused the target."""
-        query = "SELECT hold FROM targets WHERE (deployment, name) = (%s, %s) AND hold IS NOT NULL"
-        row = self._ledger.execute(query, self._names).fetchone()
-        return f"'{self._target}' is {row[0]}" if row else None
+        hold = hold_of(self._ledger, self._config, self._target)
+        return hold and f"'{self._target}' is {hold}"
 
     def parked(self, events: Sequence[Event]) -> set[bytes]:
         """Those of the events' lanes that are parked."""

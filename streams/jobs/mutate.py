@@ -14,7 +14,8 @@ from pydantic import Field, StrictBool, model_validator
 
 from ...outbox.queries import schema_of
 from ...schemas.commands import Folded, Label, Refusal
-from ...schemas.errors import describe, suggest
+from ...schemas.errors import suggest
+from ...schemas.postgres import complaint
 from ...schemas.settings import AnyCase
 from .kind import Kind, Model, RestartRequired, Step, Waiting
 from .tables import Condition, Key, Table, Value, describe_table, quoted, refusing
@@ -122,7 +123,7 @@ class Mutation(Kind[Change, Pass]):
             raise
         except psycopg.DatabaseError as error:
             raise RestartRequired(
-                f"Postgres refused the change: {describe(error.diag.message_primary or error)}. Earlier "
+                f"Postgres refused the change: {complaint(error)}. Earlier "
                 "steps stand; fix the cause, and start the mutation again"
             ) from None
         ended = len(keys) < limit

@@ -19,6 +19,7 @@ from ...schemas import kafka
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, LanewayError, describe
+from ...schemas.postgres import complaint
 from .engine import Jobs
 from .kind import MAX_STEP_KEYS, Waiting, kind_named
 from .records import Job
@@ -153,5 +154,5 @@ def _reason(error: Exception) -> str:
     if isinstance(error, KafkaException):
         return f"Kafka: {kafka.reason(error)}"
     if isinstance(error, psycopg.Error):  # Only the first line: the rest can quote rows.
-        return f"Postgres: {describe(error.diag.message_primary or error)}"
+        return f"Postgres: {complaint(error)}"
     return describe(error)

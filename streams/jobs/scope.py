@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
+import msgspec
 from pydantic import BeforeValidator, Field, model_validator
 
 from ...schemas.commands import Exact, Folded, Refusal
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError
-from ...schemas.event import Event, KeyValue
+from ...schemas.event import Event, KeyValue, exact_json
 from ...schemas.wire import key_text
 from .kind import Model
 from .tables import Condition, Key, Table, Value, type_name
@@ -19,6 +20,14 @@ MAX_KEYS = 10_000
 Written = Annotated[
     dict[str, Value | None], BeforeValidator(lambda key: key if isinstance(key, Mapping) else {"": key})
 ]
+
+
+def parse_key(option: str, written: str) -> Any:
+    """The value of a simple key, or a JSON object with the fields of any key."""
+    try:
+        return exact_json.decode(written) if written.lstrip().startswith("{") else written
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ConfigError(f'{option}: {error}; write a value, or an object such as {{"id": 7}}') from None
 
 
 def named(written: Mapping[str, str | None], field: str) -> Key:

@@ -46,13 +46,13 @@ _SELECT = f"""
 
 
 def install(config: Config) -> int:
-    with postgres.connect(config.postgres.dsn, "init", timeout=None) as connection:
+    with postgres.connect(config.source_dsn, "init", timeout=None) as connection:
         return MIGRATIONS.apply(connection, config.postgres.schema_name)
 
 
 def connect(config: Config) -> postgres.Connection:
     """A connection to the source on which a value's text is the same in every process."""
-    connection = postgres.connect(config.postgres.dsn, "jobs")
+    connection = postgres.connect(config.source_dsn, "jobs")
     try:
         verify_schema(connection, config)
         MIGRATIONS.verify(connection, config.postgres.schema_name)

@@ -15,8 +15,8 @@ from pydantic import BeforeValidator
 from ...outbox.queries import schema_of
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.errors import describe, suggest
-from ...schemas.postgres import Connection
+from ...schemas.errors import suggest
+from ...schemas.postgres import Connection, complaint
 from ...schemas.wire import key_text
 
 #: The key's fields and, if the type has one, the tenant's, each as text that Postgres reads as its column.
@@ -84,14 +84,15 @@ def refusing(what: str) -> Iterator[None]:
         psycopg.IntegrityError,
         psycopg.NotSupportedError,
     ) as no:
-        raise Refusal(f"{what}: {describe(no.diag.message_primary or no)}") from None
+        raise Refusal(f"{what}: {complaint(no)}") from None
 
 
-def type_name(config: Config, written: str) -> str:
-    for name in config.types:
+def type_name(config: Config, written: str, sources_too: bool = False) -> str:
+    known = config.all_types if sources_too else config.types
+    for name in known:
         if name.lower() == written.lower():
             return name
-    raise Refusal(f"{config.source} has no type '{written}'; {suggest(written, config.types)}")
+    raise Refusal(f"{config.source} has no type '{written}'; {suggest(written, known)}")
 
 
 @dataclass(frozen=True)

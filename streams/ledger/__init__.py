@@ -16,17 +16,15 @@ def install(config: Config) -> int:
         return MIGRATIONS.apply(connection, config.postgres.schema_name)
 
 
-def connect(config: Config, timeout: float | None = 30) -> postgres.Connection:
+def connect(config: Config, timeout: float | None = 30, poolable: bool = False) -> postgres.Connection:
     """A connection to a ledger of this release's format, on which its tables need no schema name."""
-    connection = postgres.connect(config.ledger_dsn, "ledger", timeout)
+    schema = config.postgres.schema_name
+    # Offsets are committed on the strength of these writes, so they must survive a crash.
+    settings = {"search_path": sql.Identifier(schema).as_string(), "synchronous_commit": "on"}
+    dsn = (config.ledger.dsn or config.postgres.dsn) if poolable else config.ledger_dsn
+    connection = postgres.connect(dsn, "ledger", timeout, settings=settings, poolable=poolable)
     try:
-        MIGRATIONS.verify(connection, config.postgres.schema_name)
-        # Offsets are committed on the strength of these writes, so they must survive a crash.
-        connection.execute(
-            "SELECT set_config('search_path', %s, false), set_config('synchronous_commit',"
-            " replace(current_setting('synchronous_commit'), 'off', 'on'), false)",
-            [sql.Identifier(config.postgres.schema_name).as_string()],
-        )
+        MIGRATIONS.verify(connection, schema)
     except BaseException:
         connection.close()
         raise

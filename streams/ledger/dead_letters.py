@@ -38,6 +38,25 @@ _BEHIND = """
     WHERE d.id = %s AND d.status = 'dead' AND h.lane_id = d.lane_id AND h.id > d.held_id
     ORDER BY h.id LIMIT %s
 """
+_GROUPS = f"""
+    SELECT g.*, (SELECT error FROM dead_letters WHERE id = g.first) AS error FROM (
+        SELECT t.name AS target, d.type, d.error_code, count(*), min(d.id) AS first,
+               max(d.created_at) AS latest, (sum(count(*)) OVER ())::bigint AS total,
+               count(*) OVER () AS groups
+        FROM {LETTERS} WHERE {{where}} GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5 LIMIT %(limit)s
+    ) g ORDER BY count DESC, first
+"""
+_REACH = f"""
+    SELECT count(*) FILTER (WHERE NOT doubted) AS letters, count(*) FILTER (WHERE doubted) AS in_doubt,
+           coalesce(sum(held - 1) FILTER (WHERE NOT doubted), 0)::bigint AS waiting
+    FROM (SELECT in_doubt(d) AS doubted, (SELECT held FROM lanes WHERE id = d.lane_id)
+          FROM {LETTERS} WHERE {{where}} OFFSET 0) chosen
+"""
+_LANE = """
+    SELECT l.held, head.dead_letter_id, head.attempts, head.error_code, head.error
+    FROM lanes l CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) head
+    WHERE l.id = (SELECT lane_id FROM dead_letters WHERE id = %s)
+"""
 
 
 def condition(
@@ -62,16 +81,36 @@ def count(config: Config, connection: Connection, selection: Selection, resolved
     return int(connection.execute(f"SELECT count(*) FROM {LETTERS} WHERE {where}", values).fetchall()[0][0])
 
 
+def groups(config: Config, connection: Connection, selection: Selection, limit: int) -> list[Row]:
+    """The largest by target, type and error code. Each has its oldest error, and totals over all groups."""
+    where, values = condition(config, connection, selection)
+    with connection.cursor(row_factory=dict_row) as cursor:
+        return cursor.execute(
+            _GROUPS.format(where=where), values | {"limit": limit}, prepare=False
+        ).fetchall()
+
+
+def reach(config: Config, connection: Connection, selection: Selection) -> Row:
+    """What a command would act on: its `letters`, the events `waiting` behind them, and those `in_doubt`."""
+    where, values = condition(config, connection, selection)
+    with connection.cursor(row_factory=dict_row) as cursor:
+        return cursor.execute(_REACH.format(where=where), values, prepare=False).fetchall()[0]
+
+
 def listing(
-    config: Config, connection: Connection, selection: Selection, resolved: bool = False
+    config: Config,
+    connection: Connection,
+    selection: Selection,
+    resolved: bool = False,
+    after: int = 0,
+    page_rows: int = PAGE_ROWS,
 ) -> Iterator[Row]:
     """Oldest first, without payloads. No transaction stays open between pages, however slow the reader."""
     where, values = condition(config, connection, selection, resolved)
-    query = (
-        f"SELECT {_SUMMARY} FROM {LETTERS} WHERE {where} AND d.id > %(last)s ORDER BY d.id LIMIT {PAGE_ROWS}"
-    )
+    query = f"SELECT {_SUMMARY} FROM {LETTERS} WHERE {where} AND d.id > %(last)s"
+    query += f" ORDER BY d.id LIMIT {page_rows:d}"
 
-    def rows(last: int = 0) -> Iterator[Row]:
+    def rows(last: int = after) -> Iterator[Row]:
         with connection.cursor(row_factory=dict_row) as cursor:
             while page := cursor.execute(query, values | {"last": last}, prepare=False).fetchall():
                 yield from page
@@ -88,3 +127,9 @@ def show(config: Config, connection: Connection, id: int, max_behind: int) -> Ro
             letter["headers"] = unpack_headers(letter["headers"])
             letter["behind"] = cursor.execute(_BEHIND, [id, max_behind]).fetchall()
     return letter
+
+
+def lane_now(connection: Connection, id: int) -> Row | None:
+    """What has become of a dead letter's lane: its size and its first event, or None once it has drained."""
+    with connection.cursor(row_factory=dict_row) as cursor:
+        return cursor.execute(_LANE, [id]).fetchone()

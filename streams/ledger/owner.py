@@ -9,10 +9,11 @@ import msgspec
 import psycopg
 
 from ...schemas.config import Config
-from ...schemas.errors import Halt, LanewayError, describe
+from ...schemas.errors import Halt, LanewayError
 from ...schemas.event import Event
-from ...schemas.postgres import Connection
+from ...schemas.postgres import Connection, complaint
 from ...schemas.wire import Decoder
+from ..observers import OBSERVERS
 from ..rules.steps import Attempt, Claim, Fenced, Grant, Held, Interrupted, Standing, State
 from ..rules.suspects import VERSION_MASK, lane_token
 from . import connect, stored
@@ -23,7 +24,7 @@ _TOKENS = (
     "SELECT id, token FROM lanes WHERE target_id + 0 = %s AND partition + 0 = ANY (%s) AND id > %s"
     f" ORDER BY id LIMIT {TOKEN_PAGE}",
     f"SELECT id, token # (coalesce(version, 0) & {VERSION_MASK}) FROM dead_letters WHERE target_id = %s"
-    f" AND status = 'discarded' AND partition = ANY (%s) AND id > %s ORDER BY id LIMIT {TOKEN_PAGE}",
+    f" AND status = 'discarded' AND id > %s ORDER BY id LIMIT {TOKEN_PAGE}",
 )
 _FAILED_HEADS = """
     SELECT l.id, h.id, NULL::bigint, h.attempts, h.key, NULL::bytea, h.headers, l.partition, h.kafka_offset
@@ -75,7 +76,8 @@ class OwnerLedger:
 
     def tokens(self, partitions: Sequence[int], after: Any) -> tuple[Sequence[int], Any]:
         source, last = after or (0, 0)
-        rows = self._query(_TOKENS[source], self._target, list(partitions), last)
+        # The discards of every partition: once more are added, a repeat of such an event lands in another.
+        rows = self._query(_TOKENS[source], self._target, *([] if source else [list(partitions)]), last)
         following = (source, rows[-1][0]) if len(rows) == TOKEN_PAGE else None if source else (1, 0)
         return [token for _, token in rows], following
 
@@ -147,6 +149,8 @@ class OwnerLedger:
                 row |= {"link_key": stored.link_key_text(lane), "token": lane_token(lane)}
         query = "SELECT * FROM owner_hold(%s, %s, %s, %s)"
         [(taken, standing)] = self._query(query, self._target, _claims(claims), _json(rows), bool(failed))
+        for observer in OBSERVERS:
+            observer.parked(self._name, len(taken))
         return taken, msgspec.convert(standing, Standing, str_keys=True)
 
     def _standing(self, query: str, claims: Sequence[Claim], *arguments: object) -> Standing:
@@ -163,14 +167,13 @@ class OwnerLedger:
     def _query(self, query: str, *arguments: object) -> list[Any]:
         try:
             if self._connection is None:
-                self._connection = connect(self._config)
-            return self._connection.execute(query, arguments, binary=True).fetchall()
+                self._connection = connect(self._config, poolable=True)
+            return self._connection.alone(query, arguments)
         except psycopg.Error as error:
             if error.sqlstate == _FENCED:
                 raise Fenced from None
             self.close()
-            # Only the first line: the rest can quote the statement's arguments, which are payloads.
-            cause = describe(error.diag.message_primary or error)
+            cause = complaint(error)
             raise Interrupted(f"the ledger is unavailable: {cause}") from None
         except LanewayError as error:  # Not this release's format.
             raise Halt(str(error)) from None

@@ -11,9 +11,9 @@ from typing import Any
 import psycopg
 
 from ...schemas.config import Config
-from ...schemas.errors import Halt, LanewayError, describe
+from ...schemas.errors import Halt, LanewayError
 from ...schemas.event import exact_encoder, exact_json
-from ...schemas.postgres import Connection
+from ...schemas.postgres import Connection, complaint
 from .. import ledger
 from ..ledger.stored import lane_digest
 from .records import Record
@@ -101,7 +101,7 @@ class Memory:
             return self._connection.execute(query, values, binary=True).fetchall()
         except psycopg.Error as error:
             self.close()
-            cause = describe(error.diag.message_primary or error)  # The rest can quote the values.
+            cause = complaint(error)
             raise LanewayError(f"the ledger is unavailable: {cause}") from None
         except LanewayError as error:  # Not this release's format.
             raise Halt(str(error)) from None

@@ -1,13 +1,24 @@
-"""SASL and TLS, which reach Faust through an adapter, and a broker of the test's own to restart."""
+"""SASL, TLS and ACLs for every client, on a broker of these tests' own."""
 
+import re
 import socket
 import subprocess
+import time
 from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
 
 import psycopg
 import pytest
-from confluent_kafka.admin import ScramCredentialInfo, ScramMechanism, UserScramCredentialUpsertion
+from confluent_kafka.admin import (
+    AclBinding,
+    NewTopic,
+    ScramCredentialInfo,
+    ScramMechanism,
+    UserScramCredentialUpsertion,
+)
 
+from laneway.ops.stack import Stack
 from laneway.ops.stack.service import Site
 from laneway.schemas import kafka
 from laneway.schemas.config import Config
@@ -16,20 +27,123 @@ from laneway.streams.control.security import read_access
 from tests.control.test_agent import answered, ask, send, text
 from tests.support.deployment import Deployment
 from tests.support.waiting import until
+from tests.test_imports import ROOT
 
 PASSWORD = "correct-horse"
 SASL = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN", "sasl.username": "u"}
 LISTENER = """
 listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SAFE:SASL_SSL
-sasl.enabled.mechanisms=SCRAM-SHA-512
+sasl.enabled.mechanisms=SCRAM-SHA-512,OAUTHBEARER
 listener.name.safe.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule \\
     required;
+listener.name.safe.oauthbearer.sasl.jaas.config=\\
+    org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \\
+    unsecuredLoginStringClaim_sub="broker";
+listener.name.safe.oauthbearer.connections.max.reauth.ms=3600000
 listener.name.safe.ssl.client.auth=required
 ssl.keystore.type=PEM
 ssl.keystore.location={both}
 ssl.truststore.type=PEM
 ssl.truststore.location={certificate}
+authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer
+super.users=User:ANONYMOUS
 """
+#: Unsigned, which this broker takes. It ends a connection whose token has expired.
+TOKENS = """
+import base64, json, pathlib, time
+
+def fetch(principal):
+    folder, now = pathlib.Path(__file__).parent, time.time()
+    if (folder / "provider-is-down").exists():
+        raise OSError("the provider is down")
+    expiry = now + (3600 if (folder / "long").exists() else 15)
+    parts = [{"alg": "none"}, {"sub": principal, "iat": now - 1, "exp": expiry}]
+    encoded = [base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts]
+    return ".".join(encoded) + ".", int(expiry * 1000)
+"""
+
+
+class Broker(NamedTuple):
+    stack: Stack
+    plain: str
+    tls: dict
+    """What every client of its secured listener needs."""
+    both: Path
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tls")
+    key, certificate, both = (folder / f"{part}.pem" for part in ("key", "certificate", "both"))
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    both.write_text(key.read_text() + certificate.read_text())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address, render = f"127.0.0.1:{free.getsockname()[1]}", Site.render
+
+    def with_listener(site, template, **values):
+        file = render(site, template, **values)
+        if template == "kafka.properties" and site.directory.parent == stack.directory:
+            properties = file.read_text().replace("listeners=", f"listeners=SAFE://{address},")
+            file.write_text(properties + LISTENER.format(both=both, certificate=certificate))
+        return file
+
+    tls = {"bootstrap.servers": address, "security.protocol": "SASL_SSL", "ssl.key.pem": key.read_text()}
+    tls |= {"ssl.ca.location": str(certificate), "ssl.certificate.location": str(certificate)}
+    with pytest.MonkeyPatch.context() as patch, Stack.temporary() as stack:
+        patch.setattr(Site, "render", with_listener)
+        stack.up(["kafka"])
+        yield Broker(stack, stack.env()["KAFKA_BOOTSTRAP_SERVERS"], tls, both)
+
+
+@pytest.fixture
+def shop(broker, name, tmp_path, make_database, redis_url):
+    """It connects by SCRAM, as a user that has the ACLs of the manual and no others."""
+    made = Deployment(name, tmp_path, make_database(), make_database(), broker.plain, redis_url)
+    admin, plain = kafka.admin(made.config), made.document["kafka"]
+    scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
+    admin.alter_user_scram_credentials([UserScramCredentialUpsertion(name, scram, PASSWORD.encode())])[
+        name
+    ].result()
+    rows = re.findall(
+        r"\| (Topic|Group|TransactionalId) \| (.*) \|", (ROOT / "docs" / "managed.md").read_text()
+    )
+    rights = {(kind, right) for kind, cell in rows for right in re.findall(r"`(\w+)`", cell)}
+    bindings = [
+        AclBinding(constant(kind), f"{name}.", "PREFIXED", f"User:{name}", "*", constant(right), "ALLOW")
+        for kind, right in rights
+    ]
+    for answer in admin.create_acls(bindings).values():
+        answer.result()
+    made.document["kafka"] = plain | broker.tls | {"sasl.mechanism": "SCRAM-SHA-512"}
+    made.document["kafka"] |= {"sasl.username": name, "sasl.password": PASSWORD}
+    warm_up(made)
+    with closing(made):
+        yield made
+        made.document["kafka"] = plain
+
+
+def constant(word):
+    return re.sub(r"(?<=.)([A-Z])", r"_\1", word).upper()
+
+
+def warm_up(shop):
+    """A new JVM's first handshake can outlast the five seconds that Laneway gives Kafka."""
+    kafka.admin(shop.config).list_topics(timeout=120)
+
+
+def park_and_requeue(shop, id):
+    """It takes the relay, a lane agent, the DLQ publisher, the control agent and the command line."""
+    shop.report("ALTER TABLE order_view ADD CONSTRAINT never CHECK (false) NOT VALID")
+    shop.sql("INSERT INTO orders SELECT n, 1, 'new', 1 FROM generate_series(%s::int, %s + 9) n", id, id)
+    until(
+        lambda: (
+            shop.held() == 10 and shop.ledger("SELECT count(publish_at) FROM laneway.dead_letters") == [(0,)]
+        )
+    )
+    shop.report("ALTER TABLE order_view DROP CONSTRAINT never")
+    shop.cli("dlq", "requeue", "--all", "--timeout=100")
+    until(shop.reporting_is_equal)
 
 
 @pytest.mark.quick
@@ -38,6 +152,7 @@ ssl.truststore.location={certificate}
     [
         ({"security.protocol": "sasl_sl"}, "kafka.security.protocol: .* 'sasl_ssl'"),
         ({"security.protocol": "sasl_ssl"}, "kafka.sasl.mechanism: .* cannot use GSSAPI"),
+        (SASL | {"sasl.mechanism": "oauthbearer"}, "kafka.oauth_cb: is required"),
         (SASL, "kafka.sasl.password: is required"),
         (SASL | {"sasl.oauthbearer.method": "oidc"}, "kafka.sasl.oauthbearer.method: .* cannot honour"),
         (
@@ -53,66 +168,86 @@ def test_a_setting_that_cannot_be_honoured_is_refused_by_name(settings, message)
         read_access(Config({"name": "shop", "kafka": {"bootstrap.servers": "unused", **settings}}))
 
 
-def test_the_agent_works_over_scram_and_mutual_tls_and_outlasts_a_restart_of_kafka(
-    name, tmp_path, own_stack, make_database, monkeypatch
-):
-    key, certificate, both = (tmp_path / f"{part}.pem" for part in ("key", "certificate", "both"))
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    both.write_text(key.read_text() + certificate.read_text())
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address, render = f"127.0.0.1:{free.getsockname()[1]}", Site.render
+def test_every_client_works_over_scram_and_mutual_tls_with_the_listed_acls(shop, broker, connect_url):
+    worker = shop.init().start()
+    park_and_requeue(shop, 10)
+    assert worker.stop() == 0
+    assert "transactions are not ready" not in worker.log
 
-    def with_listener(site, template):
-        file = render(site, template)
-        if template == "kafka.properties":
-            properties = file.read_text().replace("listeners=", f"listeners=SAFE://{address},")
-            file.write_text(properties + LISTENER.format(both=both, certificate=certificate))
-        return file
+    login = f'username="{shop.name}" password="{PASSWORD}"'
+    producer = {
+        **{
+            key: shop.document["kafka"][key]
+            for key in ("bootstrap.servers", "security.protocol", "sasl.mechanism")
+        },
+        "sasl.jaas.config": f"org.apache.kafka.common.security.scram.ScramLoginModule required {login};",
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": str(broker.both),
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": broker.tls["ssl.ca.location"],
+    }
+    overrides = {f"producer.override.{key}": value for key, value in producer.items()}
+    shop.document["relay"] = {"connect_url": connect_url, "connector": overrides}
+    del shop.document["targets"]["cache"]
+    shop.cli("repartition", "--to=5", "--yes")
+    shop.document["partitions"] = 5
+    shop.init().start("relay", "lanes")
+    shop.sql("INSERT INTO orders VALUES (1, 1, 'new', 1)")
+    shop.cli("wait", "--timeout=100")
+    assert shop.reporting_is_equal()
+    assert shop.json("status")["targets"]["reporting"]["retention_headroom_seconds"]
+    shop.cli("check")
+    shop.cli("remove", "--target=cache", "--yes")
+    assert PASSWORD not in shop.cli("init", "--print", "--only=connector").stdout
 
-    monkeypatch.setattr(Site, "render", with_listener)
-    stack = own_stack("kafka")
-    plain = stack.env()["KAFKA_BOOTSTRAP_SERVERS"]
-    with closing(
-        Deployment(name, tmp_path, make_database(), make_database(), plain, "redis://unused")
-    ) as shop:
-        admin = kafka.admin(shop.config)
-        scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
-        user = UserScramCredentialUpsertion("agent", scram, PASSWORD.encode())
-        admin.alter_user_scram_credentials([user])["agent"].result()
-        shop.init().document["kafka"] |= {
-            "bootstrap.servers": address,
-            "security.protocol": "SASL_SSL",
-            "sasl.mechanism": "SCRAM-SHA-512",
-            "sasl.username": "agent",
-            "sasl.password": PASSWORD,
-            "ssl.ca.location": str(certificate),
-            "ssl.certificate.location": str(certificate),
-            "ssl.key.pem": key.read_text(),
-        }
 
-        def warm_up():  # A new JVM's first handshake can outlast the five seconds that Laneway gives Kafka.
-            kafka.admin(shop.config).list_topics(timeout=120)
+def test_every_client_takes_its_tokens_from_the_callback_and_renews_them(shop):
+    module = f"tokens_{shop.name}"
+    (shop.directory / f"{module}.py").write_text(TOKENS)
+    shop.document["targets"]["copy"] = {"sink": "kafka", "topic": f"{shop.name}.copy"}
+    admin = kafka.admin(shop.config)
+    admin.create_topics([NewTopic(f"{shop.name}.copy", 1, 1)])[f"{shop.name}.copy"].result()
+    scram = shop.init().document["kafka"]
+    shop.document["kafka"] = {key: value for key, value in scram.items() if not key.startswith("sasl")} | {
+        "sasl.mechanism": "OAUTHBEARER",
+        "sasl.oauthbearer.config": shop.name,
+        "oauth_cb": f"{module}:fetch",
+    }
+    worker = shop.start()
+    worker.logs("control agent is active")
+    (shop.directory / "long").touch()
+    first_expire = time.time() + 15
+    until(lambda: time.time() > first_expire)
+    park_and_requeue(shop, 10)
+    assert worker.stop() == 0
 
-        warm_up()
-        worker = shop.start("control")
-        assert ask(shop, "before").status == "done"
+    (shop.directory / "provider-is-down").touch()
+    said = shop.cli("tail", expect=1).stderr
+    assert f"{module}:fetch raised OSError: the provider is down" in said
+    shop.document["kafka"]["oauth_cb"] = f"{module}:fech"
+    assert "did you mean 'fetch'" in shop.cli("tail", expect=2).stderr
+    shop.document["kafka"] = scram
+    shop.read(f"{shop.name}.copy", 10)
 
-        with psycopg.connect(shop.source) as blocker:  # So that Kafka stops with a command in hand.
-            blocker.execute("LOCK laneway.commands")
-            send(shop, text("during"))
-            waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'laneway.commands'::regclass"
-            until(lambda: shop.ledger(f"SELECT EXISTS ({waiting})")[0][0])
-            stack.stop("kafka")
-        stack.start("kafka")
-        warm_up()
-        worker.logs('"id": "during"')
-        assert ask(shop, "after").status == "done"
-        assert {each.id for each in answered(shop, "after")} == {"before", "during", "after"}
-        assert PASSWORD not in worker.log
 
-        shop.document["kafka"]["sasl.password"] = "not-" + PASSWORD
-        refusal = shop.cli("run", expect=1).stderr
-        assert "Kafka refused the connection" in refusal
-        assert PASSWORD not in refusal
-        shop.document["kafka"] = {"bootstrap.servers": plain}
+def test_the_agent_outlasts_a_restart_of_kafka_and_a_wrong_password_is_named(shop, broker):
+    worker = shop.init().start("control")
+    assert ask(shop, "before").status == "done"
+
+    with psycopg.connect(shop.source) as blocker:  # So that Kafka stops with a command in hand.
+        blocker.execute("LOCK laneway.commands")
+        send(shop, text("during"))
+        waiting = "SELECT FROM pg_locks WHERE NOT granted AND relation = 'laneway.commands'::regclass"
+        until(lambda: shop.ledger(f"SELECT EXISTS ({waiting})")[0][0])
+        broker.stack.stop("kafka")
+    broker.stack.start("kafka")
+    warm_up(shop)
+    worker.logs('"id": "during"')
+    assert ask(shop, "after").status == "done"
+    assert {each.id for each in answered(shop, "after")} == {"before", "during", "after"}
+    assert PASSWORD not in worker.log
+
+    shop.document["kafka"]["sasl.password"] = "not-" + PASSWORD
+    refusal = shop.cli("run", expect=1).stderr
+    assert "Kafka refused the connection" in refusal
+    assert PASSWORD not in refusal

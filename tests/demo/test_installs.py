@@ -1,5 +1,6 @@
 """The demo from start to end, as installed from a wheel and from git."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -7,9 +8,14 @@ import sys
 import zipfile
 from pathlib import Path
 
+import httpx
 import pytest
 
 from laneway.ops.demo.run import THINGS_TO_TRY
+from laneway.ops.stack.postgres import Postgres
+from laneway.ops.stack.redis import Redis
+from tests.demo.conftest import Home
+from tests.support.scripts import run_script
 from tests.test_imports import MAY_IMPORT, ROOT
 
 pytestmark = pytest.mark.timeout(900)  # On a new machine they download the packages and the servers.
@@ -73,8 +79,25 @@ def test_the_wheel_has_every_source_file_and_nothing_else(wheel, repository):
     assert found == expected, "see `packages` and `package-data` in pyproject.toml"
 
 
-def test_a_wheel_runs_the_demo_with_debezium(wheel, home):
-    output = run(install(wheel, home), "demo", cwd=home.path, env=home.env)
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    return install(wheel, Home(tmp_path_factory.mktemp("installed")))
+
+
+def test_getting_started_runs_as_written(installed, home, name, database, kafka, redis_url):
+    # The first block installs it and starts servers, which the suite has done.
+    _, *blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs" / "getting-started.md").read_text(), re.DOTALL)
+    # Its tables, topics and keys get this test's own name, as the servers are shared.
+    script = "\n".join(blocks).replace("shop", name).replace("orders", f"{name}_orders")
+    path = [installed.parent, Postgres().install() / "bin", Redis().install().parent, home.env["PATH"]]
+    servers = {"DATABASE_URL": database, "KAFKA_BOOTSTRAP_SERVERS": kafka, "REDIS_URL": redis_url}
+    output = run_script(script, home.path, home.env | servers | {"PATH": os.pathsep.join(map(str, path))})
+    for claim in ('"status":"new"', '"status":"paid"', "cache: CURRENT", "cache: DRIFTED", "2 equal"):
+        assert claim in output
+
+
+def test_a_wheel_runs_the_demo_with_debezium(installed, home):
+    output = run(installed, "demo", cwd=home.path, env=home.env)
     assert [claim for claim in ["Debezium", "connect", *CLAIMS] if claim not in output] == []
     assert "\x1b" not in output
     home.assert_nothing_is_left()
@@ -86,6 +109,8 @@ def test_a_git_install_runs_the_demo_and_keeps_it_to_play_with(repository, home)
     assert [claim for claim in ["built-in relay", *CLAIMS] if claim not in output] == []
     [directory] = home.demos()
     assert not (directory / "connect").exists()
+
+    assert "reporting" in httpx.get(re.search(r"in the console: +(\S+)", output)[1], timeout=60).text
 
     commands = re.findall(r"^ {5}(\S.*)", output.partition("Your turn")[2], re.MULTILINE)
     assert commands[1:-1] == list(THINGS_TO_TRY)

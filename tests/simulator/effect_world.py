@@ -94,6 +94,14 @@ class EffectWorld(World):
             self.note(f"checkpoint refused: {answer.verdict}")
         return answer
 
+    def _hand(self, event):
+        """A job waits for the committed offset. That has not passed a call in doubt before it is parked."""
+        held = self.ledger.held_versions()
+        lane = self.truth.lanes[event.lane]
+        if any(e.version not in held and self.ledger.link(e.record)[3] == e.version for e in lane):
+            return False
+        return super()._hand(event)
+
     # The operator
 
     def resolve(self, version, outcome):

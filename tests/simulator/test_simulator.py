@@ -58,3 +58,7 @@ def test_worlds_that_only_seem_to_be_at_rest(seed):
 
 def test_a_worker_that_wakes_passes_nothing_that_was_handed_to_its_heir():
     assert run_seeds([158148])[1] == []
+
+
+def test_the_model_job_waits_for_a_call_whose_reply_was_lost():
+    assert run_seeds([801251])[1] == []

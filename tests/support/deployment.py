@@ -6,6 +6,7 @@ Redis, and the target `reporting` is a table in a second database that refuses n
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -47,13 +48,13 @@ def query(dsn, statement, *arguments):
 
 
 class Worker:
-    """A `laneway run` process."""
+    """A `laneway` process that keeps running."""
 
     def __init__(self, arguments, environment, log_file):
         self._log_file = log_file
         with log_file.open("w") as log:
             self.process = subprocess.Popen(
-                [*LANEWAY, "run", *arguments],
+                [*LANEWAY, *arguments],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -68,6 +69,12 @@ class Worker:
     def logs(self, text):
         """Wait until it has logged `text`."""
         until(lambda: text in self.log, message=lambda: f"{text!r} is not in the log:\n{self.log}")
+
+    @property
+    def url(self):
+        """Where it listens, once it does."""
+        self.logs("http://")
+        return re.search(r"http://[\d.:]+", self.log)[0]
 
     def send(self, number):
         self.process.send_signal(number)
@@ -129,7 +136,9 @@ class Deployment:
         """Run a command, and check its exit code unless `expect` is None."""
         self.save()
         command = [*LANEWAY, *map(str, arguments)]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, env=self.environment, input="", capture_output=True, text=True, timeout=120
+        )
         assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
         assert "Traceback" not in done.stderr, done.stderr
         return done
@@ -137,10 +146,13 @@ class Deployment:
     def json(self, *arguments):
         return json.loads(self.cli(*arguments, "--json").stdout)
 
-    def start(self, *roles, targets=()):
+    def start(self, *roles, targets=(), options=()):
         """A worker with these roles, or with all."""
-        self.save()
         arguments = [f"--role={role}" for role in roles] + [f"--target={target}" for target in targets]
+        return self.spawn("run", *arguments, *options)
+
+    def spawn(self, *arguments):
+        self.save()
         self.workers.append(Worker(arguments, self.environment, self.directory / f"{len(self.workers)}.log"))
         return self.workers[-1]
 

@@ -1,6 +1,7 @@
 -- The lock is the one that any write takes. Taken first, it keeps the table's shape as it is read here.
 -- The settings make the text of a key, and the meaning of a time, the same for every role and server.
 BEGIN;
+{preamble}
 SET LOCAL timezone = 'UTC';
 SET LOCAL datestyle = 'ISO, YMD';
 SET LOCAL intervalstyle = 'postgres';

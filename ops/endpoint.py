@@ -1,0 +1,45 @@
+"""A worker's `/metrics`, `/livez` and `/readyz`."""
+
+import json
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+from prometheus_client import disable_created_metrics, make_wsgi_app
+
+from ..schemas.config import Config
+from ..schemas.pulse import Pulse
+from ..streams.observers import OBSERVERS
+from .listening import Address, open_server
+from .metrics import Meter, make_registry
+
+#: The states of a part at which each probe fails.
+PROBES = {"/livez": {"stuck"}, "/readyz": {"stuck", "halted", "waiting"}}
+
+
+def serve(
+    config: Config, address: Address, pulses: Mapping[str, Pulse], targets: Sequence[str], whole: bool
+) -> Address:
+    """On a thread of its own, for as long as the process lives."""
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    registry = make_registry(config, pulses, whole)
+    OBSERVERS.append(Meter(registry, config.name, targets))
+    metrics = make_wsgi_app(registry)
+
+    def application(request: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        path = request["PATH_INFO"]
+        if path == "/metrics":
+            body: Iterable[bytes] = metrics(request, respond)
+            return body
+        if path not in PROBES:
+            respond("404 Not Found", [("Content-Type", "text/plain")])
+            return [b"This worker serves /metrics, /livez and /readyz.\n"]
+        states = {name: pulse.state for name, pulse in pulses.items()}
+        ok = PROBES[path].isdisjoint(state for state, _ in states.values())
+        parts = {name: {"state": state, "reason": reason} for name, (state, reason) in states.items()}
+        respond("200 OK" if ok else "503 Service Unavailable", [("Content-Type", "application/json")])
+        return [json.dumps({"ok": ok, "parts": parts}).encode() + b"\n"]
+
+    server, bound = open_server(application, address, threads=4)
+    threading.Thread(target=server.run, name="endpoint", daemon=True).start()
+    return bound

@@ -1,0 +1,120 @@
+"""`laneway init --print`: what `init` would do, for a team's own tools. Nothing is changed."""
+
+import json
+import re
+import shlex
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+import psycopg
+from psycopg import sql
+
+from ..outbox import debezium
+from ..outbox import install as outbox
+from ..outbox.properties import connector_name, properties
+from ..outbox.queries import schema_of
+from ..schemas import postgres
+from ..schemas.config import Config
+from ..schemas.errors import redact
+from ..streams import ledger
+from ..streams.jobs import store as jobs
+from .topics import MAX_REPLICAS, plans
+
+PASSWORD = "${env:LANEWAY_POSTGRES_PASSWORD}"
+_READS = ("SELECT", "SHOW", "EXPLAIN", "SET")
+_TABLES = """
+    SELECT oid::bigint, (pg_identify_object('pg_class'::regclass, oid, 0)).identity FROM pg_class
+    WHERE oid IN (SELECT relation FROM {schema}.types UNION SELECT relation FROM {schema}.routes)
+"""
+_RENUMBER = """-- Columns are numbered differently in each database.
+UPDATE {table} t SET column_numbers = coalesce((
+    SELECT jsonb_object_agg(attname, attnum) FROM pg_attribute
+    WHERE attrelid = t.relation AND t.column_numbers ? attname::text), '{{}}')
+WHERE relation IS NOT NULL"""
+
+
+def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each part's heading, as a comment in its language, and its text."""
+    apart = config.ledger_dsn != config.source_dsn
+    if "topics" in parts:
+        yield "# Topics", _topics(config)
+    if "sql" in parts:
+        yield "-- The source database", _source(config, with_ledger=not apart)
+    if "ledger" in parts or (apart and "sql" in parts and len(parts) > 1):
+        yield "-- The ledger's database", _ledger(config)
+    if "connector" in parts and config.relay.kind == "debezium":
+        yield f"# The body of PUT /connectors/{connector_name(config)}/config", _connector(config)
+
+
+def _topics(config: Config) -> str:
+    replicas, lines = config.replication_factor or MAX_REPLICAS, []
+    for plan in plans(config):
+        words = ["--create", "--if-not-exists", "--topic", plan.name, "--partitions", str(plan.partitions)]
+        words += ["--replication-factor", str(replicas)]
+        for setting in plan.configuration(replicas).items():
+            words += ["--config", "=".join(setting)]
+        lines.append(f'kafka-topics.sh "$@" {shlex.join(words)}')
+    return "\n".join(lines)
+
+
+def _connector(config: Config) -> str:
+    with postgres.connect(config.source_dsn, "init") as connection:
+        found = properties(connection, config)
+    if "database.password" not in config.relay.connector:
+        found["database.password"] = PASSWORD
+    # A reference to one of Connect's config providers is no secret.
+    shown = {key: it if re.fullmatch(r"\$\{[^}]*\}", it) else redact(it) for key, it in found.items()}
+    return json.dumps(shown, indent=2)
+
+
+def _source(config: Config, with_ledger: bool) -> str:
+    name, schema = config.postgres.schema_name, schema_of(config)
+    with postgres.connect(config.source_dsn, "init", timeout=120) as connection:
+        kinds = outbox.resolve(connection, config)
+        with _rehearsal(connection) as statements:
+            outbox.apply(connection, config, kinds)
+            if with_ledger:
+                ledger.MIGRATIONS.apply(connection, name)
+            jobs.MIGRATIONS.apply(connection, name)
+            if config.relay.kind == "debezium":
+                debezium.declare(connection, config)
+            tables = dict[int, str](connection.execute(_TABLES.format(schema=schema)).fetchall())
+    text = _script([*statements, *(_RENUMBER.format(table=f"{schema}.{it}") for it in ("types", "routes"))])
+    for oid, table in tables.items():  # So that it also fits a copy of this database.
+        text = text.replace(f" {oid}::oid", f" {sql.quote(table)}::regclass::oid")
+    return text
+
+
+def _ledger(config: Config) -> str:
+    with (
+        postgres.connect(config.ledger_dsn, "init", timeout=120) as connection,
+        _rehearsal(connection) as done,
+    ):
+        ledger.MIGRATIONS.apply(connection, config.postgres.schema_name)
+    return _script(done)
+
+
+def _script(statements: list[str]) -> str:
+    head = "-- Run this in one transaction, as the role that Laneway connects as."
+    return "\n\n".join([head, *(each.strip().removesuffix(";") + ";" for each in statements)])
+
+
+@contextmanager
+def _rehearsal(connection: postgres.Connection) -> Iterator[list[str]]:
+    """Notes each statement that changes something, and rolls them all back.
+
+    They have to run: the database itself writes the triggers, with functions that the first ones create.
+    """
+    statements: list[str] = []
+
+    class Noting(psycopg.ClientCursor[Any]):
+        def execute(self, query: Any, params: Any = None, **_: Any) -> Self:
+            super().execute(query, params)
+            if not (self.statusmessage or "").startswith(_READS):
+                statements.append(self.mogrify(query, params))
+            return self
+
+    connection.cursor_factory = Noting
+    with connection.transaction(force_rollback=True):
+        yield statements

@@ -1,0 +1,225 @@
+"""docs/managed.md: a team's own tools, roles without power, and PgBouncer."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import psycopg
+import pytest
+from confluent_kafka.cimpl import NewTopic
+
+from laneway.ops.stack.ports import listening
+from laneway.ops.stack.postgres import Postgres
+from laneway.outbox import publish
+from laneway.schemas import kafka, postgres
+from laneway.schemas.errors import LanewayError
+from tests.ops.steps import NOTE
+from tests.support.deployment import ORDERS, query
+from tests.support.programs import debian
+from tests.support.waiting import until
+from tests.test_imports import ROOT
+
+PAGE = (ROOT / "docs" / "managed.md").read_text()
+LINES = """
+    CREATE TABLE lines (id int PRIMARY KEY, order_id bigint REFERENCES orders, sku text)
+        PARTITION BY HASH (id);
+    CREATE TABLE lines_0 PARTITION OF lines FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+"""
+DOCUMENT = {
+    "table": "public.orders",
+    "query": "SELECT o.id, (SELECT count(*) FROM lines WHERE order_id = o.id) AS lines, '100%' AS sure"
+    " FROM orders o WHERE o.id IN :keys",
+    "refresh_on": ["lines"],
+}
+POOLER = """
+[databases]
+* = host=127.0.0.1 port={url.port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = scram-sha-256
+auth_file = {users}
+pool_mode = {mode}
+default_pool_size = 4
+max_prepared_statements = 0
+"""
+
+
+def as_role(dsn, role):
+    url = urlsplit(dsn)
+    return url._replace(netloc=f"{role}:change-me@{url.hostname}:{url.port}").geturl()
+
+
+def dump(dsn):
+    text = subprocess.check_output(
+        [Postgres().install() / "bin" / "pg_dump", "--schema-only", dsn], text=True
+    )
+    return re.sub(r"\\(un)?restrict \w+", "", text)
+
+
+@pytest.fixture
+def roles(name, servers):
+    """Asked for before `shop`, so that its databases are gone when the roles are dropped."""
+    yield f"{name}_service", f"{name}_app"
+    query(servers.postgres, f"DROP ROLE IF EXISTS {name}_service, {name}_app")
+
+
+@pytest.fixture
+def pooler(shop):
+    """Starts PgBouncer before the shop's Postgres, and gives what turns an address into a pooled one."""
+    program, started, url = debian("pgbouncer", "usr/sbin/pgbouncer"), [], urlsplit(shop.source)
+
+    folder = Path(tempfile.mkdtemp(prefix="laneway-pooler-"))
+
+    def start(mode):
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
+        users, settings = folder / "users", folder / f"{mode}.ini"
+        users.write_text(f'"{url.username}" "{url.password}"\n')
+        settings.write_text(POOLER.format(url=url, port=port, users=users, mode=mode))
+        user = ["--user", "nobody"] if os.geteuid() == 0 else []  # It refuses to run as root.
+        for path in (folder, users, settings) if user else ():
+            shutil.chown(path, "nobody")
+        started.append(subprocess.Popen([program.path, "--quiet", *user, settings], env=program.env))
+        until(lambda: started[-1].poll() is not None or listening(port))
+        return lambda dsn: dsn.replace(f":{url.port}/", f":{port}/")
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+    shutil.rmtree(folder)
+
+
+def test_the_printed_sql_gives_another_database_what_init_would(shop, laneway, make_database):
+    shop.document["types"]["document"] = DOCUMENT
+    shop.document["types"]["order"]["columns"] = ["id", "customer_id", "status"]
+    other = make_database()
+    shop.sql(LINES)
+    query(other, ORDERS.replace("(", "(gone int, ", 1) + "; ALTER TABLE orders DROP gone;" + LINES)
+
+    for change in ({}, {"link_key": "order:{id}"}):
+        shop.document["types"]["order"] |= change
+        before = dump(shop.source)
+        script = laneway("init", "--print", "--only=sql").stdout
+        assert dump(shop.source) == before
+        assert ("lane_locks (" in script) == (not change)
+        laneway("init", "--only=sql")
+        query(other, script)
+        assert dump(other) == dump(shop.source)
+    assert {
+        each["subject"] for each in laneway("check", "--json", expect=1).json if each["verdict"] == "failed"
+    } == {"topics"}
+
+    shop.document["postgres"]["dsn"] = other
+    laneway("init", "--only=topics")
+    laneway("check")
+    query(other, "ALTER TABLE orders RENAME status TO state; INSERT INTO orders VALUES (1, 2, 'new', 3)")
+    [(payload,)] = query(other, "SELECT payload FROM laneway.outbox")
+    assert json.loads(payload) == {"id": 1, "customer_id": 2, "status": "new"}
+
+    shop.document["ledger"] = {"dsn": make_database()}
+    assert "--only ledger" in laneway("init", "--print", "--only=sql").stderr
+    shop.ledger(laneway("init", "--print", "--only=ledger").stdout)
+    laneway("check")
+
+
+def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, laneway, connect_url):
+    service, application = roles
+    setup, grants = (
+        block.replace("laneway_service", service).replace("application", application)
+        for block in re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
+    )
+    shop.sql(
+        setup + f"CREATE ROLE {application} LOGIN PASSWORD 'change-me'; GRANT ALL ON orders TO {application}"
+    )
+    shop.document["postgres"]["dsn"] = as_role(shop.source, service)
+    laneway("init")
+    shop.sql(grants)
+    app = as_role(shop.source, application)
+    for forbidden in ("TABLE laneway.outbox", "TABLE laneway.held", "SELECT laneway.next_version()"):
+        with pytest.raises(psycopg.errors.InsufficientPrivilege):
+            query(app, forbidden)
+
+    def flows(id):
+        worker = shop.start()
+        query(app, f"INSERT INTO orders VALUES ({id}, 1, 'new', 1); {NOTE.replace('1', str(id))}")
+        laneway("wait", "--timeout=120")
+        assert shop.cached(id)
+        assert shop.cached(id, "note")
+        laneway("backfill", "--target=reporting")
+        laneway("check")
+        assert worker.stop() == 0
+
+    flows(1)
+
+    shop.delete_topics(shop.name)
+    database = urlsplit(shop.source).path[1:]
+    shop.sql(f"ALTER ROLE {service} REPLICATION; GRANT CREATE ON DATABASE {database} TO {service}")
+    shop.document |= {
+        "replication_factor": 1,
+        "relay": {"managed": False, "connect_url": f"{connect_url}/never-called"},
+    }
+    admin = kafka.admin(shop.config)
+    for line in laneway("init", "--print", "--only=topics").stdout.splitlines():
+        pairs = list(zip(*[iter(shlex.split(line)[4:])] * 2, strict=True))
+        given, settings = dict(pairs), dict(it.split("=") for flag, it in pairs if flag == "--config")
+        topic = NewTopic(
+            given["--topic"], int(given["--partitions"]), int(given["--replication-factor"]), config=settings
+        )
+        admin.create_topics([topic])[topic.topic].result()
+    laneway("init", "--only=sql")
+    assert "register the connector" in laneway("check", expect=1).stdout
+    printed = laneway("init", "--print", "--only=connector").stdout
+    assert "change-me" not in printed
+    connector = f"{connect_url}/connectors/{shop.name}.outbox"
+    try:
+        body = json.loads(printed.replace("${env:LANEWAY_POSTGRES_PASSWORD}", "change-me"))
+        httpx.put(f"{connector}/config", json=body, timeout=120).raise_for_status()
+        flows(2)
+        assert laneway("status", "--json").json["outbox"]["connector_state"] == "UNMANAGED"
+        httpx.put(f"{connector}/stop", timeout=120).raise_for_status()
+        until(lambda: "nothing reads the replication slot" in laneway("check", expect=None).stdout)
+    finally:
+        httpx.delete(connector, timeout=120)
+
+
+def test_pgbouncer_in_transaction_mode(shop, laneway, pooler):
+    pooled = pooler("transaction")
+    shop.document["postgres"]["dsn"] = pooled(shop.source)
+    shop.document["targets"]["reporting"]["dsn"] = pooled(shop.reporting)
+    assert "set direct_dsn" in laneway("init", expect=1).stderr
+    shop.document["postgres"]["direct_dsn"] = shop.source
+    shop.init().start("relay", "lanes")
+
+    with psycopg.connect(pooled(shop.source), prepare_threshold=None) as application:
+        for n in range(1, 13):  # More than the calls after which psycopg prepares a statement.
+            application.execute("INSERT INTO orders VALUES (%s, 1, '100%%', %s)", [n, -1 if n == 2 else n])
+            publish(application, "note", {"id": n})
+            application.commit()
+            until(lambda n=n: shop.cached(n, "note") and shop.held() == n - 1)
+    shop.report("ALTER TABLE order_view DROP CONSTRAINT total_not_negative")
+    shop.resolve("requeued")
+    until(shop.reporting_is_equal)
+    laneway("verify", "--target=reporting")
+
+    for dsn in (shop.source, shop.reporting):  # Every server connection of each pool.
+        held = [psycopg.connect(pooled(dsn), prepare_threshold=None) for _ in range(4)]
+        leaked = "SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'"
+        assert [each.execute(leaked).fetchall() for each in held] == [[]] * 4
+        for each in held:
+            each.close()
+
+    with pytest.raises(LanewayError, match="transaction mode"):
+        postgres.connect(pooled(shop.source), "test")
+    with postgres.connect(pooler("session")(shop.source), "test") as session:
+        assert session.execute("SHOW statement_timeout").fetchone() == ("30s",)
