@@ -77,9 +77,8 @@ def main(stack, folder, letters="0"):
         for start in range(0, int(letters), 5000):
             give_up(shop.config, [order(-n) for n in range(start, start + 5000)], code=f"cause_{start % 7}")
         for path in [*PAGES.values(), "/letters?after=99000", "/letters?link_key=customer:7"]:
-            print(
-                f"{httpx.get(url + path, timeout=60).raise_for_status().elapsed.total_seconds():6.2f} s  {path}"
-            )
+            elapsed = httpx.get(url + path, timeout=60).raise_for_status().elapsed
+            print(f"{elapsed.total_seconds():6.2f} s  {path}")
 
 
 if __name__ == "__main__":

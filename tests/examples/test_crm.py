@@ -3,14 +3,12 @@
 import os
 import re
 import shutil
-import signal
 import socket
-import subprocess
 import sys
 from collections import Counter
-from contextlib import suppress
 from pathlib import Path
 
+from tests.support.scripts import run_script
 from tests.test_imports import ROOT
 
 EXAMPLE = ROOT / "examples" / "crm"
@@ -31,24 +29,10 @@ def test_the_readme(shop, kafka, tmp_path):
         "CRM_URL": f"http://127.0.0.1:{port}",
     }
     environment.pop("LANEWAY_CONFIG", None)
-    folder, log = shutil.copytree(EXAMPLE, tmp_path / "example"), tmp_path / "output"
-    with log.open("w") as output:
-        shell = subprocess.Popen(
-            ["bash", "-ec", "".join(steps)],
-            cwd=folder,
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        assert shell.wait(280) == 0, log.read_text()
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)
-        shell.wait()
+    folder = shutil.copytree(EXAMPLE, tmp_path / "example")
+    printed = run_script("".join(steps), folder, environment)
 
-    shown = re.findall(r"^(?:\w+ \d|no row): .*\n", log.read_text(), re.MULTILINE)
+    shown = re.findall(r"^(?:\w+ \d|no row): .*\n", printed, re.MULTILINE)
     assert "".join(shown) == "".join(re.findall(r"```text\n(.*?)```", readme, re.DOTALL))
     # The lost reply is not logged. No write-back has caused a call.
     calls = Counter(re.findall(r'"(\w+) /(?:companies|contacts|deals)', (folder / "crm.log").read_text()))

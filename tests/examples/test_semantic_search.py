@@ -3,13 +3,12 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tomllib
-from contextlib import suppress
 from pathlib import Path
 
+from tests.support.scripts import run_script
 from tests.test_imports import ROOT
 
 EXAMPLE = ROOT / "examples" / "semantic_search"
@@ -29,25 +28,10 @@ def test_the_readme(shop, kafka, tmp_path):
         "SEARCH_NAME": shop.name,
     }
     environment.pop("LANEWAY_CONFIG", None)
-    script, log = "".join(steps), tmp_path / "output"
-    with log.open("w") as output:
-        shell = subprocess.Popen(
-            ["bash", "-ec", script],
-            cwd=folder,
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        assert shell.wait() == 0
-    finally:
-        print(log.read_text())
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGKILL)
-        shell.wait()
+    script = "".join(steps)
+    printed = run_script(script, folder, environment)
 
-    hits = re.findall(r"^[ -]\d\.\d\d  (.*)", log.read_text(), re.MULTILINE)
+    hits = re.findall(r"^[ -]\d\.\d\d  (.*)", printed, re.MULTILINE)
     before, after = hits[:3], hits[3:]
     assert [before[0], after[0]] == re.findall(r"# first: (.*)", script)
     assert after == ["Brewing coffee", "Delivery times"]

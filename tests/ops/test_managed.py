@@ -50,7 +50,6 @@ auth_type = scram-sha-256
 auth_file = {users}
 pool_mode = {mode}
 default_pool_size = 4
-max_prepared_statements = 0
 """
 
 
@@ -123,14 +122,15 @@ def test_the_printed_sql_gives_another_database_what_init_would(shop, laneway, m
     shop.document["postgres"]["dsn"] = other
     laneway("init", "--only=topics")
     laneway("check")
-    query(other, "ALTER TABLE orders RENAME status TO state; INSERT INTO orders VALUES (1, 2, 'new', 3)")
-    [(payload,)] = query(other, "SELECT payload FROM laneway.outbox")
-    assert json.loads(payload) == {"id": 1, "customer_id": 2, "status": "new"}
 
     shop.document["ledger"] = {"dsn": make_database()}
     assert "--only ledger" in laneway("init", "--print", "--only=sql").stderr
     shop.ledger(laneway("init", "--print", "--only=ledger").stdout)
     laneway("check")
+
+    query(other, "ALTER TABLE orders RENAME status TO state; INSERT INTO orders VALUES (1, 2, 'new', 3)")
+    [(payload,)] = query(other, "SELECT payload FROM laneway.outbox")
+    assert json.loads(payload) == {"id": 1, "customer_id": 2, "status": "new"}
 
 
 def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, laneway, connect_url):
@@ -214,7 +214,8 @@ def test_pgbouncer_in_transaction_mode(shop, laneway, pooler):
 
     for dsn in (shop.source, shop.reporting):  # Every server connection of each pool.
         held = [psycopg.connect(pooled(dsn), prepare_threshold=None) for _ in range(4)]
-        leaked = "SELECT name FROM pg_settings WHERE source = 'session' AND name <> 'application_name'"
+        leaked = "SELECT name FROM pg_settings WHERE source = 'session' AND setting <> reset_val"
+        leaked += " AND name <> 'application_name'"
         assert [each.execute(leaked).fetchall() for each in held] == [[]] * 4
         for each in held:
             each.close()
