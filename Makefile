@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds chaos compiled docs endurance sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds cases chaos compiled docs endurance sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -20,7 +20,10 @@ backfill: .venv/installed
 	$(BIN)/python -m benchmarks.backfill $(ARGS)
 
 bounds: .venv/installed
-	$(BIN)/python -m benchmarks.bounds $(ARGS)
+	$(BIN)/python -m benchmarks.cases backlog parked isolation $(ARGS)
+
+cases: .venv/installed
+	$(BIN)/python -m benchmarks.cases $(ARGS)
 
 # Three at a time on two cores, as most tests spend their time waiting for a server.
 test: lint types compiled

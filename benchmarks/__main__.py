@@ -26,11 +26,13 @@ from laneway.ops.stack.signals import unwinding
 from laneway.schemas.errors import LanewayError
 
 from . import contenders, paths
+from .chart import chart
 from .report import Case, shortfalls, summarise, table
 from .trial import BUILD, Result, fresh_site
-from .workload import EVENTS, KEYS, MIN_BYTES, Workload
+from .workload import BYTES, EVENTS, KEYS, MIN_BYTES, Workload
 
-FORMAT = 2
+FORMAT = 3
+LARGE_EVENTS = 40_000
 
 
 def _modules(package: ModuleType) -> dict[str, ModuleType]:
@@ -46,7 +48,7 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--events", type=int, help="a multiple of 100; default: each path's own")
-    add("--bytes", type=int, default=250, help="of each payload; default: %(default)s")
+    add("--bytes", type=int, help="of each payload; default: each path's own")
     add("--repeats", type=int, default=3, help="default: %(default)s")
     add("--keys", action="append", choices=list(KEYS), help="repeatable; default: each path's own")
     lists = {"path": PATHS, "contender": CONTENDERS}
@@ -58,7 +60,7 @@ def parse() -> argparse.Namespace:
     options = parser.parse_args()
     if options.events is not None and (options.events < 100 or options.events % 100):
         parser.error("--events must be a positive multiple of 100")
-    if not MIN_BYTES <= options.bytes <= 500_000:
+    if options.bytes is not None and not MIN_BYTES <= options.bytes <= 500_000:
         parser.error(f"--bytes must be from {MIN_BYTES} to 500000")
     if options.repeats < 1:
         parser.error("--repeats must be at least 1")
@@ -67,26 +69,32 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def run(options: argparse.Namespace, stack: Stack) -> dict[Case, list[Result]]:
-    results: dict[Case, list[Result]] = {}
+def run(options: argparse.Namespace, stack: Stack) -> dict[Case, dict[str, list[Result]]]:
+    results: dict[Case, dict[str, list[Result]]] = {}
     workload = cache(Workload)  # Several paths use the same.
     for path in options.path:
         module = PATHS[path]
         names = [name for name in options.contender if path in CONTENDERS[name].PATHS]
-        events = options.events or getattr(module, "EVENTS", EVENTS)
-        workloads = {
-            keys: workload(events, keys, options.bytes, getattr(module, "more_fields", None))
-            for keys in options.keys or getattr(module, "KEYS", KEYS)
-        }
+        cases = dict(_cases(options, path))
         with _running(stack, module.SERVICES):
-            for repeat, keys, place in product(range(options.repeats), workloads, range(len(names))):
+            for repeat, case, place in product(range(options.repeats), cases, range(len(names))):
                 name = names[(place + repeat) % len(names)]  # Each goes first in turn.
-                print(f"{repeat + 1}/{options.repeats} {path}, {keys} keys, {name}: ", end="", flush=True)
+                work = workload(cases[case], case.keys, case.bytes, getattr(module, "more_fields", None))
+                print(f"{repeat + 1}/{options.repeats}", *case, f"{name}: ", end="", flush=True)
                 with fresh_site(stack.env(), shlex.split(options.wrap)) as site:
-                    result = module.measure(site, CONTENDERS[name], workloads[keys])
+                    result = module.measure(site, CONTENDERS[name], work)
                 print(f"{result.events / result.seconds:,.0f} events/s, output correct", flush=True)
-                results.setdefault((path, keys, name), []).append(result)
+                results.setdefault(case, {}).setdefault(name, []).append(result)
     return results
+
+
+def _cases(options: argparse.Namespace, path: str) -> Iterator[tuple[Case, int]]:
+    """With the number of events in a trial."""
+    module = PATHS[path]
+    first, *later = [options.bytes] if options.bytes else getattr(module, "SIZES", [BYTES])
+    kinds, events = options.keys or getattr(module, "KEYS", KEYS), getattr(module, "EVENTS", EVENTS)
+    for keys, size in [*product(kinds, [first]), *product({"distinct"} & set(kinds), later)]:
+        yield Case(path, keys, size), options.events or (events if size < 1000 else min(events, LARGE_EVENTS))
 
 
 @contextmanager
@@ -117,21 +125,19 @@ def main() -> int:
     }
     with unwinding(), nullcontext(Stack(options.stack)) if options.stack else Stack.temporary() as stack:
         summaries = summarise(run(options, stack))
-    limits = {name: path.MAX_MEGABYTES for name, path in PATHS.items() if hasattr(path, "MAX_MEGABYTES")}
-    rates = {name: path.MIN_RATE for name, path in PATHS.items() if hasattr(path, "MIN_RATE")}
-    problems = shortfalls(summaries, limits, rates)
+    problems = shortfalls(summaries, PATHS)
     document = {
         "format": FORMAT,
         "time": datetime.now(UTC),
         "machine": machine,
         "versions": versions,
-        "payload_bytes": options.bytes,
         "results": summaries,
         "shortfalls": problems,
     }
     options.output.write_bytes(msgspec.json.format(msgspec.json.encode(document)))
+    options.output.with_suffix(".svg").write_text(chart(summaries))
     Console(width=130).print(table(summaries))
-    print(f"Every trial is in {options.output}")
+    print(f"Every trial is in {options.output}, and the chart is beside it.")
     for problem in problems:
         print(f"error: {problem}", file=sys.stderr)
     return 1 if problems else 0

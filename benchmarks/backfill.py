@@ -14,7 +14,8 @@ from contextlib import nullcontext, suppress
 import psutil
 import psycopg
 
-from benchmarks.bounds import PATIENCE_SECONDS, deployment
+from benchmarks.cases.load import fill as fill_table
+from benchmarks.cases.shop import PATIENCE_SECONDS, deployment
 from laneway.ops.stack import Stack
 from laneway.streams.jobs import Jobs
 from tests.support.deployment import LANEWAY
@@ -102,12 +103,7 @@ def p99(latencies, start, end):
 def measure(servers, options):
     with deployment(servers, cache=["order"]) as shop:
         del shop.document["types"]["order"]["link_key"]
-        shop.init().sql(
-            "SET session_replication_role = replica; INSERT INTO orders"
-            f" SELECT n, n % 50000, repeat(md5(n::text), 5), n / 100.0"
-            f" FROM generate_series(1, {options.rows}) n"
-        )
-        shop.sql("VACUUM ANALYZE orders")
+        fill_table(shop.init(), rows=options.rows)
         worker, prefix = shop.start("relay", "lanes"), f"{shop.name}:cache:order:"
         shop.sql("UPDATE orders SET total = 0 WHERE id = 1")
         shop.caught_up()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from random import Random
 from string import ascii_lowercase
+from types import ModuleType
 
 import msgspec
 
@@ -15,7 +16,7 @@ from laneway.schemas.wire import make_event
 
 PARTITIONS = 12
 EVENTS = 150_000
-MIN_BYTES = 220
+MIN_BYTES, BYTES = 220, 250
 MAX_WARM_UP = 10_000
 #: How many events each key gets.
 KEYS = {"repeated": 3, "distinct": 1}
@@ -47,6 +48,10 @@ class Workload:
 
     def warming(self) -> list[Event]:
         return self._events[: self.warm_up]
+
+    def warm_ups(self, contender: ModuleType) -> int:
+        """How often it is given those. A JVM compiles as it runs, so it gets as many as are timed."""
+        return self.events // self.warm_up if getattr(contender, "JVM", False) else 1
 
     def timed(self) -> list[Event]:
         return self._events[self.warm_up :]

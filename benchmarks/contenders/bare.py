@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pkgutil import iter_modules
 
 from .. import loops
-from ..drain import Job
+from ..worker import Job
 
 PATHS = tuple(module.name for module in iter_modules(loops.__path__))
 

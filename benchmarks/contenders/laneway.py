@@ -7,7 +7,7 @@ from pkgutil import iter_modules
 import tomli_w
 
 from .. import paths
-from ..drain import Job
+from ..worker import Job
 
 PATHS = tuple(module.name for module in iter_modules(paths.__path__))
 
@@ -19,4 +19,4 @@ def install() -> str:
 def command(job: Job) -> list[str]:
     path = job.site.directory / "laneway.toml"
     path.write_text(tomli_w.dumps(job.document))
-    return [sys.executable, "-P", "-m", "laneway.ops", "run", "--role", "lanes", "--config", str(path)]
+    return [sys.executable, "-P", "-m", "laneway.ops", "run", "--role", job.role, "--config", str(path)]

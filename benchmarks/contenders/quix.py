@@ -7,8 +7,8 @@ from pathlib import Path
 
 from laneway.schemas.errors import LanewayError
 
-from ..drain import Job
 from ..trial import BUILD, PROGRAMS
+from ..worker import Job
 
 PATHS = ("redis", "postgres")
 REQUIREMENTS = Path(__file__).with_suffix(".txt")

@@ -14,7 +14,8 @@ from ..trial import Result, Site
 from ..workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
-EVENTS = 100_000
+EVENTS, SIZES = 100_000, (250, 4096)
+TARGETS = {"quix": 2, "bare": 0.9, "jdbc": 1}
 TABLE = """
     CREATE TABLE orders (
         id bigint PRIMARY KEY, customer_id bigint, status text, total numeric(12, 2),

@@ -11,6 +11,9 @@ from ..trial import Result, Site
 from ..workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "redis")
+SIZES = (250, 4096)
+TARGETS = {"quix": 3, "bare": 0.9}
+MAX_CPU_MICROSECONDS = 25
 PAGE = 5000
 
 
@@ -21,17 +24,17 @@ def measure(site: Site, contender: ModuleType, workload: Workload) -> Result:
             result = drain(site, contender, workload, target)
             found = {
                 int(key.rpartition(b":")[2]): value
-                for keys in _pages(client, f"{site.name}:*")
+                for keys in pages(client, f"{site.name}:*")
                 for key, value in zip(keys, client.mget(keys), strict=True)
             }
             require_equal(workload.final, found)
             return result
         finally:
-            for keys in _pages(client, f"*{site.name}:*"):  # With the fences.
+            for keys in pages(client, f"*{site.name}:*"):  # With the fences.
                 client.delete(*keys)
 
 
-def _pages(client: redis.Redis, pattern: str) -> Iterator[list[bytes]]:
+def pages(client: redis.Redis, pattern: str) -> Iterator[list[bytes]]:
     keys = client.scan_iter(pattern, count=PAGE)
     while page := list(islice(keys, PAGE)):
         yield page

@@ -26,9 +26,9 @@ def home() -> Path:
     return _suitable_home(shutil.which("java")) or _conda_tools() / "lib" / "jvm"
 
 
-def jars(name: str, title: str, *, without: tuple[str, ...] = ()) -> Path:
-    """A directory with the runtime dependencies of `files/<name>.pom`, less the artifacts in `without`."""
-    pom = FILES / f"{name}.pom"
+def jars(name: str, title: str, *, without: tuple[str, ...] = (), folder: Path = FILES) -> Path:
+    """A directory with the runtime dependencies of `<name>.pom`, less the artifacts in `without`."""
+    pom = folder / f"{name}.pom"
 
     def command(target: Path) -> Command:
         env = {**os.environ, "JAVA_HOME": str(home())}

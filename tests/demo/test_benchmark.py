@@ -4,10 +4,13 @@ import json
 import subprocess
 import sys
 import zlib
+from types import SimpleNamespace
+from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.report import shortfalls, summarise
+from benchmarks.chart import chart
+from benchmarks.report import Case, shortfalls, summarise
 from benchmarks.trial import Result
 from benchmarks.workload import Workload, require_equal
 from laneway.schemas.errors import LanewayError
@@ -17,7 +20,7 @@ from tests.test_imports import ROOT
 
 def test_a_small_run(tmp_path, pytestconfig):
     kind, directory = pytestconfig.stash[STACK]
-    paths = ("redis", "postgres", "kafka")
+    paths = ("redis", "postgres", "kafka", "outbox")
     options = ["--events=2000", "--repeats=1", "--keys=repeated", "--contender=laneway", "--contender=bare"]
     options += [f"--path={path}" for path in paths]
     options += ["--output", tmp_path / "results.json", *(["--stack", directory] if kind == "local" else [])]
@@ -28,10 +31,10 @@ def test_a_small_run(tmp_path, pytestconfig):
     document = json.loads((tmp_path / "results.json").read_text())
     results, problems = document["results"], document["shortfalls"]
     assert done.returncode == bool(problems)
-    assert all("bare loop" in problem for problem in problems)  # At this size that ratio is noise.
-    cases = {(each["path"], each["contender"]) for each in results}
-    assert cases == {(path, name) for path in paths for name in ("laneway", "bare")}
-    assert all(each["peak_megabytes"] > 10 and each["share_of_bare"] for each in results)
+    cases = {(each["case"][0], each["contender"]) for each in results}
+    assert cases == {(path, name) for path in paths for name in ("laneway", "bare")} - {("outbox", "bare")}
+    assert all(each["peak_megabytes"] > 10 for each in results)
+    assert all(each["laneway_ratio"] for each in results if each["contender"] == "bare")
 
 
 @pytest.mark.quick
@@ -53,31 +56,24 @@ def test_wrong_output_is_refused(found):
 
 @pytest.mark.quick
 @pytest.mark.parametrize(
-    ("seconds", "megabytes", "expected"),
-    [([1, 10, 99], 250, None), ([1, 11, 11], 100, "0.909 times the rate of Quix"), ([1], 251, "251 MB")],
+    ("limits", "expected"),
+    [
+        ({}, None),
+        ({"TARGETS": {"quix": 2, "jdbc": 9}}, None),
+        ({"TARGETS": {"quix": 3}}, "has 2.000 times the rate of quix, under 3"),
+        ({"MIN_RATE": 101}, "has 100 events/s, under 101"),
+        ({"MAX_MEGABYTES": 149}, "takes 150 MB, over 149"),
+        ({"MAX_CPU_MICROSECONDS": 999}, "takes 1000.0 µs of CPU for an event, over 999"),
+    ],
 )
-def test_laneway_is_judged_by_its_median_rate_and_its_peak_memory(seconds, megabytes, expected):
-    results = {
-        ("redis", "distinct", "quix"): [Result(1000, 10, 1, 900 * 10**6)],
-        ("redis", "distinct", "laneway"): [Result(1000, each, 1, megabytes * 10**6) for each in seconds],
+def test_laneway_is_judged_by_its_medians_and_its_peak_memory(limits, expected):
+    trials = {
+        "quix": [Result(1000, 20, 9, 900 * 10**6)],
+        "bare": [Result(1000, 8, 9, 1)],
+        "laneway": [Result(1000, seconds, 1, size * 10**6) for seconds, size in [(1, 150), (10, 1), (99, 1)]],
     }
-    found = shortfalls(summarise(results))
-    assert [expected in each for each in found] == [True] if expected else found == []
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(("seconds", "expected"), [(10, []), (10.1, ["79.2% of the rate of the bare loop"])])
-def test_a_path_is_judged_by_its_bare_loop_and_its_own_memory_limit(seconds, expected):
-    results = {
-        ("embedded", "distinct", "bare"): [Result(1000, 8, 1, 1)],
-        ("embedded", "distinct", "laneway"): [Result(1000, seconds, 1, 300 * 10**6)],
-    }
-    found = shortfalls(summarise(results), {"embedded": 400})
-    assert [each.partition(" has ")[2] for each in found] == expected
-
-
-@pytest.mark.quick
-@pytest.mark.parametrize(("events", "expected"), [(1000, []), (999, ["999 events/s, under 1,000"])])
-def test_a_path_may_set_its_own_least_rate(events, expected):
-    summaries = summarise({("http", "distinct", "laneway"): [Result(events, 1, 1, 1)]})
-    assert [each.partition(" has ")[2] for each in shortfalls(summaries, rates={"http": 1000})] == expected
+    summaries = summarise({Case("redis", "distinct", 250): trials})
+    found = shortfalls(summaries, {"redis": SimpleNamespace(**limits)})
+    assert [each.partition("Laneway ")[2] for each in found] == ([expected] if expected else [])
+    labels = [each.text for each in ElementTree.fromstring(chart(summaries)) if each.get("x") == "12"]
+    assert labels[1:] == ["Kafka to Redis", "Bare loop", "Laneway", "Quix Streams"]

@@ -1,0 +1,38 @@
+"""Measures Laneway in each of these cases, and exits 1 if a figure misses its target."""
+
+import argparse
+import sys
+from contextlib import nullcontext
+
+from laneway.ops.stack import Stack
+from tests.support.servers import Servers
+
+from . import application, live, memory, rates
+
+USUAL = [live.latency, live.restart, live.idle, application.capture, rates.requeue]
+USUAL += [rates.hot_lane, rates.targets, rates.workers]
+LONG = [memory.backlog, memory.parked, rates.isolation, live.open_transaction, live.steady]
+CASES = {case.__name__: case for case in USUAL + LONG}
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks.cases", description=__doc__)
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help=f"default: the short ones; {', '.join(CASES)}"
+    )
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the events and the seconds")
+    parser.add_argument("--stack", metavar="DIR", help="use this stack, and leave it running")
+    options, missed = parser.parse_args(), 0
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"no case {unknown.pop()}; choose from {', '.join(CASES)}")
+    with nullcontext(Stack(options.stack)) if options.stack else Stack.temporary() as stack:
+        for case in [CASES[name] for name in options.cases] or USUAL:
+            for name, value, least, most in case(Servers(stack), options.scale):
+                miss = f"  UNDER {least}" if value < least else f"  OVER {most}" if value > most else ""
+                missed += bool(miss)
+                print(f"{case.__name__}: {name}: {value:,.{0 if value >= 100 else 2}f}{miss}", flush=True)
+    return f"{missed} figure(s) missed their targets" if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

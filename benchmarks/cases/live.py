@@ -1,0 +1,93 @@
+"""A whole deployment on the built-in relay, at a steady rate or at rest."""
+
+import time
+
+import psycopg
+
+from ..worker import cpu_seconds, peak_bytes
+from . import Figure
+from .load import UPDATE, fill, paced, percentiles, watched
+from .shop import deployment, settled
+
+SIZES = """
+    SELECT pg_total_relation_size('laneway.outbox') / 1e6::float8,
+           pg_total_relation_size('laneway.lane_locks') / 1e6::float8
+"""
+
+
+def _warm(shop):
+    worker = shop.start()
+    settled(shop)
+    worker.logs("control agent is active")
+    with watched(shop, 10):
+        return worker
+
+
+def _delays(shop, seconds):
+    with watched(shop, seconds) as delays:
+        return delays
+
+
+def latency(servers, scale):
+    with deployment(servers, cache=["order"]) as shop:
+        _warm(shop)
+        delays = _delays(shop, 30 * scale)
+    yield Figure("events/s", len(delays) / max(round(30 * scale), 1))
+    yield from percentiles(delays, p50=10, p99=25)
+
+
+def restart(servers, scale):
+    """The longest that any event waited. Each worker has every role."""
+    with deployment(servers, cache=["order"]) as shop:
+        old = _warm(shop)
+        with watched(shop, 10) as rolling:
+            new = shop.start()
+            settled(shop, 2)
+            old.stop()
+        with watched(shop, 8) as alone:
+            new.stop()
+            shop.start()
+    yield Figure("seconds, when the new worker starts first", max(rolling) / 1000, most=2)
+    yield Figure("when the only worker stops first", max(alone) / 1000, most=2)
+
+
+def idle(servers, scale):
+    with deployment(servers, **{f"cache{n}": ["order"] for n in range(5)}) as shop:
+        worker = shop.start()
+        settled(shop)
+        worker.logs("control agent is active")
+        time.sleep(10)  # The relay slows its polling.
+        before = cpu_seconds(worker.process.pid)
+        time.sleep(30 * scale)
+        share = (cpu_seconds(worker.process.pid) - before) / (30 * scale)
+    yield Figure("% of a core, with every role and five targets", share * 100, most=2)
+
+
+def open_transaction(servers, scale):
+    """A snapshot that stays open, as pg_dump's does, keeps Postgres from removing the outbox's dead rows."""
+    with deployment(servers, cache=["order"]) as shop:
+        fill(shop)
+        _warm(shop)
+        with psycopg.connect(shop.source, autocommit=True) as reader:
+            reader.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+            with paced(shop, UPDATE.format("orders"), 285 * scale):
+                pass
+            yield from percentiles(_delays(shop, 15 * scale), f" after {300 * scale:.0f} s")
+            yield Figure("MB of outbox", shop.sql(SIZES)[0][0])
+        yield from percentiles(_delays(shop, 15 * scale), " once it has ended")
+
+
+def steady(servers, scale):
+    """An hour of updates."""
+    with deployment(servers, cache=["order"]) as shop:
+        fill(shop)
+        pid = _warm(shop).process.pid
+        with paced(shop, UPDATE.format("orders"), 3600 * scale) as rate:
+            for minutes in (5, 10, 15, 15, 15):
+                time.sleep(minutes * 60 * scale)
+                [(outbox, locks)] = shop.sql(SIZES)
+                yield Figure(f"MB of outbox, after a further {minutes * scale:g} minutes", outbox)
+                yield Figure("of lane locks", locks)
+                yield Figure("of the worker's peak, with its control agent", peak_bytes(pid) / 1e6)
+        yield Figure("events/s", rate[0])
+        shop.caught_up()

@@ -1,0 +1,26 @@
+"""Reads a topic whole, to check it."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from .trial import Site
+from .workload import PARTITIONS
+
+
+def records(site: Site, topic: str) -> Iterator[tuple[int, Message]]:
+    """With the id of each one's order."""
+    settings = {"group.id": topic, "enable.auto.commit": False, "enable.partition.eof": True}
+    client = {"bootstrap.servers": site.env["KAFKA_BOOTSTRAP_SERVERS"], "fetch.queue.backoff.ms": 10}
+    with closing(Consumer(client | settings)) as consumer:
+        consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
+        ended = set()
+        while len(ended) < PARTITIONS:
+            for message in consumer.consume(10_000, 0.1):
+                if not (error := message.error()):
+                    yield int(message.key().removeprefix(b"order:")), message
+                elif error.code() == KafkaError._PARTITION_EOF:
+                    ended.add(message.partition())
+                else:
+                    raise KafkaException(error)
