@@ -18,10 +18,10 @@ from . import Figure
 from .shop import KEYS
 
 RATE = 1000
-UPDATE = f"\\set id random(1, {KEYS})\nUPDATE {{}} SET total = total + 1 WHERE id = :id"
+UPDATE = f"\\set id random(1, {KEYS})\nUPDATE {{}} SET total = total + 1 WHERE id = :id;\n"
 INSERT = """
     INSERT INTO orders
-    VALUES (nextval('ids'), currval('ids') % 50000, repeat('new ', 45), extract(epoch FROM clock_timestamp()))
+    VALUES (nextval('ids'), currval('ids') % 50000, repeat('new ', 45), extract(epoch FROM clock_timestamp()));
 """
 
 
