@@ -92,7 +92,11 @@ class Sender:
     def serve(self) -> None:
         """The clients' log lines queue up until they are served."""
         self._plain.poll(0)
-        self._atomic.poll(0)
+        try:
+            self._atomic.poll(0)
+        except KafkaException:
+            if self._transactional:  # Otherwise it is the refusal that was logged, and waves will do.
+                raise
 
     def close(self) -> None:
         for producer in (self._plain, self._atomic):

@@ -7,6 +7,7 @@ could have taken it had ended before the outbox, and then the topic, were read.
 
 from collections.abc import Sequence
 
+from ..outbox.floor import OpenWriters
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError
@@ -30,7 +31,7 @@ class Visibility(Barrier):
         self._version = version
         self._search: Search | None = None
         #: The open transactions that may have taken the version, with their process ids.
-        self._writers: dict[str, int | None] | None = None
+        self._writers = OpenWriters(self._source, f"{self._schema}.versions")
         #: Set once the version can no longer arrive: if it is in the topic, it is before these offsets.
         self._last_ends: dict[int, int] | None = None
         self._type = ""
@@ -58,7 +59,7 @@ class Visibility(Barrier):
         """Why the version is not found in the topic, if it is not."""
         version, sequence = self._version, f"{self._schema}.versions"
         [(issued,)] = self._source.execute(f"SELECT last_value >= %s FROM {sequence}", [version]).fetchall()
-        writers = self._open_writers(sequence) if issued else {}
+        writers = self._writers.look() if issued else {}
         query = f"SELECT type FROM {self._schema}.outbox WHERE version = %s"
         queued = self._source.execute(query, [version]).fetchone()
         if queued:
@@ -88,13 +89,6 @@ class Visibility(Barrier):
                 f"(Postgres processes with unfinished events: {pids})",
             )
         return self._gone(search.topic)
-
-    def _open_writers(self, sequence: str) -> dict[str, int | None]:
-        now: dict[str, int | None] = dict(self._source.execute(statement("writers"), [sequence]).fetchall())
-        if self._writers is not None:  # Those that began since took higher versions.
-            now = {name: pid for name, pid in now.items() if name in self._writers or pid is None}
-        self._writers = now
-        return now
 
     def _gone(self, topic: kafka.Topic) -> Obstacle:
         query = f"SELECT 1 FROM {self._schema}.relayed WHERE topic_id <> %s LIMIT 1"

@@ -1,4 +1,4 @@
--- The oldest rows, always from the start: a cursor would skip a transaction that commits late.
+-- The oldest rows but those given, from the floor: a cursor would skip a transaction that commits late.
 -- The first row is taken whatever its size.
 SELECT
     link_key, payload, extras,
@@ -8,7 +8,10 @@ FROM (
     SELECT *, sum(octet_length(payload) + octet_length(subject) + coalesce(octet_length(metadata), 0)) OVER (
         ORDER BY version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ) AS bytes_before
-    FROM (SELECT * FROM @schema@.outbox ORDER BY version LIMIT @rows@) oldest
+    FROM (
+        SELECT * FROM @schema@.outbox WHERE version >= %s::bigint AND version NOT IN (SELECT unnest(%s::bigint[]))
+        ORDER BY version LIMIT @rows@
+    ) oldest
 ) measured
 WHERE coalesce(bytes_before, 0) < @bytes@
 ORDER BY version

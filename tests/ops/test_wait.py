@@ -5,6 +5,7 @@ import psycopg
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
+from laneway.outbox.floor import OpenWriters
 from laneway.schemas import kafka
 from laneway.schemas.errors import LanewayError
 from laneway.schemas.wire import make_event
@@ -192,7 +193,7 @@ def test_an_open_or_aborted_kafka_transaction_shows_nothing(shop, monkeypatch):
 
 
 def test_a_commit_between_two_reads_is_not_taken_for_a_rollback(shop, monkeypatch):
-    open_writers = Visibility._open_writers
+    open_writers = OpenWriters.look
     with psycopg.connect(shop.init().source) as writer:
         [(version,)] = writer.execute(NOTE)
 
@@ -200,7 +201,7 @@ def test_a_commit_between_two_reads_is_not_taken_for_a_rollback(shop, monkeypatc
             writer.commit()
             return open_writers(*arguments)
 
-        monkeypatch.setattr(Visibility, "_open_writers", committed_just_before)
+        monkeypatch.setattr(OpenWriters, "look", committed_just_before)
         with closing(Visibility(shop.config, ["cache"], version)) as barrier:
             assert "still in the outbox" in barrier.look()[0].reason
 

@@ -9,7 +9,7 @@ import pytest
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics, verify_topics
-from laneway.outbox import duty, sender
+from laneway.outbox import builtin, duty, floor, publish, sender
 from laneway.schemas.errors import LanewayError
 from tests.outbox.source import first_copies
 from tests.support.waiting import until
@@ -144,3 +144,44 @@ def test_a_busy_lane_flows_without_transactions(make_relayed):
         relayed.start()
         assert first_copies(relayed.drained()) == written
     assert logged(logs, "transactions are not ready")
+    assert not logged(logs, "relay interrupted")
+
+
+def test_the_floor_waits_for_a_writer_and_for_no_other_transaction(source, monkeypatch):
+    monkeypatch.setattr(floor, "LIFT_SECONDS", 0)
+    source.install()
+    found = floor.Floor(source.db, source.config)
+
+    def lifted():
+        found.lift()
+        return found.version
+
+    bystander, late = source.connect(), source.connect()
+    bystander.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()")
+    first = source.publish({"id": 1})
+    assert lifted() == first
+    slow = publish(late, "note", {"id": 2})
+    last = source.publish({"id": 3})
+    source.sql("DELETE FROM laneway.outbox")
+    assert lifted() == lifted() == first
+    late.commit()
+    publish(late, "note", {"id": 4})  # It began since, so its version is higher.
+    assert lifted() == slow
+    late.rollback()
+    source.sql("DELETE FROM laneway.outbox")
+    assert lifted() > last
+
+
+def test_a_late_commit_keeps_its_place_while_the_floor_rises(make_relayed, monkeypatch):
+    monkeypatch.setattr(builtin, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(floor, "LIFT_SECONDS", 0)
+    relayed = make_relayed("builtin")
+    relayed.start()
+    late = relayed.connect()
+    versions = [publish(late, "note", {"id": 1})]
+    for _ in range(3):
+        relayed.publish({"id": 2})
+        relayed.drained()
+    late.commit()
+    versions.append(relayed.publish({"id": 1}))
+    assert first_copies(relayed.drained())["note:1"] == versions
