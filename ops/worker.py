@@ -4,7 +4,6 @@ import faulthandler
 import gc
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -70,8 +69,6 @@ def run_worker(
     # A batch is thousands of short-lived objects without cycles. Collecting every 700 is a tenth of our time.
     gc.freeze()
     gc.set_threshold(100_000)
-    # A sink needs the interpreter for a moment between two calls to its backend, and would wait up to 5 ms.
-    sys.setswitchinterval(0.001)
     endings: set[Ending] = set()
 
     def guard(name: str, part: Part) -> None:

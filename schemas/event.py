@@ -13,6 +13,8 @@ Headers = list[tuple[str, bytes | None]]
 exact_json = msgspec.json.Decoder(float_hook=Decimal)
 #: Writes a Decimal back as the number it was.
 exact_encoder = msgspec.json.Encoder(decimal_format="number")
+pack_headers = msgspec.msgpack.Encoder().encode
+unpack_headers = msgspec.msgpack.Decoder(Headers).decode
 
 
 class Original(NamedTuple):
@@ -38,7 +40,8 @@ class Event(msgspec.Struct, gc=False):
     """Equal for two events exactly when tenant, type and key are. See `wire.record_id`."""
     lane: bytes
     """The link key, as Kafka holds it."""
-    headers: Headers
+    kept_headers: Headers | bytes
+    """Read `headers`. A list is 28 objects, which take longer to keep and free than to pack."""
     partition: int
     offset: int
     original: Original | None = None
@@ -48,6 +51,11 @@ class Event(msgspec.Struct, gc=False):
         """The payload, parsed anew on each call, with exact numbers."""
         parsed: dict[str, Any] = exact_json.decode(self.payload)
         return parsed
+
+    @property
+    def headers(self) -> Headers:
+        kept = self.kept_headers
+        return unpack_headers(kept) if isinstance(kept, bytes) else kept
 
     @property
     def link_key(self) -> str:

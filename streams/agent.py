@@ -42,6 +42,8 @@ REVOKE_GRACE_SECONDS, STOP_GRACE_SECONDS = 2.0, 10.0
 TOPIC_CHECK_INTERVAL = 5.0
 RESTART_DELAY = 1.0
 _BUSY_WAIT, _IDLE_WAIT = 0.05, 0.25
+#: A sink that waits for the GIL needs a moment to wake. Without one we take the GIL back first, each time.
+_YIELD = 0.00005
 log = structlog.get_logger()
 
 
@@ -133,7 +135,7 @@ class _Agent:
             self._perform(self._machine.start(time.monotonic()))
         commit_at = self._feed.commit()
         if self._running is not None:
-            self._collect(0 if self._feed.poll(0) else _BUSY_WAIT)
+            self._collect(_YIELD if self._feed.poll(0) else _BUSY_WAIT)
         else:
             wait = min(min(self._machine.wake_at, commit_at) - time.monotonic(), _IDLE_WAIT)
             if not self._feed.poll(wait):

@@ -14,10 +14,9 @@ from psycopg.rows import namedtuple_row
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
-from ..schemas.event import Headers
+from ..schemas.event import Headers, unpack_headers
 from ..schemas.postgres import Connection
 from . import ledger
-from .ledger.stored import unpack_headers
 from .sources.records import stamp_of
 
 POLL_INTERVAL, DELIVERY_TIMEOUT = 0.5, 10

@@ -21,7 +21,7 @@ from .topic import EventsTopic, read_metadata, write_metadata
 FETCH_RECORDS = 1000
 #: Fewer beside a write. Each fetch hands the GIL to a sink that waits for it, so decoding falls into the time
 #: that the sink spends on its backend. So few records also stay in the processor's cache.
-BUSY_FETCH_RECORDS = 64
+BUSY_FETCH_RECORDS = 128
 COMMIT_INTERVAL = 0.1
 #: Pausing throws away what was prefetched, so for a shorter hold-up we simply do not poll.
 PAUSE_AFTER_SECONDS = 1.0

@@ -52,15 +52,17 @@ def restart(servers, scale):
 
 
 def idle(servers, scale):
-    with deployment(servers, **{f"cache{n}": ["order"] for n in range(5)}) as shop:
-        worker = shop.start()
-        settled(shop)
-        worker.logs("control agent is active")
-        time.sleep(10)  # The relay slows its polling.
-        before = cpu_seconds(worker.process.pid)
-        time.sleep(30 * scale)
-        share = (cpu_seconds(worker.process.pid) - before) / (30 * scale)
-    yield Figure("% of a core, with every role and five targets", share * 100, most=2)
+    for roles in ("lanes",), ():
+        with deployment(servers, **{f"cache{n}": ["order"] for n in range(5)}) as shop:
+            pid = shop.start(*roles).process.pid
+            settled(shop)
+            time.sleep(10)  # The control agent starts, and the relay slows its polling.
+            before = cpu_seconds(pid)
+            time.sleep(30 * scale)
+            share = (cpu_seconds(pid) - before) / (30 * scale)
+        yield Figure(
+            f"% of a core, five targets, {'lanes alone' if roles else 'every role'}", share * 100, most=2
+        )
 
 
 def open_transaction(servers, scale):

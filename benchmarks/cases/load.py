@@ -21,7 +21,7 @@ RATE = 1000
 UPDATE = f"\\set id random(1, {KEYS})\nUPDATE {{}} SET total = total + 1 WHERE id = :id;\n"
 INSERT = """
     INSERT INTO orders
-    VALUES (nextval('ids'), currval('ids') % 50000, repeat('new ', 45), extract(epoch FROM clock_timestamp()));
+    VALUES (nextval('ids'), lastval() % 50000, repeat('new ', 45), extract(epoch FROM clock_timestamp()));
 """
 
 

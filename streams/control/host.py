@@ -40,7 +40,7 @@ def run_control(config: Config, stop: threading.Event) -> None:
     while not stop.is_set():
         child = _Child(config, f"{__package__}.child")
         try:
-            while child.running and child.silence < patience and not stop.wait(0.1):
+            while child.running and child.silence < patience and not stop.wait(0.5):
                 beat(None if child.worked_for and child.silence < STOP_SECONDS else "it is not connected")
             reason = f"it gave no sign of life for {patience:g} s" if child.running else "its process ended"
         finally:

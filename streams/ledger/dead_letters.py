@@ -8,8 +8,8 @@ from psycopg.rows import dict_row
 from ...schemas.commands import Refusal, Selection
 from ...schemas.config import Config
 from ...schemas.errors import suggest
+from ...schemas.event import unpack_headers
 from ...schemas.postgres import Connection
-from .stored import unpack_headers
 
 PAGE_ROWS = 500
 Row = dict[str, Any]

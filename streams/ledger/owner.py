@@ -10,7 +10,7 @@ import psycopg
 
 from ...schemas.config import Config
 from ...schemas.errors import Halt, LanewayError
-from ...schemas.event import Event
+from ...schemas.event import Event, unpack_headers
 from ...schemas.postgres import Connection, complaint
 from ...schemas.wire import Decoder
 from ..observers import OBSERVERS
@@ -158,7 +158,7 @@ class OwnerLedger:
         return msgspec.convert(standing, Standing, str_keys=True)
 
     def _held(self, rows: list[Any]) -> list[Held]:
-        decode, unpack = self._decoder.decode, stored.unpack_headers
+        decode, unpack = self._decoder.decode, unpack_headers
         return [
             Held(lane, id, heals, attempts, decode(key, value, unpack(headers), partition, offset))
             for lane, id, heals, attempts, key, value, headers, partition, offset in rows

@@ -5,15 +5,10 @@ from typing import Any
 
 import msgspec
 
-from ...schemas.event import Event, Headers, Unreadable
+from ...schemas.event import Event, Unreadable, pack_headers
 from ...schemas.wire import record_parts
 
 MAX_LINK_KEY_CHARS = 2000
-_headers = msgspec.msgpack.Decoder(Headers)
-
-
-def unpack_headers(packed: bytes) -> Headers:
-    return _headers.decode(packed)
 
 
 def link_key_text(lane: bytes) -> str:
@@ -37,9 +32,10 @@ def row(event: Event) -> dict[str, Any]:
     """The columns of `held`, ready for JSON."""
     record = event.record.encode()
     # A relay that repeats an event repeats its id. Without one, only the same offset is the same event.
-    origin = dict(event.headers).get("ce_id") or b"%d" % event.offset
+    headers = event.headers
+    origin = dict(headers).get("ce_id") or b"%d" % event.offset
     null_value = isinstance(event, Unreadable) and event.null_value
-    key, value, headers = event.original or (event.lane, None if null_value else event.payload, event.headers)
+    key, value, headers = event.original or (event.lane, None if null_value else event.payload, headers)
     if event.original:  # Whatever the source's settings make of it.
         identity = _digest(
             key, b"%d %d" % (event.partition, event.offset), headers[-1][1] or b"", value or b""
@@ -58,5 +54,5 @@ def row(event: Event) -> dict[str, Any]:
         "kafka_offset": event.offset,
         "key": key,
         "value": value,
-        "headers": msgspec.msgpack.encode(headers),
+        "headers": pack_headers(headers),
     }

@@ -10,10 +10,9 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from ...schemas import kafka
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, Halt, LanewayError, describe
-from ...schemas.event import Event
+from ...schemas.event import Event, unpack_headers
 from ..background import Background, StillRunning
 from ..feed import Feed
-from ..ledger import stored
 from ..ledger.owner import History, OwnerLedger
 from ..rules.machine import Machine
 from ..rules.steps import Held, Interrupted
@@ -43,7 +42,7 @@ class SourceLedger(OwnerLedger):
 
     def _held(self, rows: list[Any]) -> list[Held]:
         records = [
-            Record.parked(key, value, stored.unpack_headers(headers), partition, offset)
+            Record.parked(key, value, unpack_headers(headers), partition, offset)
             for *_, key, value, headers, partition, offset in rows
         ]
         try:
