@@ -24,7 +24,8 @@ def define(connection: Connection, config: Config, kind: Type) -> None:
         f"SELECT {schema}.probe_sql(folded),"
         " (pg_identify_object('pg_class'::regclass, relation, 0)).identity,"
         + ", ".join(
-            f"{schema}.capture_sql(folded, '{op}', relation, '')" for op in ("INSERT", "UPDATE", "DELETE")
+            f"{schema}.shortcut_sql(folded, '{op}') || {schema}.capture_sql(folded, '{op}', relation, '')"
+            for op in ("INSERT", "UPDATE", "DELETE")
         )
         + f" FROM {schema}.types WHERE folded = %s"
     )

@@ -224,3 +224,34 @@ def test_a_row_that_capture_may_not_read_is_not_taken_for_deleted(source, role, 
     assert [(row.operation, row.payload) for row in source.take()] == [("upsert", '{"id":1}'), ("upsert", "")]
     with pytest.raises(LanewayError, match=r"BYPASSRLS|GRANT SELECT"):
         check_capture(source.config)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"tenant": "tenant"}, {"link_key": "{lane}", "columns": ["subject", "id", "lane", "payload"]}],
+    ids=["plain", "tenant", "link key"],
+)
+@pytest.mark.parametrize("kind", ["numeric", "text", "float8"])
+def test_a_statement_of_one_row_makes_the_same_event_as_one_of_many(source, kind, settings):
+    columns = f"id {kind}, subject text, tenant text, lane text, payload text"
+    source.sql(f"CREATE TABLE t ({columns}, PRIMARY KEY (id, subject))")
+    source.document["max_event_bytes"] = 20_000
+    source.install(thing={"table": "t", **settings})
+    rows = [
+        "('1.50', 'a:b/%', 'x/y', 'lane', 'é')",
+        "('2', '\"', '', '', NULL)",
+        "('3', repeat('k', 2000), NULL, NULL, '')",
+        "('4', '', repeat('t', 300), repeat('l', 2000), '')",
+        "('5', repeat('k', 9000), 't', 'lane', '')",
+        "('6', '', 't', 'lane', repeat('p', 20000))",
+    ]
+
+    def events(statements):
+        for statement in statements:
+            source.sql(statement)
+        return [row._replace(version=None, id=None, time=None) for row in source.take()]
+
+    together = events([f"INSERT INTO t VALUES {', '.join(rows)}"])
+    assert len(together) == len(events(["DELETE FROM t"])) == len(rows)
+    assert events(f"INSERT INTO t VALUES {row}" for row in rows) == together
+    assert events(f"UPDATE t SET lane = lane WHERE id::text ^@ '{n}'" for n in range(1, 7)) == together
