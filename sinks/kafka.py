@@ -90,9 +90,9 @@ class KafkaSink(Sink):
             return self._write_avro(self._avro, events)
         records: list[Record]
         if self._states:
-            records = [(state_key(e), None if e.deleted else e.payload, e.headers) for e in events]
+            records = [(state_key(e), None if e.deleted else e.payload, e.kept_headers) for e in events]
         else:
-            records = [(e.lane, e.payload, e.headers) for e in events]
+            records = [(e.lane, e.payload, e.kept_headers) for e in events]
         failed = self._topic.send(records)
         return [failed.get(key, APPLIED) for key, _, _ in records] if failed else [APPLIED] * len(events)
 
