@@ -3,6 +3,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.sinks.backends.kafka import kafka_backend
 from tests.support.registry import FakeRegistry
 
 
@@ -19,3 +20,9 @@ def save(tmp_path):
         return tmp_path / name
 
     return save
+
+
+@pytest.fixture
+def log(kafka):
+    with kafka_backend(kafka, "events") as backend:
+        yield backend

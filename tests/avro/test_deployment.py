@@ -29,7 +29,6 @@ from laneway.sinks.base import APPLIED, Unavailable
 from laneway.sinks.registry import sink_factory
 from tests.avro.apache import confluent_header, read, record, single_object_header
 from tests.outbox.source import Source, exact
-from tests.sinks.backends.kafka import kafka_backend
 from tests.support.waiting import until
 
 PAGE = (Path(__file__).parents[2] / "docs" / "schemas.md").read_text()
@@ -40,12 +39,6 @@ NOTE = record("note", id="long", text="string")
 def source(name, database):
     with closing(Source(name, database)) as made:
         yield made
-
-
-@pytest.fixture
-def log(kafka):
-    with kafka_backend(kafka, "events") as backend:
-        yield backend
 
 
 def run(document, folder, *arguments):
