@@ -59,13 +59,13 @@ def write(dsn, redis_url, prefix, rows, per_second, stop, results):
     results.put(latencies)
 
 
-def fill(shop, rows):
+def fill(shop, rows, rate):
     """Returns each process's peak memory, and the CPU seconds of them all, without their start."""
     peaks, cpu = [], 0.0
     with Jobs(shop.config) as jobs:
         jobs.start("fill", {"kind": "backfill", "target": "cache"})
         for life in range(1, KILLS + 2):
-            command = [*LANEWAY, "backfill", "--target=cache", "--id=fill"]
+            command = [*LANEWAY, "backfill", "--target=cache", "--id=fill", f"--rate={rate}"]
             process = psutil.Popen(command, env=shop.environment, stdout=subprocess.DEVNULL)
             before, peak, first, last = jobs.get("fill").sequence, 0, None, None
             while process.poll() is None:
@@ -115,7 +115,7 @@ def measure(servers, options):
         calm = time.time()
         time.sleep(options.calm)
         began = time.time()
-        peaks, cpu = fill(shop, options.rows)
+        peaks, cpu = fill(shop, options.rows, options.rate)
         ended = time.time()
         stop.set()
         latencies = results.get(timeout=PATIENCE_SECONDS)
@@ -148,6 +148,7 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks.backfill", description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--writes", type=float, default=200, help="live writes a second")
+    parser.add_argument("--rate", type=int, default=0, help="the job's throttle, in rows a second")
     parser.add_argument("--calm", type=float, default=30, help="seconds of live traffic before the backfill")
     parser.add_argument("--stack", metavar="DIR", help="use this stack, and leave it running")
     options = parser.parse_args()
