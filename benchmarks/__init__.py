@@ -1,1 +1,1 @@
-"""`make bench`. docs/performance.md describes the method."""
+"""`make bench`. docs/benchmarks.md describes the method."""
