@@ -1,5 +1,6 @@
 """One change to one record."""
 
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -40,8 +41,7 @@ class Event(msgspec.Struct, gc=False):
     """Equal for two events exactly when tenant, type and key are. See `wire.record_id`."""
     lane: bytes
     """The link key, as Kafka holds it."""
-    kept_headers: Headers | bytes
-    """Read `headers`. A list is 28 objects, which take longer to keep and free than to pack."""
+    headers: Headers
     partition: int
     offset: int
     original: Original | None = None
@@ -51,11 +51,6 @@ class Event(msgspec.Struct, gc=False):
         """The payload, parsed anew on each call, with exact numbers."""
         parsed: dict[str, Any] = exact_json.decode(self.payload)
         return parsed
-
-    @property
-    def headers(self) -> Headers:
-        kept = self.kept_headers
-        return unpack_headers(kept) if isinstance(kept, bytes) else kept
 
     @property
     def link_key(self) -> str:
@@ -77,6 +72,26 @@ class Event(msgspec.Struct, gc=False):
     def header(self, name: str) -> str | None:
         value = dict(self.headers).get(name)
         return None if value is None else value.decode(errors="backslashreplace")
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not type(self):
+            return NotImplemented
+        return all(getattr(self, name) == getattr(other, name) for name in self.__struct_fields__)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _unpacked_headers(event: Event) -> Headers:
+    kept = kept_headers(event)
+    return unpack_headers(kept) if isinstance(kept, bytes) else kept
+
+
+# A list of headers is 28 objects, which take longer to keep and free than to pack. So the field's slot may
+# hold them packed, and reading the field unpacks them.
+_slot = vars(Event)["headers"]
+kept_headers: Callable[[Event], Headers | bytes] = _slot.__get__
+Event.headers = property(_unpacked_headers, _slot.__set__)  # type: ignore[assignment]
 
 
 class Unreadable(Event, gc=False):

@@ -165,7 +165,7 @@ class Decoder:
                 *(name, fields, version, False, value or b"", tenant, record, lane, headers),
                 *(partition, offset, None, code, f"{part} cannot be used: {error}", value is None),
             )
-        kept = pack_headers(headers)
+        kept: Any = pack_headers(headers)
         return Event(name, fields, version, deleted, value, tenant, record, lane, kept, partition, offset)
 
 

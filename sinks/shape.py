@@ -49,9 +49,7 @@ class Shape:
             return event if payload is event.payload else replace(event, payload=payload)
         # The target may hold an earlier version, and only a delete also moves the fence past it.
         headers = _with(event.headers, "ce_operation", b"delete")
-        return replace(
-            event, deleted=True, payload=exact_encoder.encode(self._key(event)), kept_headers=headers
-        )
+        return replace(event, deleted=True, payload=exact_encoder.encode(self._key(event)), headers=headers)
 
     def _payload(self, event: Event) -> bytes | None:
         if event.deleted:  # A published delete may carry fields that this target must not see.
@@ -75,7 +73,7 @@ def rekeyed(event: Event, renamed: Mapping[str, str]) -> Event:
     key = {renamed.get(name, name): value for name, value in event.key.items()}
     subject = subject_of(key)
     headers = _with(event.headers, "ce_subject", subject.encode())
-    return replace(event, key=key, record=record_id(event.type, event.tenant, subject), kept_headers=headers)
+    return replace(event, key=key, record=record_id(event.type, event.tenant, subject), headers=headers)
 
 
 def _nested(found: Mapping[str, msgspec.Raw], path: str) -> msgspec.Raw | None:

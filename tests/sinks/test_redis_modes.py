@@ -25,7 +25,7 @@ def dated(event, time):
     if isinstance(time, int):
         time = (datetime.now(UTC) + timedelta(minutes=time)).isoformat()
     headers = [header for header in event.headers if header[0] != "ce_time"]
-    return replace(event, kept_headers=headers + ([("ce_time", time.encode())] if time else []))
+    return replace(event, headers=headers + ([("ce_time", time.encode())] if time else []))
 
 
 def test_invalidation_removes_the_key_and_stores_nothing(make_sink, client, name):

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from laneway.schemas.avro_schema import AvroSchema
 from laneway.schemas.config import Config
 from laneway.schemas.errors import ConfigError, Halt
-from laneway.schemas.event import Event, Unreadable
+from laneway.schemas.event import Event, Unreadable, unpack_headers
 from laneway.schemas.sources import ENCODINGS, SourceSettings
 from laneway.schemas.wire import Decoder
 from laneway.sinks.registry import sink_factory
@@ -125,7 +125,7 @@ def test_a_bad_record_is_kept_as_it_came(value, code):
     event = read(record(value, origin="erp"))
     row = stored.row(event)
     assert (event.code, row["key"], row["value"]) == (code, b"k", value)
-    headers = stored.unpack_headers(row["headers"])
+    headers = unpack_headers(row["headers"])
     assert Record.parked(b"k", value, headers, 0, 0) == record(value, origin="erp")
 
 
