@@ -1,13 +1,15 @@
 """The requeue agent. This is the only module that imports Faust, and only the child process imports it.
 
 Faust commits past an event whose handler raised. So the agent takes one event at a time, retries inside
-the loop, and acknowledges only after the receipt is in Kafka. To give up it ends the process.
+the loop, and commits only after the receipt is in Kafka. To give up it ends the process. Faust also drops
+records around a rebalance, so every offset that it passes over is read again with the other client.
 """
 
 import asyncio
 import threading
 import time
 from collections.abc import Callable
+from contextlib import closing, suppress
 from datetime import UTC, datetime
 from typing import Any, ClassVar
 
@@ -22,10 +24,13 @@ from ...schemas.errors import LanewayError, describe
 from ...schemas.tokens import Token
 from .handler import answer
 from .security import Access, read_access
+from .unanswered import Record, read_unanswered
 
 LEAVE_SECONDS = 3.0
 #: Faust asks for records every second or two. After this long its fetcher has died.
 FETCH_SECONDS = 10.0
+#: Records that Faust has known of for this long without delivering them are taken for dropped.
+SWEEP_SECONDS = 3.0
 log = structlog.get_logger()
 
 
@@ -45,10 +50,13 @@ class _Consumer(driver.Consumer):
         self.fetched_at = time.monotonic()
         return super().getmany(timeout)
 
+    def _filter_tps_with_pending_acks(self, topics: Any = None) -> Any:
+        return iter(self.answered.keys() & self.assignment())
+
     def _new_offset(self, tp: Any) -> int | None:
         """Faust acknowledges what it skips during a rebalance, even under `noack`. Never commit that."""
-        acknowledged = super()._new_offset(tp)
-        return min(acknowledged, self.answered[tp]) if acknowledged and tp in self.answered else None
+        super()._new_offset(tp)  # Lets it forget its acknowledgements.
+        return self.answered[tp]
 
 
 class _App(faust.App):
@@ -117,41 +125,82 @@ def _sent_at(timestamp: float | None) -> datetime | None:
     return datetime.fromtimestamp(timestamp, UTC) if timestamp and 1e9 < timestamp < 1e11 else None
 
 
+class _Desk:
+    """Answers every command in order, whichever of them Faust delivers."""
+
+    def __init__(self, app: Any, config: Config, stop: threading.Event) -> None:
+        self._app, self._config, self._stop = app, config, stop
+        self.turn = asyncio.Lock()
+        self.failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    async def requeue(self, stream: Any) -> None:
+        async for event in stream.noack().events():
+            message = event.message
+            record = Record(message.offset, message.value or b"", message.timestamp)
+            await self._take_turn(message.tp, record.offset, record)
+            await stream.ack(event)
+
+    async def sweep(self) -> None:
+        """No later record reveals that the last ones were dropped."""
+        while True:
+            ends, answered = {}, dict(_Consumer.answered)
+            for tp in self._owned():
+                with suppress(AssertionError):  # aiokafka's word for a partition that was just taken away.
+                    ends[tp] = self._app.consumer.highwater(tp) or 0
+            await asyncio.sleep(SWEEP_SECONDS)
+            if answered == _Consumer.answered and not self.turn.locked():
+                for tp in ends.keys() & self._owned():
+                    await self._take_turn(tp, ends[tp])
+
+    def _owned(self) -> set[Any]:
+        return set(self._app.consumer.assignment())
+
+    async def _take_turn(self, tp: Any, end: int, record: Record | None = None) -> None:
+        """Answer what lies before `end`, and then `record`."""
+        async with self.turn:
+            try:
+                if _Consumer.answered.get(tp, 0) < end:
+                    with closing(read_unanswered(self._config, tp.partition, end)) as missed:
+                        while tp in self._owned() and (each := await asyncio.to_thread(next, missed, None)):
+                            await self._answer(tp, each)
+                # Otherwise a rebalance came between, and the partition's owner goes on from the commit.
+                if record and _Consumer.answered.get(tp, 0) >= end:
+                    await self._answer(tp, record)
+            except Exception as error:
+                self.failed.set_exception(error)
+                await asyncio.Future()
+
+    async def _answer(self, tp: Any, record: Record) -> None:
+        if record.offset < _Consumer.answered.get(tp, 0):
+            return
+        if record.value is not None:
+            arguments = (record.value, record.offset, _sent_at(record.timestamp))
+            if not await asyncio.to_thread(answer, self._config, *arguments, self._stop):
+                await asyncio.Future()  # The process is ending, and no later command may pass this one.
+        _Consumer.answered[tp] = record.offset + 1
+
+
 async def serve(config: Config, stop: threading.Event, beat: Callable[[], None]) -> None:
     """Answer commands until `stop`, calling `beat` while all is well. Raises if the process must end."""
     app = _make_app(config)
-    failed: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-    busy = False
-
-    async def requeue(stream: Any) -> None:
-        nonlocal busy
-        async for event in stream.noack().events():
-            record, busy = event.message, True
-            try:
-                arguments = (record.value or b"", record.offset, _sent_at(record.timestamp))
-                if await asyncio.to_thread(answer, config, *arguments, stop):
-                    _Consumer.answered[record.tp], busy = record.offset + 1, False
-                    await stream.ack(event)
-                    continue
-            except Exception as error:
-                failed.set_exception(error)
-            await asyncio.Future()  # Taking the next event would let Faust commit past this one.
-
+    desk, sweeping = _Desk(app, config, stop), None
     topic = app.topic(config.admin_topic, key_serializer="raw", value_serializer="raw")
-    app.agent(topic, name="requeue", concurrency=1)(requeue)
+    app.agent(topic, name="requeue", concurrency=1)(desk.requeue)
     starting, active = asyncio.ensure_future(app.start()), None
     while not stop.is_set():
-        if failed.done():
-            failed.result()
+        for task in (desk.failed, sweeping):
+            if task and task.done():
+                task.result()
         # A crashed App raises nothing in its host, and its start() can hang.
         cause = app.crash_reason or (starting.exception() if starting.done() else None)
         if cause or app.crashed:
             raise LanewayError(f"Kafka at {config.kafka['bootstrap.servers']}: {describe(repr(cause))}")
         if starting.done() and not app.rebalancing:
+            sweeping = sweeping or asyncio.ensure_future(desk.sweep())
             if active != (active := bool(app.consumer.assignment())):
                 log.info("control agent is active" if active else "control agent stands by")
             # A command may take long, and fetching waits for it. Each of its calls has a timeout.
-            if busy or time.monotonic() - app.consumer.fetched_at < FETCH_SECONDS:
+            if desk.turn.locked() or time.monotonic() - app.consumer.fetched_at < FETCH_SECONDS:
                 beat()
         await asyncio.sleep(0.2)
     # Leaving the group spares the successor the session timeout.

@@ -144,6 +144,30 @@ def test_commands_outlast_a_ledger_outage_and_a_rebalance_within_it(shop):
         until(lambda: shop.committed("_control") == {0: 40})
 
 
+LOSSY_FAUST = """
+import sys
+if sys.orig_argv[-1].endswith("control.child"):
+    from faust.transport.consumer import Consumer
+    fetch = Consumer.getmany
+    async def getmany(self, timeout):
+        async for partition, message in fetch(self, timeout):
+            if message.offset in (2, 5):
+                yield partition, message
+    Consumer.getmany = getmany
+"""
+
+
+def test_commands_that_faust_drops_are_answered_once_and_in_order(shop, tmp_path):
+    """A rebalance makes it drop records now and then. Here it drops the first, the last and some between."""
+    (tmp_path / "sitecustomize.py").write_text(LOSSY_FAUST)
+    shop.environment["PYTHONPATH"] = str(tmp_path)
+    ids = [f"c{n}" for n in range(8)]
+    send(shop.init(), *map(text, ids))
+    shop.start("control")
+    until(lambda: shop.committed("_control") == {0: 8})
+    assert [each.id for each in receipts(shop, 8)] == ids
+
+
 @pytest.fixture
 def hosted(shop, monkeypatch):
     """The role on a thread of this process, with little patience. Yields what it logs."""
