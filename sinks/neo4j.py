@@ -19,7 +19,7 @@ from .base import Outcome, Sink, SinkContext, Unavailable
 from .neo4j_connection import Connection, Run
 from .neo4j_nodes import Change, Link, Nodes, judge, owner, read_fence
 from .neo4j_options import Neo4jOptions
-from .neo4j_statements import FENCE, FENCES, INDEXES, LOCK, MOVE, SWEEP, UNLINK, Statements, constraint
+from .neo4j_statements import FENCE, FENCES, HELD, INDEXES, LOCK, MOVE, SWEEP, UNLINK, Statements, constraint
 from .reading import Readable, StoredKey
 
 MAX_DEADLOCK_TRIES = 5
@@ -140,14 +140,14 @@ class Neo4jSink(Sink, Readable):
 
         await run(UNLINK, unwanted)
         await run(statements.vacate, deletes)
-        await run(
-            statements.adopt, [(id, upserts[id].key) for id, _, held in locked if held and id in upserts]
-        )
+        await run(statements.adopt, [(id, upserts[id].key) for id in await run(HELD, list(upserts))])
+        elements = {id: element for id, _, element in locked}
         states = {id: encode(fence).decode() for id, fence in moved.items()}
         await run(
-            statements.upsert, [(id, change.properties, states.pop(id)) for id, change in upserts.items()]
+            statements.upsert,
+            [(elements[id], change.properties, states.pop(id)) for id, change in upserts.items()],
         )
-        await run(MOVE, list(states.items()))
+        await run(MOVE, [(elements[id], state) for id, state in states.items()])
         for position, statement in enumerate(statements.link):
             wanted = ((id, link, key) for (id, link), (at, key) in missing.items() if at == position)
             await run(statement, [(id, upserts[id].key, link.to, key) for id, link, key in wanted])

@@ -14,10 +14,16 @@ WHERE entityType = 'NODE' RETURN collect([labelsOrTypes[0], properties, state, o
 # themselves newer, and the slower one wins.
 LOCK = f"""
 UNWIND $rows AS id MERGE (f:{FENCE} {{id: id}}) SET f.locked = true
-WITH id, f RETURN collect([id, f.state, EXISTS {{ (:{ABSENT} {{_laneway: id}}) }}])
+RETURN collect([id, f.state, elementId(f)])
 """
 FENCES = f"UNWIND $rows AS id MATCH (f:{FENCE} {{id: id}}) RETURN collect([id, f.state])"
-MOVE = f"UNWIND $rows AS row MATCH (f:{FENCE} {{id: row[0]}}) SET f.state = row[1]"
+# A row is the element id that LOCK gave, which spares a second search of the index, and the new state.
+MOVE = "UNWIND $rows AS row MATCH (f) WHERE elementId(f) = row[0] SET f.state = row[1]"
+# The count is stored, so a graph without placeholders pays for no search.
+HELD = f"""
+MATCH (p:{ABSENT}) WITH count(p) AS placeholders WHERE placeholders > 0
+UNWIND $rows AS id MATCH (:{ABSENT} {{_laneway: id}}) RETURN collect(id)
+"""
 UNLINK = """
 UNWIND $rows AS row MATCH ()-[r]->() WHERE elementId(r) = row[0] AND r._laneway_from = row[1] DELETE r
 """
@@ -40,7 +46,7 @@ class Statements:
         self.indexes = [(FENCE, ["id"]), (ABSENT, ["_laneway"]), (options.label, key)]
         self.keys = f"MATCH (n:`{options.label}`) RETURN n {{{', '.join(f'.`{name}`' for name in key)}}}"
         self.read = f"{each_node} RETURN collect([row[0], properties(n)])"
-        # Here a row ends with the fence's new state.
+        # Here a row is a row of MOVE, with the properties in its middle.
         self.upsert = f"{MOVE.replace('row[1]', 'row[2]')} MERGE (n{node}) SET n = row[1]"
         self.adopt = f"""
             UNWIND $rows AS row MATCH (p:{ABSENT} {{_laneway: row[0]}}) WHERE NOT EXISTS {{ ({node}) }}
