@@ -162,7 +162,12 @@ class Faults:
         """Kafka crashes, and then so does every worker, with all that it had not delivered."""
         if not self._wait(self._an_owner):
             return False
+        source = self._witness.source
+        self._wait(lambda: source(_DEAD))
         with self._down("kafka", kill=True):
+            # No new event arrives now, so old poison has to make the dead letters that cannot be delivered.
+            if self._wait(lambda: source(_REQUEUE_DEAD)[0][0], 2):
+                self._wait(lambda: source(_DEAD), SESSION_SECONDS)
             self._pause(2, 3)
             return sum(worker.kill() for worker in self._shop.workers.alive)
 
@@ -235,6 +240,8 @@ _JOB = """
             WHERE locktype = 'advisory' AND objid = hashtext(uid::text)::oid LIMIT 1)
     FROM laneway.jobs WHERE id = %s AND sequence > 0
 """
+_DEAD = "SELECT id FROM laneway.dead_letters WHERE status = 'dead' AND error_code <> 'uncertain'"
+_REQUEUE_DEAD = f"SELECT laneway.dead_letters_resolve(array({_DEAD}), 'requeued', 'blackout')"
 _OPEN_REQUEUE = (
     "SELECT 1 FROM laneway.commands WHERE finished_at IS NULL AND content ->> 'command' = 'requeue'"
 )
