@@ -6,6 +6,7 @@ records around a rebalance, so every offset that it passes over is read again wi
 """
 
 import asyncio
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -92,6 +93,21 @@ def _credentials(access: Access) -> Any:
             ssl_context=access.tls,
         )
     return faust.SSLCredentials(access.tls) if access.tls else None
+
+
+def _hush_outages() -> None:
+    """Faust prints three tracebacks when it loses Kafka. `serve` reports that in one line."""
+
+    def unexpected(error: BaseException | None) -> bool:
+        return not isinstance(error, aiokafka.errors.KafkaError)
+
+    def thread_ended(end: threading.ExceptHookArgs) -> None:
+        if unexpected(end.exc_value):
+            threading.__excepthook__(end)
+
+    threading.excepthook = thread_ended
+    driver.AIOKafkaConsumerThread.on_crash = lambda *_: None  # type: ignore[assignment]  # _App logs it too.
+    logging.getLogger(__name__).addFilter(lambda entry: not entry.exc_info or unexpected(entry.exc_info[1]))
 
 
 def _make_app(config: Config) -> Any:
@@ -182,6 +198,7 @@ class _Desk:
 
 async def serve(config: Config, stop: threading.Event, beat: Callable[[], None]) -> None:
     """Answer commands until `stop`, calling `beat` while all is well. Raises if the process must end."""
+    _hush_outages()
     app = _make_app(config)
     desk, sweeping = _Desk(app, config, stop), None
     topic = app.topic(config.admin_topic, key_serializer="raw", value_serializer="raw")
