@@ -106,7 +106,8 @@ def _hush_outages() -> None:
             threading.__excepthook__(end)
 
     threading.excepthook = thread_ended
-    driver.AIOKafkaConsumerThread.on_crash = lambda *_: None  # type: ignore[assignment]  # _App logs it too.
+    # Whatever the error is, _App logs it too.
+    driver.AIOKafkaConsumerThread.on_crash = lambda *_: None  # type: ignore[method-assign]
     logging.getLogger(__name__).addFilter(lambda entry: not entry.exc_info or unexpected(entry.exc_info[1]))
 
 

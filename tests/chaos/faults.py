@@ -22,6 +22,7 @@ class Faults:
 
     def __init__(self, shop, witness, random, stop):
         self._shop, self._witness, self._random, self._stop = shop, witness, random, stop
+        self._jobs = {}
 
     def strike(self, fault):
         name, *arguments = fault.split()
@@ -106,7 +107,8 @@ class Faults:
 
     def backfill(self, target):
         """Through the admin topic. Its worker is killed after a step, and the drain waits for its end."""
-        id = f"{target}-{self._random.getrandbits(32)}"
+        # A job waits while its target lags. Another try must not start a second one beside it.
+        id = self._jobs.setdefault(target, f"{target}-{self._random.getrandbits(32)}")
         intent = {"kind": "backfill", "target": target}
         producer = Producer(self._witness.client)
         command = {"id": id, "command": "job", "action": "start", "job": id, "intent": intent}
