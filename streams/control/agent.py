@@ -96,7 +96,7 @@ def _credentials(access: Access) -> Any:
 
 
 def _hush_outages() -> None:
-    """Faust prints three tracebacks when it loses Kafka. `serve` reports that in one line."""
+    """Faust prints several tracebacks when it loses Kafka. `serve` reports that in one line."""
 
     def unexpected(error: BaseException | None) -> bool:
         return not isinstance(error, aiokafka.errors.KafkaError)
@@ -108,7 +108,8 @@ def _hush_outages() -> None:
     threading.excepthook = thread_ended
     # Whatever the error is, _App logs it too.
     driver.AIOKafkaConsumerThread.on_crash = lambda *_: None  # type: ignore[method-assign]
-    logging.getLogger(__name__).addFilter(lambda entry: not entry.exc_info or unexpected(entry.exc_info[1]))
+    for handler in logging.getLogger().handlers:
+        handler.addFilter(lambda entry: not entry.exc_info or unexpected(entry.exc_info[1]))
 
 
 def _make_app(config: Config) -> Any:
