@@ -5,18 +5,12 @@ import sys
 
 #: The agent's process, from the moment after it has found its topics.
 PROGRAM = """
-import asyncio, gc
+import asyncio
 from laneway.streams.control import agent, child
 
-def run(config, stop):
-    loop = asyncio.new_event_loop()
-    asyncio.set_event_loop(loop)
-    try:
-        loop.run_until_complete(agent.serve(config, stop, print))
-    finally:
-        gc.collect()  # asyncio reports a failed future when it is collected.
-
-child.main(run, "commands wait", "crashed")
+loop = asyncio.new_event_loop()
+asyncio.set_event_loop(loop)
+child.main(lambda *given: loop.run_until_complete(agent.serve(*given, print)), "commands wait", "crashed")
 """
 
 
