@@ -150,7 +150,7 @@ class Backfill(Kind[Scope, Position]):
         ):
             self._ahead.clear()
             keys = cursor.busy[: min(limit, self._fitting)]
-            delivered = self._courier.send(table, keys)
+            delivered = self._deliver(self._courier.stage(table, keys))
             if len(delivered.busy) == len(keys):
                 raise Waiting(f"{len(cursor.busy)} row(s) of '{table.type}' are locked by open transactions")
             return self._moved(cursor, len(keys), cursor.busy[len(keys) :], delivered)
@@ -169,7 +169,7 @@ class Backfill(Kind[Scope, Position]):
                     self._stage, table, self._ahead[-1].end, limit, self._second
                 )
         staged = self._ahead[0]
-        delivered = self._courier.deliver(staged.chunk)
+        delivered = self._deliver(staged.chunk)
         self._ahead.popleft()
         if _too_large([*cursor.busy, *delivered.busy]):
             self._fitting = max(staged.keys // 4, 1)
@@ -190,6 +190,15 @@ class Backfill(Kind[Scope, Position]):
         return _Staged(
             start, start.model_copy(update=moved | {"scanned": len(keys) < limit}), len(keys), chunk
         )
+
+    def _deliver(self, chunk: Chunk) -> Delivered:
+        """A row that has gone since the scan is left to its live delete, which alone knows its lane."""
+        if self.intent.keys or chunk.table.joined:
+            return self._courier.deliver(chunk)
+        present = [event for event in chunk.events if not event.deleted]
+        delivered = self._courier.deliver(replace(chunk, events=present))
+        delivered.counts["superseded"] += len(chunk.events) - len(present)
+        return delivered
 
     def _moved(self, to: Position, keys: int, busy: Sequence[Key], delivered: Delivered) -> Step[Position]:
         cursor = to.model_copy(update={"busy": (*busy, *delivered.busy)})

@@ -103,11 +103,12 @@ class Courier:
         if chunk.events:
             self._wait_for(chunk.ticket)
         delivered = Delivered(busy=list(chunk.busy))
-        parked = self._ledger.parked(chunk.events) if self._writer else set()
+        events = self._ledger.placed(chunk.events)
+        parked = self._ledger.parked(events) if self._writer else set()
         # The later tickets move on meanwhile.
         looking = self._lookout.submit(self._passage.look) if self._passage.tickets else None
         try:
-            self._route(chunk.events, parked, delivered, None if self.fenced else chunk)
+            self._route(events, parked, delivered, None if self.fenced else chunk)
         finally:
             wait([looking] if looking else [])
         if looking:

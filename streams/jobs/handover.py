@@ -27,6 +27,10 @@ _STANDING = f"""
             SELECT FROM lanes WHERE target_id = t.id AND due_at <= now() LIMIT {MOST_DUE_LANES}) due)
     FROM ({_TARGET}) t
 """
+_LAST_LANES = f"""
+    SELECT DISTINCT ON (h.record) h.record, h.key FROM held h JOIN lanes l ON l.id = h.lane_id
+    WHERE h.record = ANY (%s::uuid[]) AND l.target_id + 0 = ({_TARGET}) ORDER BY h.record, h.version DESC
+"""
 _UNTRIED = f"""
     SELECT FROM lanes l CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) head
     WHERE l.target_id = ({_TARGET}) AND l.due_at IS NOT NULL AND l.parked_at <= %s AND (
@@ -79,6 +83,14 @@ class HandOver:
         query = "SELECT digest FROM lanes WHERE digest = ANY (%s::uuid[]) AND target_id + 0 = %s"
         rows = self._ledger.execute(query, [list(lanes), id], prepare=False)
         return {lanes[digest.hex] for (digest,) in rows}
+
+    def placed(self, events: Sequence[Event]) -> Sequence[Event]:
+        """A row that is gone has no link key. Its delete joins the lane of its record's last parked event."""
+        if not (gone := {stored.record_digest(e.record): e.record for e in events if e.deleted}):
+            return events
+        rows = self._ledger.execute(_LAST_LANES, [list(gone), *self._names], prepare=False)
+        lanes = {gone[digest.hex]: lane for digest, lane in rows}
+        return [msgspec.structs.replace(e, lane=lanes[e.record]) if e.record in lanes else e for e in events]
 
     def given_up(self, events: Sequence[Event]) -> set[int]:
         """The versions among these that an operator has discarded."""

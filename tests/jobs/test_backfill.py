@@ -117,6 +117,29 @@ def test_scopes_busy_rows_and_parked_lanes(shop):
 
 
 @pytest.mark.parametrize(
+    ("scope", "counts"),
+    [({"first": 2}, {"superseded": 1}), ({"keys": [2]}, {"handed_over": 1})],
+    ids=["scan", "keys"],
+)
+def test_a_row_that_is_gone_is_not_deleted_ahead_of_its_parked_lane(shop, scope, counts):
+    shop.init().start("relay", "lanes", targets=["reporting"])
+    shop.sql("INSERT INTO orders VALUES (1, 7, 'new', 1), (2, 7, 'new', 2)")
+    shop.caught_up("reporting")
+    shop.sql("UPDATE orders SET total = -1 WHERE id = 1")
+    until(shop.dead)
+    with Jobs(shop.config) as jobs:
+        jobs.start("fill", {"kind": "backfill", "target": "reporting", "type": "order"} | scope)
+        with psycopg.connect(shop.source) as application:
+            application.execute("DELETE FROM orders WHERE id = 2")
+            assert step(jobs, "fill").counts == {}
+        job = finish(jobs, "fill")
+    assert shop.report("SELECT id FROM order_view ORDER BY id") == [(1,), (2,)]
+    assert job.progress.counts == counts
+    shop.sql("UPDATE orders SET total = 1 WHERE id = 1")
+    until(lambda: shop.reporting_is_equal() and not shop.held())
+
+
+@pytest.mark.parametrize(
     ("columns", "rows"),
     [
         ("id uuid PRIMARY KEY, org text", "gen_random_uuid(), 'a'"),
