@@ -116,6 +116,7 @@ class Faults:
         producer.flush(PATIENCE_SECONDS)
         if not (found := self._wait(lambda: self._witness.source(_JOB, id), 3 * PATIENCE_SECONDS)):
             return False
+        del self._jobs[target]
         if worker := self._shop.workers.named(found[0][0]):
             worker.kill()
         return True

@@ -127,4 +127,13 @@ EFFECTS = Plan(
         *("resolved as applied", "resolved as applied, with a remote id", "resolved as not applied"),
     ),
 )
-PLANS = {"short": SHORT, "long": LONG, "effects": EFFECTS}
+
+_FILLS = tuple((f"backfill {target}",) * 5 for target in ("cache", "reporting", "strict"))
+BACKFILLS = Plan(
+    (Phase("builtin", 10_000, _FILLS),),
+    events_per_second=150,
+    contact_share=0.02,
+    calm_seconds=10,
+    claims=("backfilled rows", "backfilled rows that were parked"),
+)
+PLANS = {"short": SHORT, "long": LONG, "effects": EFFECTS, "backfills": BACKFILLS}
