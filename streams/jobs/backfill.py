@@ -3,14 +3,11 @@
 import json
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from ...schemas.postgres import Connection
 from ..drift.changes import Fingerprint
-from . import store
 from .courier import Courier, Delivered
 from .kind import MAX_STEP_KEYS, Context, Kind, Model, Step, Waiting
 from .replay import Replay, Stretch
@@ -18,7 +15,8 @@ from .restating import CHUNK_BYTES, Chunk
 from .scope import EventFilter, Scope
 from .tables import Key, Table, describe_table, refusing
 
-#: Chunks that are staged and not yet written. The later ones pass the barrier meanwhile.
+#: Chunks that are staged and not yet written. The later ones pass the barrier meanwhile. Staging and writing
+#: take turns: side by side they are faster, but on a small machine they leave no core to live events.
 CHUNKS_AHEAD = 3
 #: Busy keys are carried in the cursor. Past this many, the scan stops for them.
 MAX_BUSY_KEYS, MAX_BUSY_BYTES = 1000, 500_000
@@ -56,8 +54,6 @@ class Backfill(Kind[Scope, Position]):
         self._tables: list[Table] = []
         self._published: list[str] = []
         self._ahead: deque[_Staged] = deque()
-        self._stager = ThreadPoolExecutor(1, "stager")
-        self._coming: Future[_Staged] | None = None
         self._fitting = MAX_STEP_KEYS
         self._reached: Position | None = None
 
@@ -106,8 +102,7 @@ class Backfill(Kind[Scope, Position]):
         return replace(step, cursor=self._reached, counts={k: n for k, n in step.counts.items() if n})
 
     def close(self) -> None:
-        self._stager.shutdown()
-        for name in ("_courier", "_replayer", "_second"):
+        for name in ("_courier", "_replayer"):
             if name in vars(self):
                 getattr(self, name).close()
 
@@ -122,14 +117,6 @@ class Backfill(Kind[Scope, Position]):
         return Courier(self.context, self.intent.target_in(self.config), once=True)
 
     @cached_property
-    def _second(self) -> Connection:
-        """On it Postgres stages the next chunk, while this one is written."""
-        connection = store.connect(self.config)
-        for table in self._tables:
-            describe_table(connection, self.config, table.type)
-        return connection
-
-    @cached_property
     def _replayer(self) -> Courier:
         """Not `once`: a record has many events."""
         return Courier(self.context, self.intent.target_in(self.config))
@@ -142,9 +129,6 @@ class Backfill(Kind[Scope, Position]):
         return EventFilter(self.intent, self.config.types[self._published[0]].key or ())
 
     def _from_table(self, table: Table, cursor: Position, limit: int) -> Step[Position]:
-        if coming := self._coming:
-            self._coming = None
-            self._ahead.append(coming.result())
         if cursor.busy and (
             cursor.scanned or len(cursor.busy) >= MAX_BUSY_KEYS or _too_large(cursor.busy, 2)
         ):
@@ -160,14 +144,10 @@ class Backfill(Kind[Scope, Position]):
         if self._ahead and (_place(self._ahead[0].start) != _place(cursor) or self._ahead[0].keys > limit):
             self._ahead.clear()
         if not self._ahead:
-            self._ahead.append(self._stage(table, cursor, limit, self.source))
+            self._ahead.append(self._stage(table, cursor, limit))
         if self._courier.fenced:  # Without fences, a row that waits is only more often outdated.
             while len(self._ahead) < CHUNKS_AHEAD and not self._ahead[-1].end.scanned:
-                self._ahead.append(self._stage(table, self._ahead[-1].end, limit, self.source))
-            if len(self._ahead) == CHUNKS_AHEAD and not self._ahead[-1].end.scanned:
-                self._coming = self._stager.submit(
-                    self._stage, table, self._ahead[-1].end, limit, self._second
-                )
+                self._ahead.append(self._stage(table, self._ahead[-1].end, limit))
         staged = self._ahead[0]
         delivered = self._deliver(staged.chunk)
         self._ahead.popleft()
@@ -176,15 +156,15 @@ class Backfill(Kind[Scope, Position]):
             raise Waiting(f"many rows of '{table.type}' are locked by open transactions")
         return self._moved(staged.end, staged.keys, cursor.busy, delivered)
 
-    def _stage(self, table: Table, start: Position, limit: int, source: Connection) -> _Staged:
+    def _stage(self, table: Table, start: Position, limit: int) -> _Staged:
         limit = min(limit, self._fitting)
         if self.intent.keys:
             keys = self.intent.keys_in(table.key, table.tenant)[start.listed : start.listed + limit]
             moved: dict[str, Any] = {"listed": start.listed + len(keys)}
         else:
-            keys = table.scan(source, start.after, limit, self.intent.conditions(table))
+            keys = table.scan(self.source, start.after, limit, self.intent.conditions(table))
             moved = {"after": keys[-1] if keys else start.after}
-        chunk = self._courier.stage(table, keys, source)
+        chunk = self._courier.stage(table, keys)
         if chunk.size:  # Half of what fits, as rows differ.
             self._fitting = max(CHUNK_BYTES // 2 * len(chunk.events) // chunk.size, 1)
         return _Staged(

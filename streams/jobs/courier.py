@@ -16,14 +16,13 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
 from ...outbox.install import type_keys
 from ...schemas.errors import MissingVariable, describe
 from ...schemas.event import Event
-from ...schemas.postgres import Connection
 from ...sinks.effect import Effect
 from ...sinks.registry import MissingPackage, sink_factory
 from ...sinks.shaping import backend_of, has_fences
@@ -39,8 +38,8 @@ from .restating import Chunk, lock_unchanged, restate
 from .store import IDLE_IN_STEP_SECONDS
 from .tables import Key, Table
 
-#: Live writes queue behind each of ours in the backend.
-WRITE_EVENTS = 500
+#: Live writes queue behind each of ours in the backend, and Redis serves nobody else meanwhile.
+WRITE_EVENTS = 200
 FIRST_PAUSE, MAX_PAUSE = 0.01, 0.25
 
 
@@ -90,12 +89,9 @@ class Courier:
         """Stage and deliver at most 4,096 records. Each key has the key's fields and the tenant's."""
         return self.deliver(self.stage(table, keys))
 
-    def stage(
-        self, table: Table, keys: Sequence[Mapping[str, Any]], source: Connection | None = None
-    ) -> Chunk:
-        """Chunks may be staged ahead, even by another thread with a `source` of its own. Keep their order."""
-        context = replace(self._context, source=source) if source else self._context
-        chunk = restate(context, table, keys, stamped=not self.fenced)
+    def stage(self, table: Table, keys: Sequence[Mapping[str, Any]]) -> Chunk:
+        """Chunks may be staged ahead. Deliver them in that order."""
+        chunk = restate(self._context, table, keys, stamped=not self.fenced)
         self._passage.tickets.append(chunk.ticket)
         return chunk
 

@@ -1,3 +1,17 @@
+-- The own lane of the row `r`, spelt as changes_sql spells it.
+CREATE FUNCTION @schema@.own_lane_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
+RETURN format(
+    '@schema@.shortened(%s%L || coalesce(%s, %L))',
+    CASE WHEN kind.tenant IS NOT NULL THEN format(
+        'coalesce(@schema@.escaped(nullif(%1$s, %2$L)) || %3$L, %2$L) || ', @schema@.text_sql(kind, kind.tenant), '', '/'
+    ) END,
+    kind.name,
+    (SELECT string_agg(format(
+        CASE cardinality(kind.key) WHEN 1 THEN '%L || %s' ELSE '%L || @schema@.escaped(%s)' END,
+        ':', @schema@.text_sql(kind, field)
+    ), ' || ' ORDER BY n) FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)),
+    '');
+
 -- Most statements write one row, and for that capture_sql's plan takes longer to start than to run. This
 -- writes a shortcut to go before it: a PL/pgSQL block that makes the same event and returns. Whatever is
 -- unusual it leaves to the full statement: a changed key or tenant, a row that is gone, or too many bytes.
@@ -9,7 +23,6 @@ DECLARE
     kind @schema@.types;
     tenant text := 'NULL::text';
     subject text;
-    own_lane text;
     identity text;
     matches text;
 BEGIN
@@ -23,16 +36,11 @@ BEGIN
             '%L || coalesce(@schema@.key_json(to_jsonb(%s)), %L)',
             CASE n WHEN 1 THEN '{' ELSE ',' END || to_json(field)::text || ':', value, 'null'
         ), ' || ' ORDER BY n) || ' || ''}''',
-        format('%L || coalesce(%s, %L)', kind.name, string_agg(format(
-            CASE cardinality(kind.key) WHEN 1 THEN '%L || %s' ELSE '%L || @schema@.escaped(%s)' END,
-            ':', @schema@.text_sql(kind, field)
-        ), ' || ' ORDER BY n), ''),
         string_agg(value, ', ')
-    INTO subject, own_lane, identity
+    INTO subject, identity
     FROM unnest(kind.key) WITH ORDINALITY AS part (field, n), @schema@.value_sql(kind, field) AS value;
     IF kind.tenant IS NOT NULL THEN
         tenant := format('nullif(%s, %L)', @schema@.text_sql(kind, kind.tenant), '');
-        own_lane := format('coalesce(@schema@.escaped(%s) || %L, %L) || %s', tenant, '/', '', own_lane);
         identity := identity || ', ' || @schema@.value_sql(kind, kind.tenant);
     END IF;
 
@@ -54,7 +62,7 @@ BEGIN
         BEGIN
             PERFORM FROM new_rows OFFSET 1 LIMIT 1;
             IF NOT FOUND THEN
-                SELECT %1$s, %2$s, @schema@.shortened(%3$s), %4$s, %5$s INTO subject, tenant, own_lane, lane, payload
+                SELECT %1$s, %2$s, %3$s, %4$s, %5$s INTO subject, tenant, own_lane, lane, payload
                 FROM %6$s r WHERE %7$s;
                 IF octet_length(payload) <= %8$s AND octet_length(subject) <= 8192 THEN
                     IF @schema@.lock_lanes(ARRAY[@schema@.lane_id(own_lane) %9$s]) THEN
@@ -67,8 +75,8 @@ BEGIN
             END IF;
         END;
     $block$,
-        subject, tenant, own_lane, @schema@.link_sql(kind), @schema@.payload_sql(kind), kind.relation, matches,
-        (SELECT max_event_bytes FROM @schema@.deployment),
+        subject, tenant, @schema@.own_lane_sql(kind), @schema@.link_sql(kind), @schema@.payload_sql(kind),
+        kind.relation, matches, (SELECT max_event_bytes FROM @schema@.deployment),
         CASE WHEN kind.link_literals IS NOT NULL THEN ', @schema@.lane_id(coalesce(lane, own_lane))' END,
         kind.name
     );

@@ -125,8 +125,8 @@ BEGIN
     ) fields JOIN pg_attribute ON attrelid = kind.relation AND attname = @schema@.column_of(kind, field);
 
     -- A record's own lane keeps its state still. Only then can its link key be read, and that lane be locked.
-    EXECUTE format('SELECT @schema@.try_lanes(array_agg(@schema@.lane_id(own_lane))) FROM (%s) c',
-        @schema@.changes_sql(kind, ARRAY[source], false)) INTO busy USING keys;
+    EXECUTE format('SELECT @schema@.try_lanes(array_agg(@schema@.lane_id(%s))) FROM %s',
+        @schema@.own_lane_sql(kind), source) INTO busy USING keys;
     PERFORM @schema@.next_version();  -- It has seen to a restored sequence, so nextval will do.
     RETURN QUERY EXECUTE format($query$
         WITH states AS MATERIALIZED (
