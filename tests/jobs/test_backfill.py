@@ -160,6 +160,10 @@ def test_keys_of_any_type_and_a_tenant(shop, columns, rows):
     }
     with Jobs(shop.init().config) as jobs:
         jobs.start("a", {"kind": "backfill", "target": "cache", "tenant": "a"})
+        with psycopg.connect(shop.source) as application:  # The job must lock what the trigger locks.
+            application.execute("DELETE FROM things")
+            assert step(jobs, "a", limit=2).counts == {}
+            application.rollback()
         assert finish(jobs, "a", limit=2).progress.counts == {"written": 6}
         with pytest.raises(Refusal, match="each needs exactly the fields id, org"):
             jobs.start("b", {"kind": "backfill", "target": "cache", "keys": [1]})
