@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicCollection
+import confluent_kafka
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient
 
 from . import tokens
@@ -50,6 +51,30 @@ class Topic:
     id: str
     """Changes when the topic is deleted and created again."""
     partitions: int
+
+
+def _unmasking(method: Callable[..., Any]) -> Any:
+    def call(*arguments: Any, **named: Any) -> Any:
+        try:
+            return method(*arguments, **named)
+        except SystemError as masked:
+            cause: BaseException | None = masked
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            if isinstance(cause, KafkaException):
+                raise cause from None
+            raise
+
+    return call
+
+
+class Producer(confluent_kafka.Producer):
+    """The client calls its next callback with a fatal error pending, which Python makes a SystemError."""
+
+    poll = _unmasking(confluent_kafka.Producer.poll)
+    flush = _unmasking(confluent_kafka.Producer.flush)
+    commit_transaction = _unmasking(confluent_kafka.Producer.commit_transaction)
+    abort_transaction = _unmasking(confluent_kafka.Producer.abort_transaction)
 
 
 def producer(config: Config, required: dict[str, Any] | None = None) -> Producer:

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
+from confluent_kafka import KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
 from ..schemas.errors import describe
 from ..schemas.event import Headers, unpack_headers
-from ..schemas.kafka import REQUEST_TIMEOUT_SECONDS
+from ..schemas.kafka import REQUEST_TIMEOUT_SECONDS, Producer
 from .base import Failure, Reject, Unavailable
 
 #: A key, a value and headers, which may be packed.

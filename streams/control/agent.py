@@ -52,7 +52,8 @@ class _Consumer(driver.Consumer):
         return super().getmany(timeout)
 
     def _filter_tps_with_pending_acks(self, topics: Any = None) -> Any:
-        return iter(self.answered.keys() & self.assignment())
+        """Faust also asks when it is stopped before it has a client, and so an assignment."""
+        return iter(self.answered and self.answered.keys() & self.assignment())
 
     def _new_offset(self, tp: Any) -> int | None:
         """Faust acknowledges what it skips during a rebalance, even under `noack`. Never commit that."""

@@ -27,3 +27,19 @@ def test_an_outage_while_faust_starts_is_one_line_and_no_traceback(shop):
     assert "commands wait" in said
     assert "Unable to bootstrap" in said
     assert len(said.splitlines()) == 1, said
+
+
+def test_a_stop_before_faust_has_its_client_is_silent(shop):
+    program = """
+import asyncio, pickle, sys
+from laneway.streams.control import agent
+
+async def main():
+    await agent._make_app(pickle.load(sys.stdin.buffer)).consumer.force_commit()
+
+asyncio.run(main())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], input=pickle.dumps(shop.config), capture_output=True
+    )
+    assert (done.returncode, done.stderr.decode()) == (0, "")
