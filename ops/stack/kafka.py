@@ -16,7 +16,8 @@ from .service import HOST, Service, Site
 
 SHORT_LIVED = ("-XX:TieredStopAtLevel=1",)
 CONTROLLER_TIMEOUT_SECONDS = 120
-FENCE_TIMEOUT_SECONDS = 5
+#: A busy machine needs many seconds. Only a broker that died while it was fenced costs all of them.
+FENCE_TIMEOUT_SECONDS = 30
 
 # A broker that is still starting makes librdkafka write errors to standard error.
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
