@@ -87,7 +87,8 @@ def producer(config: Config, required: dict[str, Any] | None = None) -> Producer
 def consumer(
     config: Config, group: str, required: dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
 ) -> Consumer:
-    tuned = {"fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8192, "queued.min.messages": 20_000}
+    # A prefetched record of 250 bytes takes over 1 kB of memory, and a longer queue is no faster.
+    tuned = {"fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8192, "queued.min.messages": 5000}
     fixed = {
         "group.id": group,
         "enable.auto.commit": False,
