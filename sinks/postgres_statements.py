@@ -1,6 +1,6 @@
 """The SQL that writes to one table. Postgres parses the payloads itself, so no value is rounded on the way.
 
-The statements read the three arrays of `postgres_batch.py` side by side. No value is part of their text.
+The statements read the three parts of `postgres_batch.py` side by side. No value is part of their text.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from .postgres_table import Column, Table, literal, quoted, sql_file
 
 
 class Inputs(NamedTuple):
-    """The expressions that give the three arrays."""
+    """The expressions that give the three parts."""
 
     keys: str
     heads: str
@@ -91,12 +91,13 @@ class Statements:
         table, each = self._table, Statements(self._table, self._schema, _VARIABLES)
         probes = [_probe(column, "item.key") for column in table.key]
         if table.tenant:
-            tenant = f"json_build_object({literal(table.tenant.name)}, item.head -> 'tenant')"
+            tenant = f"json_build_object({literal(table.tenant.name)}, item.tenant)"
             probes.append(_probe(table.tenant, tenant))
         probes += [
             _probe(column, "item.payload") for name, column in table.columns.items() if name in carried
         ]
         body = sql_file("sift").format(
+            head_columns=_head_columns("current_setting('laneway.heads')::json"),
             claim=each.claim,
             upsert=each.upsert(carried, always),
             delete=each.delete,
@@ -114,9 +115,7 @@ class Statements:
         sources = [f"json_to_recordset({inputs.keys}) AS ({_fields(key)})"]
         names = [f"k{i}" for i in range(len(key))]
         if heads:
-            sources.append(
-                f"json_to_recordset({inputs.heads}) AS (type text, tenant text, version bigint, live boolean)"
-            )
+            sources.append(_head_columns(inputs.heads))
             names += ["type", "tenant", "version", "live"]
         if columns:
             sources.append(f"json_to_recordset({inputs.payloads}) AS ({_fields(columns)})")
@@ -132,6 +131,14 @@ def fence_identity(table: Table, values: Mapping[Column, str]) -> tuple[str, str
     key = ", ".join(_text(column, values[column]) for column in table.key)
     tenant = _text(table.tenant, values[table.tenant]) if table.tenant else "e.tenant"
     return f'ROW({key})::text COLLATE "C"', f"coalesce({tenant}, '') COLLATE \"C\""
+
+
+def _head_columns(heads: str) -> str:
+    """The subqueries hide the batch's size, for which the planner would scan a table to delete from it."""
+    return (
+        f"json_array_elements_text({heads} -> 'type'), json_array_elements_text({heads} -> 'tenant'), "
+        f"unnest((SELECT {heads} ->> 'version')::bigint[]), unnest((SELECT {heads} ->> 'live')::boolean[])"
+    )
 
 
 def _names(columns: Collection[Column]) -> str:

@@ -21,17 +21,19 @@ BEGIN
     FOR item IN
         SELECT * FROM ROWS FROM (
             json_array_elements(current_setting('laneway.keys')::json),
-            json_array_elements(current_setting('laneway.heads')::json),
+            {head_columns},
             json_array_elements(current_setting('laneway.payloads')::json),
             json_array_elements_text(current_setting('laneway.lanes')::json)
-        ) AS batch (key, head, payload, lane)
+        ) AS batch (key, type, tenant, version, live, payload, lane)
     LOOP
         IF stopped[item.lane::int] THEN
             outcomes := array_append(outcomes, '"not attempted"');
             CONTINUE;
         END IF;
         keys := json_build_array(item.key);
-        heads := json_build_array(item.head);
+        heads := json_build_object(
+            'type', ARRAY[item.type], 'tenant', ARRAY[item.tenant],
+            'version', ARRAY[item.version]::text, 'live', ARRAY[item.live]::text);
         payloads := json_build_array(item.payload);
         BEGIN
             {claim} INTO stale;
@@ -39,7 +41,7 @@ BEGIN
                 outcomes := array_append(outcomes, '"stale"');
                 CONTINUE;
             END IF;
-            IF (item.head ->> 'live')::boolean THEN
+            IF item.live THEN
                 {upsert};
                 {collides} INTO collides;
                 IF collides THEN
