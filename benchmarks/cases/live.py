@@ -29,11 +29,13 @@ def _delays(shop, seconds):
 
 
 def latency(servers, scale):
+    """Twice, as a new broker spends its first minute compiling itself, on the same cores."""
     with deployment(servers, cache=["order"]) as shop:
         _warm(shop)
-        delays = _delays(shop, 30 * scale)
-    yield Figure("events/s", len(delays) / max(round(30 * scale), 1))
-    yield from percentiles(delays, p50=10, p99=25)
+        first, _, later = (_delays(shop, seconds * scale) for seconds in (30, 60, 30))
+    yield Figure("events/s", len(later) / max(round(30 * scale), 1))
+    yield from percentiles(first, " in the first half minute", p50=10, p99=25)
+    yield from percentiles(later, " a minute later", p50=10, p99=25)
 
 
 def restart(servers, scale):
