@@ -93,6 +93,14 @@ def test_histories(written, shown, healing, strict):
         assert found(story(written, shown, heal)) == set(filter(None, expected.split(",")))
 
 
+def test_poison_that_a_redelivery_parks_again_may_be_healed_again():
+    assert found(story("ax! ax bx cx ax", "2 3 5 4")) == {"out of order"}
+    assert found(story("ax! ax bx cx ax", "2 3 5 4", parked_again=[1])) == set()
+    assert found(story("ax! ax bx cx ax", "2 3 5 4", parked_again=[2, 3])) == {"out of order"}
+    assert found(story("ax! ax bx cx dx", "2 3 5 4", parked_again=[1])) == {"out of order"}
+    assert "out of order" in found(story("ax! ax bx cx ax", "1 2 3 5 4", False, parked_again=[1]))
+
+
 def test_a_lane_goes_on_after_a_discard_and_not_before():
     assert found(story("ax ax! bx", "1 3", False, {2: 1})) == set()
     assert found(story("ax ax! bx cy", "1 3 4", False, {2: 3})) == {"out of order"}

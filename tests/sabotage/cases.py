@@ -18,7 +18,8 @@ PLANS = {
     "outages": _aimed("hang reporting", "hang redis", "hang reporting"),
     "late write": _aimed("delay_redis_write", "delay_redis_write"),
     "expulsion": _aimed("expel_while_parking", "expel_while_parking"),
-    "dying relay": _aimed(*["kill_relay_while_sending"] * 5),
+    # A frozen broker still takes what a dead relay left in its socket. A killed one does not.
+    "dying relay": _aimed(*["kill_relay_while_sending"] * 4, "blackout", "blackout"),
     "blackout": _aimed("blackout", "blackout"),
     "lost replies": replace(
         _aimed("kill_while_calling", "kill_while_storing", events=1500), contact_share=1, mishap_share=0.1

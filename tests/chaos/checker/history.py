@@ -22,7 +22,7 @@ class _Record:
 class History:
     def __init__(self, target, events, discarded, copied, verdict):
         """`events` are in commit order. `discarded` has a position for each token. `copied` are the events
-        that a backfill has put into their lanes again, where poison may fail again and be healed."""
+        that a backfill or a redelivery has parked again, where poison may fail again and be healed."""
         self._copied = defaultdict(list)
         for event in copied:
             if target.heal and event.poison in target.poisons:

@@ -20,3 +20,11 @@ CREATE FUNCTION note_copy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
 END $$;
 CREATE TRIGGER note_copy AFTER INSERT ON laneway.held
     FOR EACH ROW WHEN (current_query() LIKE '%hand_over(%') EXECUTE FUNCTION note_copy();
+
+-- Each time that an event entered the ledger. A redelivery can bring back one that had left it.
+CREATE TABLE holds (target_id integer, version bigint);
+CREATE FUNCTION note_holds() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO public.holds SELECT target_id, NEW.version FROM laneway.lanes WHERE id = NEW.lane_id;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER note_holds AFTER INSERT ON laneway.held FOR EACH ROW EXECUTE FUNCTION note_holds();
