@@ -20,13 +20,13 @@ class _Record:
 
 
 class History:
-    def __init__(self, target, events, discarded, copied, verdict):
-        """`events` are in commit order. `discarded` has a position for each token. `copied` are the events
+    def __init__(self, target, events, discarded, repeated, verdict):
+        """`events` are in commit order. `discarded` has a position for each token. `repeated` are the events
         that a backfill or a redelivery has parked again, where poison may fail again and be healed."""
-        self._copied = defaultdict(list)
-        for event in copied:
+        self._repeated = defaultdict(list)
+        for event in repeated:
             if target.heal and event.poison in target.poisons:
-                self._copied[event.lane, event.record].append(event)
+                self._repeated[event.lane, event.record].append(event)
         self._target, self._events, self._discarded, self._verdict = target, events, discarded, verdict
         self._reached = {}
         self._effects = []  # (position, the events that a write may have been)
@@ -103,7 +103,7 @@ class History:
             lane.front += 1
         place = lane.places[event.token]
         earlier = [head for head in lane.failed if lane.places[head.token] < place]
-        again = any(lane.places[head.token] < place for head in self._copied[event.lane, event.record])
+        again = any(lane.places[head.token] < place for head in self._repeated[event.lane, event.record])
         if again or any(head.record == event.record for head in earlier):
             self._count("healed ahead of their turn", lane.front < place)
             return True

@@ -11,20 +11,13 @@ CREATE TRIGGER note_turn AFTER INSERT OR UPDATE OF epoch ON laneway.owners FOR E
 CREATE TRIGGER note_turn BEFORE INSERT ON laneway.lanes
     FOR EACH ROW WHEN (current_query() NOT LIKE '%hand_over(%') EXECUTE FUNCTION note_turn();
 
--- What backfills have put into the ledger.
-CREATE TABLE copies (target_id integer, record bigint, version bigint);
-CREATE FUNCTION note_copy() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    INSERT INTO public.copies
-    SELECT target_id, (NEW.subject::json ->> 'id')::bigint, NEW.version FROM laneway.lanes WHERE id = NEW.lane_id;
+-- Each time that an event entered the ledger: as a backfill's copy, or from the topic. A redelivery can bring
+-- back one that had left.
+CREATE TABLE holds (target_id integer, record bigint, version bigint, copied boolean);
+CREATE FUNCTION note_hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO public.holds
+    SELECT target_id, (NEW.subject::json ->> 'id')::bigint, NEW.version, current_query() LIKE '%hand_over(%'
+    FROM laneway.lanes WHERE id = NEW.lane_id;
     RETURN NULL;
 END $$;
-CREATE TRIGGER note_copy AFTER INSERT ON laneway.held
-    FOR EACH ROW WHEN (current_query() LIKE '%hand_over(%') EXECUTE FUNCTION note_copy();
-
--- Each time that an event entered the ledger. A redelivery can bring back one that had left it.
-CREATE TABLE holds (target_id integer, version bigint);
-CREATE FUNCTION note_holds() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-    INSERT INTO public.holds SELECT target_id, NEW.version FROM laneway.lanes WHERE id = NEW.lane_id;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER note_holds AFTER INSERT ON laneway.held FOR EACH ROW EXECUTE FUNCTION note_holds();
+CREATE TRIGGER note_hold AFTER INSERT ON laneway.held FOR EACH ROW EXECUTE FUNCTION note_hold();
