@@ -13,7 +13,7 @@ _fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def keys_and_heads(events: Sequence[Event]) -> list[str]:
-    """The heads go by column, which Postgres reads in half the time of an object for each event."""
+    """The heads go by column, which Postgres reads faster than an object for each event."""
     keys = ",".join([record_parts(event.record)[2] for event in events])
     tenants = [event.tenant or None for event in events]
     heads = {
