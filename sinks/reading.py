@@ -15,8 +15,17 @@ class StoredKey(NamedTuple):
     """Both are None where the destination does not say."""
 
 
+class Columns(NamedTuple):
+    """Of a destination that keeps only the fields it has a column for. Without the key and the tenant."""
+
+    present: frozenset[str]
+    """The fields that have a column now."""
+    fed: frozenset[str]
+    """Those of them that some event has filled."""
+
+
 class Readable(ABC):
-    """A second base class for a `Sink`. Its methods follow `open`, only read, and raise `Unavailable`.
+    """A second base class for a `Sink`. Its methods follow `open`, and raise `Unavailable`.
 
     They look at the data as a user of the backend would, never at the fences alone, so they see what was
     edited, deleted or added by hand.
@@ -27,6 +36,9 @@ class Readable(ABC):
 
     expires: bool = False
     """Set it where records vanish by themselves, so that an absent one is no drift."""
+
+    forgets: bool = False
+    """Set it where fences vanish by themselves, so that an absent one is no sign of a loss."""
 
     @abstractmethod
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
@@ -42,3 +54,14 @@ class Readable(ABC):
 
         One that is there throughout comes at least once. What cannot be this target's never comes.
         """
+
+    def reopen(self, events: Sequence[Event]) -> None:  # noqa: B027
+        """Optional: where a record's fence stands exactly at its event's version, lower it by one.
+
+        A repair calls it for a record that was lost or changed behind its fence, and whose origin can give
+        it no new version. It then writes the event again. This is the only method here that writes.
+        """
+
+    def columns(self) -> Columns | None:
+        """Optional: None for a destination that takes any field."""
+        return None

@@ -42,6 +42,7 @@ class RedisSink(Sink, Readable):
                 raise OptionError(option, 'with mode = "invalidate" nothing is stored; remove this option')
         self._options, self._context = options, context
         self.stores, self.expires = self._stores, options.ttl is not None
+        self.forgets = options.fence_ttl is not None
         self._script = Script(options.ttl, options.fence_ttl)
         self._redis = Server(Connection(options.url, context.timeout))
 

@@ -12,7 +12,7 @@ from ..schemas.settings import TargetSettings, TypeSettings
 from ..schemas.where import Where
 from .base import NOT_ATTEMPTED, STALE, Failure, OptionError, Outcome, Sink, SinkContext, Unavailable
 from .ordering import write_around
-from .reading import Readable, StoredKey
+from .reading import Columns, Readable, StoredKey
 from .shape import Shape, key_names, rekeyed
 from .transform import Transform
 
@@ -33,6 +33,8 @@ class Shaped(Sink):
     def __init__(self, inner: Sink, shaping: Shaping) -> None:
         self.inner, self._shaping = inner, shaping
         self.ordered, self.coalesce, self.heal = inner.ordered, inner.coalesce, inner.heal
+        #: What became of the events of the last write. One that was filtered out is a delete.
+        self.last: Sequence[Event] = ()
 
     def open(self) -> None:
         self.inner.open()
@@ -48,6 +50,7 @@ class Shaped(Sink):
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
         shaped, refused = self._shape(events)
+        self.last = shaped
         outcomes = write_around(shaped, refused, self._write) if refused else self._write(shaped)
         if refused:
             outcomes = self._excuse(events, refused, list(outcomes))
@@ -103,6 +106,12 @@ class ReadableShaped(Shaped, Readable):
         """Raises the `Failure` of an event that cannot be shaped."""
         shaped = [self._shaping.shape(event) for event in events]
         return cast(Readable, self.inner).expected(self._rekeyed(shaped))
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        cast(Readable, self.inner).reopen(self._rekeyed(events))
+
+    def columns(self) -> Columns | None:
+        return cast(Readable, self.inner).columns()
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         old = {new: old for old, new in self._shaping.renamed.items()}
