@@ -15,12 +15,13 @@ from .base import (
     Uncertain,
 )
 from .effect import Intent, Reply, Result, Throttled
-from .reading import Readable, StoredKey
+from .reading import Columns, Readable, StoredKey
 
 __all__ = [
     "APPLIED",
     "NOT_ATTEMPTED",
     "STALE",
+    "Columns",
     "Event",
     "Intent",
     "OptionError",

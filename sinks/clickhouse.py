@@ -5,6 +5,7 @@ The versions that are read first only tell stale events apart, and spare the tab
 tenant are in the sorting key, so two owners of one key need no lock, which ClickHouse could not give.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
@@ -16,10 +17,11 @@ from ..schemas.event import Event, exact_encoder
 from ..schemas.settings import HttpUrl, Settings, Text
 from .base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .clickhouse_connection import Connection
-from .clickhouse_table import FORMAT, OWN_COLUMNS, Identities, Table, literal, qualified, quoted
+from .clickhouse_reopening import Reopening
+from .clickhouse_table import FORMAT, OWN_COLUMNS, Identities, Identity, Table, literal, qualified, quoted
 from .embedded import data_folder
 from .ordering import write_around
-from .reading import Readable, StoredKey
+from .reading import Columns, Readable, StoredKey
 
 
 class ClickHouseOptions(Settings):
@@ -62,11 +64,24 @@ class ClickHouseSink(Sink, Readable):
         table = self._table()
         identities, refused = table.identities(events)
         converting = self._converter.submit(table.block, events, identities)
-        stored, block = self._versions(table, identities), converting.result()
+        (stored, reopened), block = self._versions(table, identities), converting.result()
         if stale := [n for n, version in stored.items() if events[n].version <= version]:
             for index in stale:
                 del identities[index]
             block = block and table.block(events, identities)
+        outcomes = self._insert(table, events, identities, refused, block)
+        if again := {n: identities[n] for n in reopened if outcomes[n] is APPLIED}:
+            self._clear_marks(table, events, again)
+        return outcomes
+
+    def _insert(
+        self,
+        table: Table,
+        events: Sequence[Event],
+        identities: Identities,
+        refused: dict[int, Failure],
+        block: tuple[str, bytes] | None,
+    ) -> Sequence[Outcome]:
         if block and not refused:
             self._clickhouse.insert(f"{self._sql} ({block[0]})", block[1], "JSONColumns")
             return [APPLIED if index in identities else STALE for index in range(len(events))]
@@ -88,7 +103,7 @@ class ClickHouseSink(Sink, Readable):
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         table = self._table()
-        stored = self._versions(table, table.identities(events)[0])
+        stored = self._versions(table, table.identities(events)[0])[0]
         return [stored.get(index) for index in range(len(events))]
 
     def advice(self) -> list[str]:
@@ -130,6 +145,27 @@ class ClickHouseSink(Sink, Readable):
             ]
             after = f" AND ({order}) > (SELECT {order} FROM ({table.values(table.key, rows[-1:])}))"
 
+    def reopen(self, events: Sequence[Event]) -> None:
+        table = self._table()
+        identities = table.identities(events)[0]
+        stored = self._versions(table, identities)[0]
+        if rows := [
+            (*identities[n], version) for n, version in stored.items() if version == events[n].version
+        ]:
+            self._clickhouse.command(Reopening(table, rows).mark())
+
+    def columns(self) -> Columns:
+        """The table has no memory of fields, so a column counts as fed if a record has a value in it."""
+        table = self._table()
+        live = f"FROM {self._sql} WHERE _deleted = 0 AND _type IN ({', '.join(map(literal, self._types))})"
+        fed = [
+            name
+            for name in table.other_fields
+            if not table.columns[name].computed
+            and self._clickhouse.rows(f"SELECT 1 {live} AND {table.has_value(name)} LIMIT 1")
+        ]
+        return Columns(frozenset({*table.other_fields, *table.derived}), frozenset(fed))
+
     def _table(self) -> Table:
         """The table as it is now. A column that was added unseen would miss its values for good."""
         definition = self._clickhouse.rows(f"SHOW CREATE TABLE {self._sql}")
@@ -137,16 +173,42 @@ class ClickHouseSink(Sink, Readable):
             self._known = definition, Table(self._clickhouse, self._name, self._key)
         return self._known[1]
 
-    def _versions(self, table: Table, identities: Identities) -> dict[int, int]:
+    def _versions(self, table: Table, identities: Identities) -> tuple[dict[int, int], list[int]]:
+        """The fences by position, and the positions of the records that are reopened."""
         # Without FINAL, so that tombstones count. The engine is slow to choose a PREWHERE, and to group.
-        found = self._look_up(table, identities, f"_version, _format FROM {self._sql} PREWHERE", highest=True)
+        select = f"2 * _version + (_format = 0), _format FROM {self._sql} PREWHERE"
+        found = self._look_up(table, identities, select, highest=True)
         if (newest := max((row[1] for row in found.values()), default=FORMAT)) > FORMAT:
             raise Unavailable(
                 f"{self._name} has rows of format version {newest}, and this release knows up to {FORMAT}; "
                 "upgrade Laneway",
                 code="newer_format",
             )
-        return {index: row[0] for index, row in found.items()}
+        # A row without a version was inserted by hand.
+        versions = {index: row[0] >> 1 for index, row in found.items() if row[0] > 1}
+        marked = {index: versions[index] for index, row in found.items() if not row[1] and row[0] > 1}
+        reopened = [n for n, (is_open, _) in self._marks(table, identities, marked).items() if is_open]
+        for index in reopened:
+            versions[index] -= 1
+        return versions, reopened
+
+    def _marks(self, table: Table, identities: Identities, versions: dict[int, int]) -> dict[int, list[Any]]:
+        if not versions:
+            return {}
+        marks = Reopening(table, [(*identities[n], version) for n, version in versions.items()]).marks()
+        return self._look_up(
+            table, {n: identities[n] for n in versions}, f"_open, _places FROM {marks} WHERE"
+        )
+
+    def _clear_marks(self, table: Table, events: Sequence[Event], written: Identities) -> None:
+        left: defaultdict[str, list[Identity]] = defaultdict(list)
+        for index, (_, partitions) in self._marks(
+            table, written, {n: events[n].version for n in written}
+        ).items():
+            for partition in partitions:
+                left[partition].append((*written[index], events[index].version))
+        for partition, rows in left.items():
+            self._clickhouse.command(Reopening(table, rows).clear(partition))
 
     def _look_up(
         self, table: Table, wanted: Identities, select: str, highest: bool = False
@@ -180,6 +242,6 @@ def _records(
         records[index] = {
             name: value
             for (name, column), value in zip(columns, values, strict=True)
-            if value is not None and (name in carried or not column.has_default)
+            if value is not None and (name in carried or not column.default)
         }
     return records

@@ -2,6 +2,7 @@
 
 import math
 import re
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,7 +92,11 @@ class Connection:
 
     def insert(self, table: str, rows: bytes, layout: str = "JSONEachRow") -> None:
         with self._errors(inserting=True):
-            self._connected().raw_insert(table, insert_block=rows, fmt=layout)
+            self._connected().raw_insert(table, insert_block=rows, settings=_once(), fmt=layout)
+
+    def command(self, statement: str) -> None:
+        with self._errors():
+            self._connected().command(statement, settings=_once())
 
     def _connected(self) -> Client:
         if not self._client:
@@ -138,6 +143,11 @@ class Connection:
             raise failure(error, self._table, inserting) from None
         except OSError as error:  # The client hands rows to the embedded engine in a temporary file.
             raise Unavailable(f"cannot write to {self._table}: {describe(error)}") from None
+
+
+def _once() -> dict[str, Any]:
+    """A replicated table drops an insert that equals a recent one, as the repair of a lost row may."""
+    return {"insert_deduplication_token": uuid.uuid4().hex}
 
 
 def failure(error: Error, table: str, inserting: bool) -> Failure:

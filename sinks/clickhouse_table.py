@@ -24,6 +24,7 @@ OWN_COLUMNS = {
 _ENGINE = re.compile(r"\w*ReplacingMergeTree\((?:'[^']*', )*_version, _deleted\)")
 _PRINTED_AS_SENT = re.compile(r"(LowCardinality\()?(U?Int\d+|String|UUID)\)?")
 _SMALL_INTEGER = re.compile(r"U?Int(8|16|32|64)")
+_CONSTANT = re.compile(r"|[-+.\de]+|'(?:[^'\\]|\\.)*'|true|false|NULL|\[\]")
 _CLEANUP = re.compile(r"replacing_merge_with_cleanup = (1|true)|clean_deleted_rows = 'Always'")
 
 #: The values of a record's sorting key: its key fields, its type and its tenant.
@@ -47,7 +48,13 @@ def qualified(name: str) -> str:
 class Column(NamedTuple):
     declared: str
     convert: Converter
-    has_default: bool
+    default: str
+    """The expression, or nothing where the type's own default applies."""
+
+    @property
+    def computed(self) -> bool:
+        """Whether its default may differ from row to row."""
+        return not _CONSTANT.fullmatch(self.default)
 
 
 class Table:
@@ -56,13 +63,16 @@ class Table:
         self.key_sql = ", ".join(map(quoted, self.key))
         database, _, table = name.partition(".") if "." in name else ("", "", name)
         where = f"database = {literal(database) if database else 'currentDatabase()'} AND"
+        listed = connection.rows(
+            "SELECT name, type, default_expression, default_kind IN ('', 'DEFAULT') FROM system.columns "
+            f"WHERE {where} table = {literal(table)} ORDER BY position"
+        )
         self.columns = {
-            column: Column(declared, converter(declared), kind == "DEFAULT")
-            for column, declared, kind in connection.rows(
-                f"SELECT name, type, default_kind FROM system.columns WHERE {where} table = {literal(table)}"
-                " AND default_kind IN ('', 'DEFAULT') ORDER BY position"
-            )
+            column: Column(declared, converter(declared), default)
+            for column, declared, default, writable in listed
+            if writable
         }
+        self.derived = [column for column, *_, writable in listed if not writable]
         found = connection.rows(
             f"SELECT engine_full, sorting_key FROM system.tables WHERE {where} name = {literal(table)}"
         )
@@ -73,7 +83,7 @@ class Table:
         self.order = [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
         self._check()
         self.fields = [name for name in self.columns if name not in OWN_COLUMNS]
-        self._other_fields = [name for name in self.fields if name not in key]
+        self.other_fields = [name for name in self.fields if name not in key]
         self.prints_keys_as_sent = all(_PRINTED_AS_SENT.fullmatch(self.columns[it].declared) for it in key)
 
     def _check(self) -> None:
@@ -154,10 +164,10 @@ class Table:
         columns: dict[str, Sequence[Any]] = {}
         try:
             rows = exact_json.decode(b"[%b]" % b",".join([event.payload for event in chosen]))
-            filled = [field for field in self._other_fields if field in rows[0]]
-            for field in set(self._other_fields).difference(filled):
+            filled = [field for field in self.other_fields if field in rows[0]]
+            for field in set(self.other_fields).difference(filled):
                 # The two layouts do not agree on every type's own default.
-                if not self.columns[field].has_default or any(field in row for row in rows):
+                if not self.columns[field].default or any(field in row for row in rows):
                     return None
             if len(filled) > 1:  # One visit to each row, while it is in the processor's cache.
                 gathered = list(map(list, zip(*map(itemgetter(*filled), rows), strict=True)))
@@ -194,7 +204,7 @@ class Table:
         for place, field in enumerate(self.key):
             for row, identity in zip(rows.values(), identities.values(), strict=True):
                 row[field] = identity[place]
-        for field in self._other_fields:
+        for field in self.other_fields:
             declared, convert, _ = self.columns[field]
             having = [(index, row) for index, row in rows.items() if field in row]
             usual = usual_values(declared, [row[field] for _, row in having])
@@ -224,6 +234,18 @@ class Table:
             keys = self.values(names, [each[:-2] for each in identities])
         owner = f"_type = {literal(type)} AND _tenant = {literal(tenant)}"
         return f"({', '.join(map(quoted, names))}) IN ({keys}) AND {owner}"
+
+    def has_value(self, name: str) -> str:
+        """A condition: the column holds something other than an absent field would give it now."""
+        declared, _, default = self.columns[name]
+        absent = (
+            f"CAST({default}, {literal(declared)})"
+            if default
+            else f"defaultValueOfTypeName({literal(declared)})"
+        )
+        return (
+            f"toString(tuple({quoted(name)})) != toString(tuple({absent}))"  # Null and NaN equal themselves.
+        )
 
     def _misfit(self, field: str, error: Exception) -> Reject | Unavailable:
         column = f"column of type {self.columns[field].declared[:200]} in {self.name}"

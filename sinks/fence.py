@@ -21,6 +21,10 @@ class Fence(msgspec.Struct, gc=False, omit_defaults=True):
     others: tuple[tuple[str, str, int], ...] = ()
     """The type, tenant and last version of each other record that was deleted at this destination."""
 
+    @property
+    def owner(self) -> tuple[str, str, bool]:
+        return self.type, self.tenant, not self.deleted
+
     def version_for(self, event: Event) -> int | None:
         owner = (event.type.lower(), event.tenant or "")
         if owner == (self.type, self.tenant):
@@ -47,6 +51,17 @@ def advanced(fence: Fence | None, event: Event) -> Fence:
     if owner != (fence.type, fence.tenant):
         others += ((fence.type, fence.tenant, fence.version),)
     return Fence(FORMAT, event.version, *owner, event.deleted, others)
+
+
+def reopened(fence: Fence | None, event: Event) -> Fence | None:
+    """The fence that lets this event in again, or None unless it stands at the event's version."""
+    if fence is None or fence.version_for(event) != event.version:
+        return None
+    owner = (event.type.lower(), event.tenant or "")
+    if owner == (fence.type, fence.tenant):
+        return msgspec.structs.replace(fence, version=event.version - 1)
+    others = tuple((*owner, event.version - 1) if other[:2] == owner else other for other in fence.others)
+    return msgspec.structs.replace(fence, others=others)
 
 
 def load_fence(stored: Any, place: str) -> Fence:

@@ -18,7 +18,7 @@ from pymongo.errors import PyMongoError
 from ..schemas.event import Event
 from ..schemas.settings import AnyCase, Settings, Text
 from .base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
-from .fence import Fence, advanced, is_stale, load_fence
+from .fence import Fence, advanced, is_stale, load_fence, reopened
 from .mongodb_connection import FENCE_PREFIX, Connection, Document, check_url
 from .mongodb_errors import failure
 from .mongodb_ids import Ids, Place, fence_id, groups
@@ -48,7 +48,7 @@ class MongoDBSink(Sink, Readable):
         if options.collection.startswith((FENCE_PREFIX, "system.")):
             raise OptionError("collection", f"names that start with '{FENCE_PREFIX}' or 'system.' are taken")
         self._ids = Ids(options.key, context.keys)
-        self._kinds = options.bson_types
+        self._kinds, self._types = options.bson_types, context.keys
         self._mongo = Connection(options.url, options.database, options.collection, context.timeout)
 
     def open(self) -> None:
@@ -91,7 +91,14 @@ class MongoDBSink(Sink, Readable):
             for group in groups(places):
                 for stored in self._mongo.data.find({"_id": {"$in": [id for id, _ in group]}}):
                     found[fence_id(plain(stored["_id"]))] = _fields(stored)
-        return [None if isinstance(place, Reject) else found.get(place[1]) for place in places]
+            fences = self._fences(places, None)
+
+        def own(event: Event, name: str) -> dict[str, Any] | None:
+            return None if name in fences and fences[name].held_against(event) else found.get(name)
+
+        return [
+            None if isinstance(at, Reject) else own(e, at[1]) for e, at in zip(events, places, strict=True)
+        ]
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         return [None if event.deleted else self._expected(event) for event in events]
@@ -101,12 +108,33 @@ class MongoDBSink(Sink, Readable):
         while True:
             with self._mongo.outages():
                 page = list(self._mongo.data.find(after, ["_id"], sort=[("_id", 1)], limit=page_size))
+                keys = {
+                    fence_id(plain(it["_id"])): key for it in page if (key := self._ids.stored(it["_id"]))
+                }
+                owners = {n: it.owner for n, it in self._fences([(None, n) for n in keys], None).items()}
             if not page:
                 return
-            if found := [key for stored in page if (key := self._ids.stored(stored["_id"]))]:
+            if found := [
+                key for name, it in keys.items() if (key := it.owned(owners.get(name), self._types))
+            ]:
                 yield found
             # A plain $gt would see only the ids of the last one's BSON type.
             after = {"$expr": {"$gt": ["$_id", {"$literal": page[-1]["_id"]}]}}
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        places = self._ids.places(events)
+
+        def lower(session: ClientSession) -> None:
+            stored, moved = self._fences(places, session), dict[str, Fence]()
+            for event, place in zip(events, places, strict=True):
+                name = "" if isinstance(place, Reject) else place[1]
+                if fence := reopened(moved.get(name) or stored.get(name), event):
+                    moved[name] = fence
+            if moved:
+                self._move(moved, stored, session)
+
+        with self._mongo.outages():
+            self._mongo.transact(lower)
 
     def _write(
         self, events: Sequence[Event], places: Sequence[Place], session: ClientSession

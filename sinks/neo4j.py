@@ -6,7 +6,8 @@ changes a node, or a relationship to it, first locks that node's fence, also fro
 graph depends on the records' last states only, and not on their order of arrival.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -15,9 +16,9 @@ from msgspec.json import encode
 from neo4j.time import Date, DateTime
 
 from ..schemas.event import Event
-from .base import Outcome, Sink, SinkContext, Unavailable
-from .neo4j_connection import Connection, Run
-from .neo4j_nodes import Change, Link, Nodes, judge, owner, read_fence
+from .base import Outcome, Reject, Sink, SinkContext, Unavailable
+from .neo4j_connection import Connection, Result, Run
+from .neo4j_nodes import Change, Fence, Link, Nodes, judge, owner, read_fence
 from .neo4j_options import Neo4jOptions
 from .neo4j_statements import FENCE, FENCES, HELD, INDEXES, LOCK, MOVE, SWEEP, UNLINK, Statements, constraint
 from .reading import Readable, StoredKey
@@ -34,7 +35,7 @@ class Neo4jSink(Sink, Readable):
     _database: Connection
 
     def __init__(self, options: Neo4jOptions, context: SinkContext) -> None:
-        self._options, self._timeout = options, context.timeout
+        self._options, self._timeout, self._types = options, context.timeout, context.keys
         self._nodes = Nodes(options, context)
         self._statements = Statements(options, self._nodes.fields)
 
@@ -60,21 +61,11 @@ class Neo4jSink(Sink, Readable):
         changes = [self._nodes.change(event) for event in events]
         locks = {change.id for change in changes if change.id}
         locks.update(link.to for change in changes for link in change.links)
-        tries = 1
-        while True:
-            try:
-                return self._database.transact(partial(self._write, events, changes, locks), write=True)
-            except Unavailable as error:
-                if error.code != "deadlock" or tries == MAX_DEADLOCK_TRIES:
-                    raise
-                tries += 1
+        return self._locking(partial(self._write, events, changes, locks))
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        ids = [self._nodes.change(event).id for event in events]
-        stored = dict(self._ask(FENCES, ids))
-        return [
-            read_fence(id, stored.get(id)).versions.get(owner(e)) for id, e in zip(ids, events, strict=True)
-        ]
+        fences = self._fences([self._nodes.change(event).id for event in events])
+        return [fence.versions.get(owner(event)) for fence, event in zip(fences, events, strict=True)]
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         changes = [self._nodes.change(event) for event in events]
@@ -87,7 +78,11 @@ class Neo4jSink(Sink, Readable):
         for statement in self._statements.links:
             for id, _, _, *link in self._ask(statement, rows):
                 links.setdefault(id, []).append(Link(*link))
-        return [_record(nodes.get(change.id), links.get(change.id, [])) for change in changes]
+        ids = [change.id for change in changes]
+        return [
+            _record(nodes.get(id), links.get(id, [])) if fence.holder in (None, owner(event)) else None
+            for id, fence, event in zip(ids, self._fences(ids), events, strict=True)
+        ]
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         changes = map(self._nodes.change, events)
@@ -101,14 +96,44 @@ class Neo4jSink(Sink, Readable):
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         fields, tenant = self._nodes.fields, self._options.tenant_property
         for page in self._database.pages(self._statements.keys, page_size):
-            yield [
-                StoredKey(
-                    {f: Decimal(repr(key[f])) if type(key[f]) is float else key[f] for f in fields},
-                    tenant=str(key[tenant]) if tenant else None,
-                )
-                for key in page
-                if all(isinstance(value, str | int | float) for value in key.values())
-            ]
+            keys: dict[str, StoredKey] = {}
+            for node in page:
+                found = {
+                    f: Decimal(repr(value)) if type(value) is float else value for f, value in node.items()
+                }
+                with suppress(Reject):  # No record has such a key.
+                    id = self._nodes.id(found)
+                    keys[id] = StoredKey({f: found[f] for f in fields}, None, tenant and str(node[tenant]))
+            fenced = zip(keys.values(), self._fences(list(keys)), strict=True)
+            yield [key for it, fence in fenced if (key := it.owned(fence.last_owner(), self._types))]
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        found = zip(events, self.versions(events), strict=True)  # Locking would create the absent fences.
+        wanted = [(self._nodes.change(event).id, event) for event, fence in found if fence == event.version]
+
+        async def lower(run: Run) -> None:
+            locked = await run(LOCK, sorted({id for id, _ in wanted}))
+            fences = {id: read_fence(id, state) for id, state, _ in locked}
+            for id, event in wanted:
+                if fences[id].versions.get(owner(event)) == event.version:
+                    fences[id].versions[owner(event)] -= 1
+            await run(MOVE, [(element, encode(fences[id]).decode()) for id, _, element in locked])
+
+        self._locking(lower)
+
+    def _fences(self, ids: Sequence[str]) -> list[Fence]:
+        stored = dict(self._ask(FENCES, ids))
+        return [read_fence(id, stored.get(id)) for id in ids]
+
+    def _locking(self, work: Callable[[Run], Awaitable[Result]]) -> Result:
+        tries = 1
+        while True:
+            try:
+                return self._database.transact(work, write=True)
+            except Unavailable as error:
+                if error.code != "deadlock" or tries == MAX_DEADLOCK_TRIES:
+                    raise
+                tries += 1
 
     def _ask(self, statement: str, rows: Sequence[Any], write: bool = False) -> list[Any]:
         return self._database.transact(lambda run: run(statement, rows), write=write)

@@ -50,6 +50,13 @@ class Fence(msgspec.Struct, gc=False):
     versions: dict[str, int]
     """By owner. Former owners stay, so that their old events stay stale."""
 
+    def last_owner(self) -> tuple[str, str, bool] | None:
+        """Its type and tenant, and whether its record is still there."""
+        if not self.versions:
+            return None
+        kind, _, tenant = (self.holder or max(self.versions, key=self.versions.__getitem__)).partition("\n")
+        return kind, tenant, self.holder is not None
+
 
 class _Stated(msgspec.Struct):
     format: int
@@ -86,6 +93,10 @@ class Nodes:
         except Reject as refusal:
             change.refusal = refusal
         return change
+
+    def id(self, found: Mapping[str, object]) -> str:
+        """Of the node that has these key properties. Raises `Reject`."""
+        return node_id(self._options.label, {name: key_value(name, value) for name, value in found.items()})
 
     def key(self, event: Event) -> Key:
         try:

@@ -1,15 +1,20 @@
-"""A document per record, whose external version is its fence. One bulk request writes a batch.
+"""A document per record, which holds its fence. One bulk request writes a batch.
+
+The document's external version is never below its fence, so an event that passes the former is new. An update
+by hand raises it too, so an event that fails is compared with the fence itself. If it is new after all, it is
+written just above the external version that was read, which fails if anyone has written in between.
 
 OpenSearch forgets the version of a document that is really deleted, so a delete writes a tombstone, which
 the readers' alias hides.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 from ..schemas.event import Event
-from .base import APPLIED, STALE, Outcome, Reject, Sink, SinkContext, Unavailable
+from .base import APPLIED, STALE, Failure, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
 from .opensearch_documents import OWN, Documents
 from .opensearch_errors import item_failure, outage
 from .opensearch_index import Index, OpenSearchOptions
@@ -17,6 +22,9 @@ from .reading import Readable, StoredKey
 
 # Written to by its own name, an index that was deleted would be created anew, without the user's mapping.
 _BULK = "_bulk?require_alias=true&filter_path=items.*._index,items.*.status,items.*.error"
+_CONFLICT = re.compile(r"current version \[(\d+)\] is higher or equal to the one provided \[\d+\]$")
+#: How often one event may lose to other writers of its document, in one write.
+MAX_RACES = 8
 SCROLL_PAUSE = "15m"
 MAX_PAGE_SIZE = 10_000  # The default of index.max_result_window.
 
@@ -39,38 +47,46 @@ class OpenSearchSink(Sink, Readable):
         self._index.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        index, outcomes = self._index, list[Outcome]([APPLIED] * len(events))
-        lines: dict[int, bytes] = {}
-        for position, event in enumerate(events):
-            try:
-                lines[position] = self._documents.lines(event)
-            except Reject as refusal:
-                outcomes[position] = refusal
-        if not lines:
-            return outcomes
-        reply = index.call("POST", f"{index.alias_path}/{_BULK}", b"".join(lines.values()))
-        refused: list[int] = []
-        for position, item in zip(lines, reply["items"], strict=True):
-            result = item["index"]
-            if result["status"] == 409:
-                outcomes[position] = STALE
-            elif "error" in result:
-                outcomes[position] = failure = item_failure(index.name, result["status"], result["error"])
-                # A pipeline's error can land on other documents of the request, so the runtime halves it.
-                if isinstance(failure, Unavailable) or (failure.code == "pipeline" and len(lines) > 1):
-                    raise failure
-                refused.append(position)
-                continue
-            if result["_index"] != index.name:
-                raise index.moved(result["_index"])
-        # The server parses a document before it compares versions.
-        for position, version in zip(refused, self.versions([events[i] for i in refused]), strict=True):
-            if version is not None and version >= events[position].version:
-                outcomes[position] = STALE
+        outcomes: list[Outcome] = [APPLIED] * len(events)
+        external = {position: event.version for position, event in enumerate(events)}
+        for _ in range(MAX_RACES):
+            lines: dict[int, bytes] = {}
+            for position, version in external.items():
+                try:
+                    lines[position] = self._documents.lines(events[position], version)
+                except Reject as refusal:
+                    outcomes[position] = refusal
+            failed, external = self._bulk(lines), {}
+            # The server parses a document before it compares versions, so a refused one may be stale too.
+            documents = self._get([events[position] for position in failed], OWN)
+            for (position, failure), document in zip(failed.items(), documents, strict=True):
+                fence = self._fence(document)
+                if fence is None and self._index.has_pipeline:  # That may have removed our object.
+                    fence = document.get("_version")
+                if fence is not None and fence >= events[position].version:
+                    outcomes[position] = STALE
+                elif isinstance(failure, Failure):
+                    outcomes[position] = failure
+                else:
+                    external[position] = max(document.get("_version", failure) + 1, events[position].version)
+            if not external:
+                break
+        for position in external:
+            outcomes[position] = Retry("other writers keep changing the document", code="conflict")
         return outcomes
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        return [document.get("_version") for document in self._get(events, source=False)]
+        return [self._fence(document) for document in self._get(events, OWN)]
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        for _ in range(0 if self._index.hides_own else MAX_RACES):
+            lines = {
+                position: self._documents.lowered(event, document["_source"], document["_version"] + 1)
+                for position, (event, document) in enumerate(zip(events, self._get(events), strict=True))
+                if self._fence(document) == event.version
+            }
+            with suppress(Reject):  # It stays closed, and the write that follows is stale.
+                events = [events[n] for n, failure in self._bulk(lines).items() if isinstance(failure, int)]
 
     def advice(self) -> list[str]:
         index = self._index.describe()
@@ -86,11 +102,12 @@ class OpenSearchSink(Sink, Readable):
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         found: list[dict[str, Any] | None] = []
-        for document in self._get(events, source=True):
+        for document in self._get(events):
             if document.get("found") and "_source" not in document:
                 raise Unavailable(f"the index '{self._index.name}' keeps no _source to read; turn it on")
             source = document.get("_source")
-            found.append(None if source is None or source.pop(OWN, {}).get("deleted") else source)
+            own = source and source.pop(OWN, None)
+            found.append(None if isinstance(own, dict) and own.get("deleted") else source)
         return found
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
@@ -112,13 +129,42 @@ class OpenSearchSink(Sink, Readable):
             with suppress(Unavailable):  # Then it expires.
                 index.call("DELETE", "/_search/scroll", {"scroll_id": reply.get("_scroll_id")})
 
-    def _get(self, events: Sequence[Event], source: bool) -> list[dict[str, Any]]:
+    def _bulk(self, lines: dict[int, bytes]) -> dict[int, Failure | int]:
+        """By position, what was not written: why, or the external version that stood in its way."""
+        index, failed = self._index, dict[int, Failure | int]()
+        if not lines:
+            return failed
+        reply = index.call("POST", f"{index.alias_path}/{_BULK}", b"".join(lines.values()))
+        for position, item in zip(lines, reply["items"], strict=True):
+            result = item["index"]
+            if result["status"] == 409:  # Only this text has the version of a document that was just deleted.
+                stated = _CONFLICT.search(result["error"].get("reason", ""))
+                failed[position] = int(stated[1]) if stated else 0
+            elif "error" in result:
+                failed[position] = failure = item_failure(index.name, result["status"], result["error"])
+                # A pipeline's error can land on other documents of the request, so the runtime halves it.
+                if isinstance(failure, Unavailable) or (failure.code == "pipeline" and len(lines) > 1):
+                    raise failure
+                continue
+            if result["_index"] != index.name:
+                raise index.moved(result["_index"])
+        return failed
+
+    def _fence(self, document: dict[str, Any]) -> int | None:
+        """None for a document that Laneway did not write. One without a version has it as the external."""
+        own = document.get("_source", {}).get(OWN)
+        if not isinstance(own, dict):
+            return document.get("_version") if self._index.hides_own else None
+        version: int = own["version"] if type(own.get("version")) is int else document["_version"]
+        return version
+
+    def _get(self, events: Sequence[Event], source: str = "true") -> list[dict[str, Any]]:
         """Each event's document as it is now, refreshed or not. An empty one where the key is not whole."""
         ids: dict[int, str] = {}
         for position, event in enumerate(events):
             with suppress(Reject):
                 ids[position] = self._documents.id(event)
-        path = f"{self._index.alias_path}/_mget?preference=_primary&_source={str(source).lower()}"
+        path = f"{self._index.alias_path}/_mget?preference=_primary&_source={source}"
         documents = self._index.call("POST", path, {"ids": list(ids.values())})["docs"] if ids else []
         for document in documents:
             if "error" in document:

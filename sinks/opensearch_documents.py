@@ -26,6 +26,7 @@ MAX_ID_BYTES = 512  # One longer id fails the whole bulk request.
 
 _ESCAPES = {ord(char): f"%{ord(char):02X}" for char in "%:@#"}
 _ACTION = b'{"index":{"_id":%b,"version":%d,"version_type":"external"%b}}\n'
+_NO_PIPELINE = b',"pipeline":"_none"'
 _encode = exact_encoder.encode
 
 
@@ -41,18 +42,23 @@ class Documents:
         except KeyError as field:
             raise Reject(f"the record's key has no field {field}", code="missing_key") from None
 
-    def lines(self, event: Event) -> bytes:
+    def lines(self, event: Event, external: int) -> bytes:
         """The event's two lines in a bulk request. The payload is not parsed, so its numbers stay exact."""
         id = self.id(event)
-        own = _own(event.type, event.tenant, event.deleted)
+        own = b'%b,"version":%d' % (_own(event.type, event.tenant, event.deleted), event.version)
         if "#" in id:
             own += b',"key":%b' % _encode(event.key)
         if event.deleted:  # An ingest pipeline could drop the tombstone, or miss a field in it.
-            return b"%b%b}}\n" % (_ACTION % (_encode(id), event.version, b',"pipeline":"_none"'), own)
+            return b"%b%b}}\n" % (_ACTION % (_encode(id), external, _NO_PIPELINE), own)
         # In JSON a line break is never more than a space. In a bulk request it would start an action.
         fields = event.payload.replace(b"\n", b" ").lstrip()[1:].lstrip()
         comma = b"" if fields.startswith(b"}") else b","
-        return b"%b%b}%b%b\n" % (_ACTION % (_encode(id), event.version, b""), own, comma, fields)
+        return b"%b%b}%b%b\n" % (_ACTION % (_encode(id), external, b""), own, comma, fields)
+
+    def lowered(self, event: Event, source: Mapping[str, Any], external: int) -> bytes:
+        """The lines that store a document as it is, with its fence just below the event's version."""
+        document = {**source, OWN: {**source[OWN], "version": event.version - 1}}
+        return b"%b%b\n" % (_ACTION % (_encode(self.id(event)), external, _NO_PIPELINE), _encode(document))
 
     def key(self, id: str, own: Mapping[str, Any]) -> StoredKey | None:
         """The record that has this id, if one of this target's can."""

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
@@ -52,6 +53,8 @@ class Index:
     def __init__(self, options: OpenSearchOptions, timeout: float) -> None:
         self.name, self.alias = options.index, options.alias
         self.path, self.alias_path = f"/{quote(self.name)}", f"/{quote(self.alias)}"
+        #: Whether the mapping keeps Laneway's version out of `_source`, and whether a pipeline could.
+        self.hides_own = self.has_pipeline = False
         url = urlsplit(options.url)
         user = options.user or unquote(url.username or "")
         password = options.password if options.user else unquote(url.password or "")
@@ -102,7 +105,13 @@ class Index:
         return found[self.name]
 
     def prepare(self) -> None:
-        own = self.describe()["mappings"].get("properties", {}).get(OWN, {}).get("properties", {})
+        index = self.describe()
+        self.hides_own = not _keeps(index["mappings"].get("_source", {}), f"{OWN}.version")
+        pipelines = (
+            index["settings"].get(f"index.{kind}_pipeline", "_none") for kind in ("default", "final")
+        )
+        self.has_pipeline = any(name != "_none" for name in pipelines)
+        own = index["mappings"].get("properties", {}).get(OWN, {}).get("properties", {})
         stated = own.get("deleted", {}).get("meta", {}).get("format", "")
         if stated and stated != str(FORMAT):
             raise Unavailable(
@@ -132,3 +141,13 @@ class Index:
             "alias, or the target's index or alias",
             code="wrong_alias",
         )
+
+
+def _keeps(source: dict[str, Any], path: str) -> bool:
+    """Whether a mapping's `_source` settings store a field."""
+
+    def among(patterns: list[str]) -> bool:
+        return any(fnmatchcase(path, each) or fnmatchcase(path, f"{each}.*") for each in patterns)
+
+    wanted = among(source.get("includes") or ["*"]) and not among(source.get("excludes", []))
+    return wanted and source.get("enabled") is not False

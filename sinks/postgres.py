@@ -23,7 +23,7 @@ from .postgres_errors import AMBIGUOUS, fault, is_outage, outage
 from .postgres_fences import carried_columns, carry, install
 from .postgres_reading import Queries
 from .postgres_table import Cursor, find_table, literal, quoted, read_table, sql_file
-from .reading import Readable, StoredKey
+from .reading import Columns, Readable, StoredKey
 
 MAX_DEADLOCK_TRIES = 3
 MAX_STATEMENTS = 200  # Past this many round trips for a batch, the server's own loop is the better way.
@@ -99,7 +99,6 @@ class PostgresSink(Sink, Readable):
         return [None if event.deleted else next(rows) or event.data for event in events]
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
-        types = {name.lower(): name for name in self._context.keys}
         after: list[str] = []
 
         def page(_: object) -> list[Any]:
@@ -109,11 +108,26 @@ class PostgresSink(Sink, Readable):
             after = rows[-1][3]
             found = []
             for text, tenant, owner, _ in rows:
-                key, (kind, fenced_tenant) = exact_json.decode(text), owner or ("", None)
-                if (not owner or kind in types) and all(isinstance(v, KeyValue) for v in key.values()):
-                    found.append(StoredKey(key, types.get(kind), fenced_tenant or tenant))
+                stored = StoredKey(exact_json.decode(text), tenant=tenant).owned(owner, self._context.keys)
+                if stored and all(isinstance(value, KeyValue) for value in stored.key.values()):
+                    found.append(stored)
             if found:
                 yield found
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        def lower(batch: Sequence[Event]) -> list[None]:
+            self._cursor.execute(self._statements.reopen, keys_and_heads(batch))
+            return [None] * len(batch)
+
+        self._ask(lower, events)
+
+    def columns(self) -> Columns:
+        def look(_: object) -> Columns:
+            table = self._table
+            fed = carried_columns(self._cursor, self._options.fence_schema, table) & table.columns.keys()
+            return Columns(frozenset({*table.columns, *table.generated}), frozenset(fed))
+
+        return self._transact(look, ())
 
     def advice(self) -> list[str]:
         fences = quoted(self._options.fence_schema, "fences")

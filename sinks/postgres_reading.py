@@ -29,7 +29,7 @@ class Queries(Statements):
     def page(self, first: bool) -> str:
         """Up to $1 rows in the unique index's order, after the one whose position is the other parameters.
 
-        Each has its key as JSON, its tenant, the type and tenant of its live fence, and its position.
+        Each has its key as JSON, its tenant, the owner and state of its last fence, and its position.
         """
         table = self._table
         values = {column: f"t.{quoted(column.name)}" for column in self._fixed}
@@ -38,9 +38,10 @@ class Queries(Statements):
         after = ", ".join(f"${i}::text::{column.bare}" for i, column in enumerate(order, 2))
         key, tenant = fence_identity(table, values)
         owner = (
-            f"SELECT ARRAY[f.type, f.tenant] FROM {quoted(self._schema, 'fences')} AS f WHERE f.live "
-            f"AND f.relation = {table.oid}::oid::regclass AND f.key = {key}"
-            f"{f' AND f.tenant = {tenant}' if table.per_tenant else ''} LIMIT 1"
+            f"SELECT json_build_array(f.type, f.tenant, f.live) FROM {quoted(self._schema, 'fences')} AS f "
+            f"WHERE f.relation = {table.oid}::oid::regclass AND f.key = {key}"
+            f"{f' AND f.tenant = {tenant}' if table.per_tenant else ''} "
+            "ORDER BY f.live DESC, f.version DESC LIMIT 1"
         )
         return (
             f"SELECT {_as_json({column: values[column] for column in table.key})}, "

@@ -62,6 +62,10 @@ class Statements:
         self.versions = (
             f"SELECT (SELECT f.version {fence} AND {own_tenant} AND {own_type}) FROM {events} ORDER BY e.n"
         )
+        self.reopen = (
+            f"UPDATE {fences} AS f SET version = f.version - 1 FROM {events} WHERE f.relation = {relation} "
+            f"AND f.key = {key} AND {own_tenant} AND {own_type} AND f.version = e.version"
+        )
 
     def upsert(self, carried: Collection[str], always: Collection[str]) -> str:
         """Writes the `carried` columns. Every payload has a field for those in `always`.

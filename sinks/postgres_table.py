@@ -52,6 +52,8 @@ class Table:
     tenant: Column | None
     index: Sequence[str]
     """The columns that identify a row, in the order of their unique index."""
+    generated: Sequence[str]
+    """The columns that Postgres computes."""
 
     @property
     def per_tenant(self) -> bool:
@@ -98,7 +100,9 @@ def read_table(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None
             )
     index = _unique_index(cursor, name, key, tenant)
     key_columns = tuple(columns.pop(field) for field in sorted(key))
-    return Table(name, oid, columns, key_columns, columns.pop(tenant) if tenant else None, index)
+    query = "SELECT attname FROM pg_attribute WHERE attrelid = $1 AND attgenerated <> '' AND NOT attisdropped"
+    generated = [column for (column,) in cursor.execute(query, [oid])]
+    return Table(name, oid, columns, key_columns, columns.pop(tenant) if tenant else None, index, generated)
 
 
 def _unique_index(cursor: Cursor, name: str, key: Sequence[str], tenant: str | None) -> Sequence[str]:

@@ -128,6 +128,11 @@ class QdrantSink(Sink, Readable):
             if offset is None:
                 return
 
+    def reopen(self, events: Sequence[Event]) -> None:
+        found = zip(events, self.versions(events), strict=True)
+        if operations := [_lowering(event) for event, version in found if version == event.version]:
+            self._update(operations)
+
     def _layout(self) -> Layout:
         """Read for each batch, since an alias may have moved to a collection with other vectors."""
         with self._qdrant.client() as client:
@@ -148,7 +153,7 @@ class QdrantSink(Sink, Readable):
         found = {str(point.id): point for point in points}
         return [found.get(id) for id in ids]
 
-    def _update(self, operations: list[models.UpsertOperation]) -> None:
+    def _update(self, operations: Sequence[models.UpdateOperation]) -> None:
         with self._qdrant.client() as client:
             # With weaker ordering, replicas could test the filters of two writers in different orders.
             results = client.batch_update_points(
@@ -169,6 +174,14 @@ def _upsert(id: str, event: Event, layout: Layout) -> models.UpsertOperation:
     as_new = models.FieldCondition(key=f"{FENCE}.version", range=models.Range(gte=event.version))
     return models.UpsertOperation(
         upsert=models.PointsList(points=[point], update_filter=models.Filter(must_not=[as_new]))
+    )
+
+
+def _lowering(event: Event) -> models.SetPayloadOperation:
+    at = models.FieldCondition(key=f"{FENCE}.version", match=models.MatchValue(value=event.version))
+    point = models.Filter(must=[models.HasIdCondition(has_id=[point_id(event)]), at])
+    return models.SetPayloadOperation(
+        set_payload=models.SetPayload(payload={"version": event.version - 1}, key=FENCE, filter=point)
     )
 
 

@@ -1,7 +1,7 @@
 """An optional ability of a sink: reading back what it holds, to compare a copy with its source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..schemas.event import Event, KeyValue
@@ -12,7 +12,16 @@ class StoredKey(NamedTuple):
     """Where the backend keeps only a name, such as `order:7`, the values are text."""
     type: str | None = None
     tenant: str | None = None
-    """Both are None where the destination does not say."""
+    """Both are None where neither the destination nor its fence says."""
+
+    def owned(self, owner: tuple[str, str, bool] | None, types: Iterable[str]) -> "StoredKey | None":
+        """With the type and tenant of its fence, and whether that is live. None if another target has it."""
+        if owner is None:
+            return self
+        kind, tenant, live = owner
+        if declared := next((name for name in types if name.lower() == kind), None):
+            return StoredKey(self.key, declared, tenant or None)
+        return None if live else self
 
 
 class Columns(NamedTuple):

@@ -16,9 +16,9 @@ from .base import APPLIED, NOT_ATTEMPTED, Failure, OptionError, Outcome, Reject,
 from .ordering import write_around
 from .reading import Readable, StoredKey
 from .redis_connection import Command, Connection
-from .redis_fences import PREFIX, fence_key, holder, unreadable, version_in
+from .redis_fences import PREFIX, fence_key, held_against, owner_of, unreadable, version_in
 from .redis_options import RedisOptions, address
-from .redis_script import WRITTEN, Script, refusal
+from .redis_script import WRITTEN, Script, refusal, reopening
 from .redis_servers import Server, connect
 
 
@@ -99,9 +99,7 @@ class RedisSink(Sink, Readable):
         keys, refused = self._keys(events)
         found = self._redis.get([*keys, *map(fence_key, keys)])
         return [
-            None
-            if index in refused or holder(fence) not in (None, (event.type.lower(), event.tenant or None))
-            else _parsed(value)
+            None if index in refused or held_against(fence, event) else _parsed(value)
             for index, (event, value, fence) in enumerate(
                 zip(events, found, found[len(keys) :], strict=False)
             )
@@ -114,7 +112,6 @@ class RedisSink(Sink, Readable):
         if not self._stores:
             return
         parse = origin(self._options.key, self._context.keys)
-        types = {name.lower(): name for name in self._context.keys}
         literals = Template(self._options.key).literals
         bare = not any(map(str.isalnum, "".join(literals))) and "{type}" not in self._options.key
         # Only the ends are matched: older servers take exponential time over a pattern with many stars.
@@ -131,13 +128,22 @@ class RedisSink(Sink, Readable):
                 fields = _parsed(value) or {}
                 if any(key_text(fields.get(field, ...)) != text for field, text in found[key].key.items()):
                     del found[key]
-            owners = map(holder, self._redis.get([fence_key(key) for key in found]))
+            fenced = zip(found.values(), self._redis.get([fence_key(key) for key in found]), strict=True)
             if page := [
-                StoredKey(stored.key, types[owner[0]], owner[1]) if owner else stored
-                for stored, owner in zip(found.values(), owners, strict=True)
-                if not owner or owner[0] in types
+                key for it, fence in fenced if (key := it.owned(owner_of(fence), self._context.keys))
             ]:
                 yield page
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        if not self._stores:
+            return
+        keys, refused = self._keys(events)
+        groups: defaultdict[int, list[int]] = defaultdict(list)
+        for index, slot in enumerate(self._redis.slots(keys) or [0] * len(keys)):
+            if index not in refused:
+                groups[slot].append(index)
+        parts = [([events[i] for i in group], [keys[i] for i in group]) for group in groups.values()]
+        self._redis.run([(slot, reopening(*part)) for slot, part in zip(groups, parts, strict=True)])
 
     def advice(self) -> list[str]:
         nodes = self._redis.primaries() if self._stores else []

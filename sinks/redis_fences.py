@@ -55,13 +55,18 @@ def version_in(name: str, fence: bytes, event: Event) -> int | None:
     return next((int(version) for version, name in entries if name == owner), None)
 
 
-def holder(fence: bytes | None) -> tuple[str, str | None] | None:
-    """The type, in lower case, and the tenant of the record that a fence says is stored at its key."""
+def owner_of(fence: bytes | None) -> tuple[str, str, bool] | None:
+    """The type, in lower case, and the tenant of a key's last record, and whether that is still stored."""
     found = _FENCE.fullmatch(fence or b"")
-    if not found or found[0].split(b" ", 3)[2] != b"+":
+    if not found:
         return None
     kind, _, tenant = found[2].decode(errors="replace").partition("\n")
-    return kind, tenant or None
+    return kind, tenant, found[0].split(b" ", 3)[2] == b"+"
+
+
+def held_against(fence: bytes | None, event: Event) -> bool:
+    owner = owner_of(fence)
+    return owner is not None and owner[2] and owner[:2] != (event.type.lower(), event.tenant or "")
 
 
 def unreadable(name: str, fence: bytes) -> Unavailable:

@@ -11,6 +11,7 @@ from .redis_fences import fence_key, fence_value
 
 # Sent whole with each batch, at 5 kB, so that no restart, failover or SCRIPT FLUSH can lose it.
 _SCRIPT = Path(__file__).with_name("redis.lua").read_bytes()
+_REOPEN = Path(__file__).with_name("redis_reopen.lua").read_bytes()
 WRITTEN = {ord("a"): APPLIED, ord("s"): STALE}
 #: The share of fence_ttl by which a producer's clock may be ahead of the server's.
 SKEW = 0.1
@@ -28,6 +29,10 @@ class Script:
             *("EVAL", _SCRIPT, 2 * len(keys), *keys, *map(fence_key, keys)),
             *(*payloads, *map(fence_value, events), self._ttl, *times),
         )
+
+
+def reopening(events: Sequence[Event], keys: Sequence[str]) -> Command:
+    return ("EVAL", _REOPEN, len(keys), *map(fence_key, keys), *map(fence_value, events))
 
 
 def _milliseconds(event: Event) -> int | str:

@@ -17,7 +17,7 @@ from ..schemas.settings import HttpUrl, Settings, Text
 from ..schemas.units import Count
 from . import s3_body
 from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
-from .fence import Fence, advanced, is_stale
+from .fence import Fence, advanced, is_stale, reopened
 from .reading import Readable, StoredKey
 from .s3_bucket import Bucket
 from .s3_names import Names
@@ -73,7 +73,7 @@ class S3Sink(Sink, Readable):
             raise OptionError("session_token", "give its access_key and secret_key too")
         if options.endpoint and "@" in options.endpoint:
             raise OptionError("endpoint", "put the user and password in access_key and secret_key")
-        self._options, self._timeout = options, context.timeout
+        self._options, self._timeout, self._types = options, context.timeout, context.keys
         self._names = Names(options.prefix, options.key, context.keys)
         self._bucket = Bucket(options.bucket)
         self._pool = ThreadPoolExecutor(options.concurrency, "laneway-s3")
@@ -116,15 +116,18 @@ class S3Sink(Sink, Readable):
         return [outcomes[index] for index in range(len(events))]
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        fences = self._look_up(lambda name: self._fence(name)[1], events)
-        return [
-            fence.version_for(event) if fence else None for fence, event in zip(fences, events, strict=True)
-        ]
+        def version(name: str, event: Event) -> int | None:
+            fence = self._fence(name)[1]
+            return fence.version_for(event) if fence else None
+
+        return self._look_up(version, events)
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
-        def state(name: str) -> dict[str, Any] | None:
-            found = self._bucket.get(name)
-            return s3_body.state(s3_body.unpack(found.body, self._place(name))) if found else None
+        def state(name: str, event: Event) -> dict[str, Any] | None:
+            if not (found := self._bucket.get(name)):
+                return None
+            body = s3_body.unpack(found.body, self._place(name))
+            return None if body.fence and body.fence.held_against(event) else s3_body.state(body)
 
         return self._look_up(state, events)
 
@@ -135,12 +138,28 @@ class S3Sink(Sink, Readable):
                 etag, fence = self._fence(name) if key else (None, None)
             except Reject:
                 return key  # It is archived, and may be a record.
-            return None if etag is None or (fence and fence.deleted) else key
+            if not key or etag is None or (fence and fence.deleted):
+                return None
+            return key.owned(fence.owner, self._types) if fence else key
 
         for prefix in self._names.listings:
             for names in self._bucket.pages(prefix, min(page_size, 1000)):
                 if page := [key for key in self._each(living, names) if key]:
                     yield page
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        def lower(name: str, event: Event) -> None:
+            for _ in range(MAX_RACES):
+                if not (found := self._bucket.get(name)):
+                    return
+                body = s3_body.unpack(found.body, self._place(name))
+                fence = reopened(body.fence, event)
+                if not fence or self._bucket.put(
+                    name, s3_body.pack(fence, body.payload or b"{}"), found.etag
+                ):
+                    return
+
+        self._look_up(lower, events)
 
     def _write(self, name: str, event: Event) -> Outcome:
         for _ in range(MAX_RACES):
@@ -173,11 +192,11 @@ class S3Sink(Sink, Readable):
             found = self._bucket.get(name)
         return (found.etag, s3_body.unpack(found.body, place).fence) if found else (None, None)
 
-    def _look_up(self, ask: Callable[[str], Result], events: Sequence[Event]) -> list[Result | None]:
+    def _look_up(self, ask: Callable[[str, Event], Result], events: Sequence[Event]) -> list[Result | None]:
         def one(event: Event) -> Result | None:
             name = self._names.of(event)
             try:
-                return None if isinstance(name, Reject) else ask(name)
+                return None if isinstance(name, Reject) else ask(name, event)
             except Reject:
                 return None
 

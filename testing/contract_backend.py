@@ -24,6 +24,7 @@ FIELDS = {
     "document": "jsonb",
 }
 OUTAGES = ("down", "frozen", "full", "read_only", "password", "missing")
+LOSSES = ("emptied", "recreated")
 WRONG_PASSWORD = "not-the-password"
 TYPES = ("order", "invoice")
 
@@ -67,6 +68,10 @@ class Backend(ABC):
 
     def add_foreign(self) -> None:  # noqa: B027
         """Store something that cannot be this target's, where the destination is shared, as a bucket is."""
+
+    def lose(self, kind: str) -> None:
+        """Cause one of the test class's `losses`: remove every record by hand, with or without the fences."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method `lose` for the loss '{kind}'")
 
 
 def put(id: KeyValue, version: int, data: Mapping[str, Any] | None = None, **more: Any) -> Event:

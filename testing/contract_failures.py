@@ -15,6 +15,8 @@ class FailureTests(Fixtures):
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
         if "outage" in metafunc.fixturenames:
             metafunc.parametrize("outage", self.outages)
+        if "loss" in metafunc.fixturenames:
+            metafunc.parametrize("loss", getattr(self, "losses", ()))
 
     def test_a_bad_event_holds_back_its_own_lane_only(self, target: Target) -> None:
         outcomes = target.write(

@@ -6,11 +6,13 @@ import subprocess
 import sys
 import tomllib
 from contextlib import closing
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
 
 from laneway.schemas.errors import ConfigError
+from laneway.sinks import Readable
 from laneway.sinks.registry import check_options
 from tests.shaping.pages import blocks, write_files
 from tests.support.waiting import until
@@ -82,3 +84,9 @@ def test_the_sink_in_the_manual_passes_the_contract_and_runs_in_a_worker(shop, t
         shop.sql("INSERT INTO orders VALUES (1, 1, 'new', 5)")
         statuses = "SELECT json_extract(payload, '$.status') FROM records"
         until(lambda: db.execute(statuses).fetchall() == [("new",)])
+
+
+def test_every_readable_sink_of_ours_can_reopen():
+    """The contract suite allows a sink that cannot."""
+    kinds = {entry.load() for entry in entry_points(group="laneway.sinks") if entry.dist.name == "laneway"}
+    assert [kind.reopen is not Readable.reopen for kind in kinds if issubclass(kind, Readable)] == [True] * 8

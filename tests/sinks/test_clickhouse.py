@@ -15,7 +15,7 @@ from laneway.sinks import clickhouse_connection
 from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Unavailable
 from laneway.sinks.clickhouse import ClickHouseSink
 from laneway.sinks.clickhouse_connection import failure
-from laneway.testing.contract import SinkContract, delete, put
+from laneway.testing.contract import LOSSES, SinkContract, delete, put
 from laneway.testing.contract_backend import deliver
 from tests.sinks.backends.clickhouse import ENGINE, OWN, clickhouse_backend
 from tests.sinks.test_docs import blocks, sink_of
@@ -79,6 +79,7 @@ def table(backend, open_sink):
 
 
 class TestClickHouse(SinkContract):
+    losses = (*LOSSES, "deleted")
     # The embedded engine has no users, so no password to refuse.
     outages = ("down", "frozen", "full", "read_only", "missing", "too_many_parts")
 
@@ -186,6 +187,27 @@ def test_a_record_changes_partition_and_a_batch_may_span_many(table, backend):
     assert sink.write([put(1, 200), delete(2, 201), put(3, 2)]) == [APPLIED, APPLIED, STALE]
     assert sink.read([put(1, 1), put(2, 1)]) == [{"id": 1, "n": 200}, None]
     assert ["partitioned" in line for line in sink.advice()] == [True]
+
+
+def test_a_reopened_record_is_replaced_in_another_partition_too(table, backend):
+    sink = table("id UInt32, n Int32", more="PARTITION BY n")
+    sink.write([put(id, 1, {"n": 5}) for id in (1, 2, 3, 4)])
+    events = [put(1, 1, {"n": 3}), put(2, 1, {"n": 7}), delete(3, 1)]
+    sink.reopen(events)
+    assert [sink.write(events), sink.write(events)] == [[APPLIED] * 3, [STALE] * 3]
+    assert backend.rows("SELECT id, n FROM records FINAL ORDER BY id") == [(1, 3), (2, 7), (4, 5)]
+
+
+def test_columns_are_fed_where_a_record_has_a_value(table, backend):
+    sink = table(
+        "id UInt32, n Int32, zero Nullable(Int32), mine String, tier String DEFAULT 'tin',"
+        " rank Int8 DEFAULT 1, seen DateTime64 DEFAULT now64(), twice Int64 MATERIALIZED 2 * n"
+    )
+    assert sink.columns() == ({"n", "zero", "mine", "tier", "rank", "seen", "twice"}, set())
+    sink.write([put(1, 1, {"n": 1, "zero": 0, "rank": 0})])
+    assert sink.columns().fed == {"n", "zero", "rank"}
+    backend.sql("INSERT INTO records (id, _type) VALUES (2, 'order')")
+    assert sink.versions([put(2, 1)]) == [None]
 
 
 def test_a_new_column_counts_from_the_next_batch_and_defaults_are_no_drift(table, backend):

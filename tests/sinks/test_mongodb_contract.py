@@ -1,6 +1,6 @@
 import pytest
 
-from laneway.testing.contract import SinkContract
+from laneway.testing.contract import LOSSES, SinkContract
 from tests.sinks.backends.mongodb import mongodb_backend
 
 
@@ -11,4 +11,5 @@ def backend(private_stack):
 
 
 class TestMongoDB(SinkContract):
+    losses = (*LOSSES, "dropped_with_fences")
     outages = ("down", "frozen", "full", "read_only", "password", "missing", "denied")

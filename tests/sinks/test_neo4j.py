@@ -19,7 +19,7 @@ from laneway.sinks.base import APPLIED, STALE, Unavailable
 from laneway.sinks.neo4j import Neo4jSink
 from laneway.sinks.neo4j_connection import _CAUSES, Connection, _failure
 from laneway.sinks.neo4j_statements import LOCK
-from laneway.testing.contract import SinkContract, delete, put
+from laneway.testing.contract import LOSSES, SinkContract, delete, put
 from laneway.testing.contract_backend import deliver
 from tests.sinks.backends.neo4j import neo4j_backend
 from tests.sinks.test_docs import blocks, sink_of
@@ -53,6 +53,7 @@ def placeholders(backend):
 
 
 class TestNeo4j(SinkContract):
+    losses = LOSSES
     # The Community Edition turns read-only, or takes a memory limit, only by a restart.
     outages = ("down", "frozen", "password", "missing")
     race_rounds = 10

@@ -12,7 +12,7 @@ from laneway.sinks.base import APPLIED, STALE, Unavailable
 from laneway.sinks.opensearch import OpenSearchSink
 from laneway.sinks.opensearch_errors import item_failure
 from laneway.sinks.reading import StoredKey
-from laneway.testing.contract import OUTAGES, SinkContract, delete, put
+from laneway.testing.contract import LOSSES, OUTAGES, SinkContract, delete, put
 from tests.sinks.backends.opensearch import ALIAS, INDEX, opensearch_backend
 from tests.sinks.test_docs import blocks, sink_of
 
@@ -30,6 +30,7 @@ def code_of(call, *arguments, **options):
 
 
 class TestOpenSearch(SinkContract):
+    losses = LOSSES
     outages = (*OUTAGES, "closed", "no_pipeline")
     race_rounds = 10
 
@@ -61,7 +62,7 @@ class TestOpenSearch(SinkContract):
             assert (own["type"], own.get("tenant")) == ("order", tenant)
         assert StoredKey(long.key, "order", "acme") in next(target.sink.keys(10))
         tombstone = target.backend.call("GET", f"/{INDEX}/_doc/order:gone")["_source"]
-        assert tombstone == {"_laneway": {"deleted": True, "type": "order"}}
+        assert tombstone == {"_laneway": {"deleted": True, "type": "order", "version": 1}}
 
     def test_any_spacing_of_a_payload_stays_one_document(self, target):
         payloads = [b' \n{\r\n "id": "a",\n"n": 1\n}\n', b"{\n}", b'{"id":"c","n":3}']
@@ -102,6 +103,41 @@ class TestOpenSearch(SinkContract):
         refusal, good = target.write(keyless, put("a", 1))
         assert (refusal.code, good) == ("missing_key", APPLIED)
         assert target.sink.versions([keyless, put("a", 9)]) == [None, 1]
+
+    def test_an_update_by_hand_hides_no_later_version_and_lets_in_no_older_one(self, target):
+        call, ids = target.backend.call, ("a", "b", "gone")
+        target.write(put("a", 5), put("b", 5), delete("gone", 5), put("replaced", 5))
+        for _ in range(3):
+            call("POST", f"/{INDEX}/_refresh")
+            call("POST", f"/{INDEX}/_update_by_query")
+        call("POST", f"/{INDEX}/_update/order:b", {"doc": {"n": 99}})
+        call("PUT", f"/{INDEX}/_doc/order:replaced", {"id": "replaced", "n": 99})
+        assert target.sink.versions([put(id, 1) for id in (*ids, "replaced")]) == [5, 5, 5, None]
+        assert target.write(*(put(id, 5) for id in ids)) == [STALE] * 3
+        assert target.write(put("a", 7), delete("b", 7), put("gone", 7), put("replaced", 7)) == [APPLIED] * 4
+        assert target.write(*(put(id, 6) for id in ids)) == [STALE] * 3
+        assert target.state() == [("a", 7), ("gone", 7), ("replaced", 7)]
+
+    def test_a_writer_that_read_the_fence_before_another_wrote_moves_nothing_back(self, target, monkeypatch):
+        target.write(put("a", 1))
+        for n in range(5):
+            target.backend.call("POST", f"/{INDEX}/_update/order:a", {"doc": {"n": 90 + n}})
+        look, other = target.sink._get, target.open()
+        monkeypatch.setattr(target.sink, "_get", lambda *given: (look(*given), other.write([put("a", 3)]))[0])
+        assert target.write(put("a", 2)) == [STALE]
+        assert target.state() == [("a", 3)]
+
+    def test_a_document_without_a_version_of_its_own_is_fenced_by_the_external_one(self, target):
+        document = {"_laneway": {"deleted": False, "type": "order"}, "id": "a", "n": 1}
+        target.backend.call("PUT", f"/{INDEX}/_doc/order:a?version=5&version_type=external", document)
+        target.backend.call("PUT", "/bare-1", {"mappings": {"_source": {"includes": ["id", "n"]}}})
+        bare = target.open({"index": "bare-1", "alias": "bare"})
+        bare.write([put("a", 5)])
+        for sink in (target.sink, bare):
+            assert sink.versions([put("a", 1)]) == [5]
+            assert [sink.write([put("a", version)]) for version in (4, 5)] == [[STALE]] * 2
+        target.sink.reopen([put("a", 5)])
+        assert [target.write(put("a", version)) for version in (4, 5, 6)] == [[STALE], [APPLIED], [APPLIED]]
 
     def test_a_newer_format_is_refused(self, target):
         own = {"properties": {"deleted": {"type": "boolean", "meta": {"format": "2"}}}}

@@ -25,7 +25,7 @@ def test_what_was_changed_by_hand_is_read(table, db):
     db.execute("UPDATE t SET n = NULL WHERE id = 1; UPDATE t SET r = 'stray' WHERE id = 2")
     db.execute("DELETE FROM t WHERE id = 3; INSERT INTO t (id) VALUES (5), (6), (NULL)")
     assert drifted(sink, events) == [1, 2, 3, 5]
-    assert listed(sink) == [StoredKey({"id": i}, "order" if i < 5 else None) for i in (1, 2, 4, 5, 6)]
+    assert listed(sink) == [StoredKey({"id": i}, "order" if i < 6 else None) for i in (1, 2, 4, 5, 6)]
 
 
 def test_only_what_events_decide_is_compared(table, db):
@@ -37,6 +37,7 @@ def test_only_what_events_decide_is_compared(table, db):
     db.execute("UPDATE t SET mine = 'a note'")
     assert sink.read(events) == sink.expected(events) == [{"id": 1, "n": 1}, {"id": 2, "serial": 50}]
     assert db.execute("SELECT last_value FROM t_serial_seq").fetchone() == (1,)
+    assert sink.columns() == ({"n", "mine", "serial", "twice"}, {"n", "serial"})
 
 
 def test_values_are_compared_as_their_columns_hold_them(table):

@@ -10,7 +10,7 @@ from laneway.sinks.base import APPLIED, OptionError, Reject, Unavailable
 from laneway.sinks.qdrant import QdrantSink
 from laneway.sinks.qdrant_connection import failure
 from laneway.sinks.qdrant_points import point_id
-from laneway.testing.contract import SinkContract, delete, put
+from laneway.testing.contract import LOSSES, SinkContract, delete, put
 from tests.sinks.backends.qdrant import COSINE, qdrant_backend
 from tests.sinks.test_docs import PAGES, blocks, sink_of
 from tests.support.second_process import write_elsewhere
@@ -40,6 +40,7 @@ def nearest(backend, vector, using=None):
 
 
 class TestQdrant(SinkContract):
+    losses = LOSSES
     # Local mode has no API key to refuse, and no limit of space.
     outages = ("down", "frozen", "read_only", "missing")
     # It commits each point to SQLite by itself.

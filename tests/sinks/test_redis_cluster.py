@@ -7,7 +7,7 @@ from redis.crc import key_slot
 from laneway.sinks import redis_servers
 from laneway.sinks.base import APPLIED, NOT_ATTEMPTED, STALE, Unavailable
 from laneway.sinks.redis import RedisSink
-from laneway.testing.contract import SinkContract, delete, put
+from laneway.testing.contract import LOSSES, SinkContract, delete, put
 from tests.sinks.backends.redis_cluster import HOST, ClusterBackend, redis_cluster
 from tests.support.waiting import until
 
@@ -29,6 +29,7 @@ def make_sink(open_sink, cluster, backend):
 
 
 class TestRedisCluster(SinkContract):
+    losses = LOSSES
     outages = ("frozen", "full", "password")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from laneway.testing.contract import SinkContract
+from laneway.testing.contract import LOSSES, SinkContract
 from tests.sinks.backends.s3 import s3_backend
 
 
@@ -11,5 +11,6 @@ def backend(private_stack):
 
 
 class TestS3(SinkContract):
+    losses = LOSSES
     batch_size = 150  # Each event is two requests.
     race_rounds = 4

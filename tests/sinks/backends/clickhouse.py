@@ -43,12 +43,20 @@ class ClickHouseBackend(Backend):
         return {"path": self.folder, "table": "records"}
 
     def create(self, key, per_tenant):
-        return self.table(", ".join([*(f"{field} String" for field in key), COLUMNS]), ", ".join(key))
+        columns = ", ".join([*(f"{field} String" for field in key), COLUMNS])
+        # As a replicated table does, it drops an insert that equals an earlier one.
+        return self.table(columns, ", ".join(key), more="SETTINGS non_replicated_deduplication_window = 100")
 
     def records(self):
         with self.client() as client:
             found = list(client.query("SELECT * FROM records FINAL WHERE NOT _deleted").named_results())
         return [{**row, "document": exact_json.decode(row.get("document") or "null")} for row in found]
+
+    def lose(self, kind):
+        again = ("CREATE TABLE new AS records", "DROP TABLE records", "RENAME TABLE new TO records")
+        self.sql(
+            *{"emptied": ["TRUNCATE records"], "deleted": ["DELETE FROM records WHERE 1"]}.get(kind, again)
+        )
 
     def restart(self):
         """The engine stops with its last client. A merge is what could drop a tombstone."""

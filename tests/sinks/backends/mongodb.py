@@ -32,6 +32,16 @@ class MongoDBBackend(Backend):
     def records(self):
         return [_with_decimals(found) for found in self.db.copies.find({}, {"_id": False})]
 
+    def lose(self, kind):
+        if kind == "emptied":
+            self.db.copies.delete_many({})
+        elif kind == "recreated":
+            self.db.copies.drop()
+            self.db.create_collection("copies")
+        else:
+            self.client.drop_database(self.db)
+            self.db.create_collection("copies")
+
     def restart(self):
         self.stack.stop("mongodb", kill=True)
         _start(self.stack)

@@ -32,6 +32,9 @@ class Neo4jBackend(Backend):
                 node["document"] = exact_json.decode(node["document"])
         return found
 
+    def lose(self, kind):
+        self.run(f"MATCH (n{f':{self.label}' if kind == 'emptied' else ''}) DETACH DELETE n")
+
     def restart(self):
         self.stack.stop("neo4j", kill=True)
         self.stack.start("neo4j")

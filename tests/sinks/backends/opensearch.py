@@ -47,6 +47,14 @@ class OpenSearchBackend(Backend):
         hits = self.call("GET", f"/{ALIAS}/_search?size=10000")["hits"]["hits"]
         return [{k: v for k, v in hit["_source"].items() if k != "_laneway"} for hit in hits]
 
+    def lose(self, kind):
+        if kind == "emptied":
+            self.call("POST", f"/{INDEX}/_refresh")
+            self.call("POST", f"/{INDEX}/_delete_by_query", {"query": {"match_all": {}}})
+        else:
+            self.call("DELETE", f"/{INDEX}")
+            self.call("PUT", f"/{INDEX}", self.index)
+
     def restart(self):
         self.stack.stop("opensearch", kill=True)
         self.stack.start("opensearch")

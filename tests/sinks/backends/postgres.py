@@ -18,6 +18,7 @@ READ_ONLY = """
 ALTER DATABASE reporting SET default_transaction_read_only = on; COMMIT;
 SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity WHERE application_name LIKE 'laneway sink%'
 """
+RECREATE = "CREATE TABLE new (LIKE copies INCLUDING ALL); DROP TABLE copies; ALTER TABLE new RENAME TO copies"
 CAUSES_AND_REPAIRS = {
     "full": (FULL, "DROP TRIGGER no_room ON copies"),
     "read_only": (READ_ONLY, "SET TRANSACTION READ WRITE; ALTER DATABASE reporting RESET ALL"),
@@ -54,6 +55,9 @@ class PostgresBackend(Backend):
                 exact_json.decode(row)
                 for (row,) in connection.execute("SELECT to_json(c)::text FROM copies c")
             ]
+
+    def lose(self, kind):
+        self.run("TRUNCATE copies" if kind == "emptied" else RECREATE)
 
     def restart(self):
         self.stack.stop("postgres")

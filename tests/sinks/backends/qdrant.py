@@ -52,6 +52,14 @@ class QdrantBackend(Backend):
             points, _ = client.scroll("records", models.Filter(must_not=[deleted]), limit=10**6)
         return [_with_decimals(point.payload) for point in points]
 
+    def lose(self, kind):
+        with self.client() as client:
+            if kind == "emptied":
+                client.delete("records", models.Filter())
+            else:
+                client.delete_collection("records")
+                self.collection()
+
     def restart(self):
         """The folder is closed with its last sink, and read again by the next."""
 

@@ -27,6 +27,9 @@ class RedisBackend(Backend):
         keys = self.client.keys("data:*")
         return [exact_json.decode(value) for value in self.client.mget(keys) if value]
 
+    def lose(self, kind):
+        self.client.delete(*self.client.keys("data:*" if kind == "emptied" else "*"))
+
     def restart(self):
         self.stack.stop(self.service, kill=True)
         self.stack.start(self.service)

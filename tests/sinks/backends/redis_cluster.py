@@ -132,6 +132,11 @@ class ClusterBackend(RedisBackend):
     def command(self, name, key, *arguments):
         return self.cluster.owner(key)(name, key, *arguments)
 
+    def lose(self, kind):
+        for node in self.cluster.primaries():
+            for key in strings(node, "data:*" if kind == "emptied" else "*"):
+                node("DEL", key)
+
     def restart(self):
         for node in self.cluster.nodes:
             node.kill()

@@ -60,6 +60,13 @@ class S3Backend(Backend):
             found = [exact_json.decode(body) for body in pool.map(self.get, self.names("data/"))]
         return [record for record in found if not record.pop("_laneway").get("deleted")]
 
+    def lose(self, kind):
+        for entry in self.client.list_objects_v2(Bucket=self.destination)["Contents"]:
+            self.client.delete_object(Bucket=self.destination, Key=entry["Key"])
+        if kind == "recreated":
+            self.client.delete_bucket(Bucket=self.destination)
+            self.client.create_bucket(Bucket=self.destination)
+
     def restart(self):
         self.stack.stop("minio", kill=True)
         self.stack.start("minio")
@@ -79,8 +86,7 @@ class S3Backend(Backend):
             with self.proxy.outage(kind):
                 yield None
         elif kind == "missing":
-            for entry in self.client.list_objects_v2(Bucket=self.destination)["Contents"]:
-                self.client.delete_object(Bucket=self.destination, Key=entry["Key"])
+            self.lose("emptied")
             self.client.delete_bucket(Bucket=self.destination)
             yield None
             self.client.create_bucket(Bucket=self.destination)

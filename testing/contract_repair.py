@@ -1,0 +1,124 @@
+"""Repair: a loss can be seen from the fences, and a record can be written again without going back."""
+
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+import pytest
+
+from ..schemas.event import Event
+from ..schemas.wire import MAX_VERSION, make_event
+from ..sinks.base import APPLIED, STALE, Retry, Sink, Unavailable
+from ..sinks.reading import Readable
+from .contract_backend import TYPES, Fixtures, MakeTarget, Target, delete, deliver, put
+
+
+class RepairTests(Fixtures):
+    losses: Sequence[str] = ()
+    """Those that the backend's `lose` can cause. Without any, the `test_repair_` tests are left out."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, test in vars(RepairTests).items():
+            if name.startswith("test_repair_") and name not in vars(cls):
+                setattr(cls, name, test if cls.losses else None)
+
+    def test_repair_sees_a_loss_and_mends_it(self, target: Target, loss: str) -> None:
+        events = [put("a", 1), put("b", 7, tenant="acme"), put("c", 8, type=TYPES[1])]
+        stubs = [_stub(event) for event in events]
+        target.write(*events, delete("gone", 9))
+        assert None not in _reader(target).read(stubs)
+        assert list(target.sink.versions([*stubs, _stub(put("gone", 9))])) == [1, 7, 8, 9]
+
+        target.backend.lose(loss)
+        try:
+            found = _reader(target).read(stubs)
+        except Unavailable:  # The runtime then opens another instance.
+            target.reopen()
+            found = _reader(target).read(stubs)
+        assert list(found) == [None] * 3
+        assert not any(_reader(target).keys(10))
+        fences = list(target.sink.versions(stubs))
+        assert fences in ([None] * 3, [1, 7, 8])
+
+        _reader(target).reopen(events)
+        if None not in fences and not _reopens(target):
+            events = [make_event(e.type, e.key, e.version + 1, e.payload, tenant=e.tenant) for e in events]
+        assert target.write(*events) == [APPLIED] * 3
+        assert list(_reader(target).read(events)) == list(_reader(target).expected(events))
+        assert target.state() == [("a", 1), ("b", 7), ("c", 8)]
+
+    def test_repair_writes_one_version_again_and_no_older_one(self, target: Target) -> None:
+        """The second states are what a change of the target's settings makes of the same events."""
+        first = [put("a", 5), put("b", 5), delete("c", 5), put("d", 1), put("e", MAX_VERSION)]
+        second = [put("a", 5, {"n": 50}), delete("b", 5), put("c", 5), put("d", 1, {"n": 10}), first[4]]
+        target.write(*first, put("newer", 6), put("older", 4), put("theirs", 5, tenant="other"))
+        before, others = target.state(), [put(id, 5) for id in ("newer", "older", "theirs", "absent")]
+        fences = list(target.sink.versions([*others, put("theirs", 5, tenant="other")]))
+        for _ in range(2):
+            _reader(target).reopen([*map(_stub, second), *others])
+        _reader(target).reopen([])
+        assert target.state() == before
+        assert list(target.sink.versions([*others, put("theirs", 5, tenant="other")])) == fences
+
+        target.reopen()
+        older = [put("a", 4), put("b", 4), put("c", 4), put("e", MAX_VERSION - 1), put("newer", 5)]
+        assert target.write(*older) == [STALE] * 5
+        assert target.write(*second) == [APPLIED if _reopens(target) else STALE] * 5
+        assert target.write(*second) == [STALE] * 5
+        assert list(target.sink.versions(second)) == [event.version for event in second]
+        stored = second if _reopens(target) else first
+        assert list(_reader(target).read(stored)) == list(_reader(target).expected(stored))
+        assert target.write(put("a", 6), put("b", 6)) == [APPLIED] * 2
+
+    def test_repair_loses_to_a_newer_event(self, target: Target) -> None:
+        rounds = [[f"{turn}-{i}" for i in range(15)] for turn in range(4)]
+        target.write(*(put(id, 2) for ids in rounds for id in ids))
+        start = threading.Barrier(2, timeout=60)
+
+        def race(version: int, sink: Sink) -> None:
+            for ids in rounds:
+                batch = [put(id, version) for id in ids]
+                start.wait()
+                if version == 2:
+                    cast(Readable, sink).reopen(batch)
+                for _ in range(5):
+                    if not any(isinstance(outcome, Retry) for outcome in deliver(sink, batch)):
+                        break
+
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(race, (2, 3), (target.sink, target.open())))
+        assert target.state() == sorted((id, 3) for ids in rounds for id in ids)
+        assert set(target.sink.versions([put(id, 1) for ids in rounds for id in ids])) == {3}
+
+    @pytest.mark.parametrize("per_tenant", [False, True], ids=["shared", "per tenant"])
+    def test_repair_removes_an_orphan_by_its_listed_key(
+        self, make_target: MakeTarget, per_tenant: bool
+    ) -> None:
+        target = make_target(per_tenant=per_tenant)
+        moved = [put("m", 1, tenant="old"), delete("m", 2, tenant="old"), put("m", 3, tenant="new")]
+        for event in [*moved, put("a", 4, tenant="a:b"), put(7, 5, tenant="acme", type=TYPES[1])]:
+            target.write(event)
+        assert list(_reader(target).read(moved[:1])) == [None], "it read another tenant's record"
+        listed = [stored for page in _reader(target).keys(2) for stored in page]
+        assert {stored[1:] for stored in listed} == {(TYPES[0], "new"), (TYPES[0], "a:b"), (TYPES[1], "acme")}
+        deletes = [make_event(it.type or "", it.key, 9, deleted=True, tenant=it.tenant) for it in listed]
+        assert set(target.sink.versions(deletes)) == {3, 4, 5}
+        assert None not in _reader(target).read(deletes)
+        assert target.write(*deletes) == [APPLIED] * 3
+        assert target.state() == []
+
+
+def _stub(event: Event) -> Event:
+    """It has only what names the record and its version."""
+    return make_event(event.type, event.key, event.version, tenant=event.tenant)
+
+
+def _reader(target: Target) -> Readable:
+    assert isinstance(target.sink, Readable), "only a readable sink can be repaired; remove `losses`"
+    return target.sink
+
+
+def _reopens(target: Target) -> bool:
+    return type(_reader(target)).reopen is not Readable.reopen
