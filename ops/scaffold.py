@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..outbox import registry
+from ..outbox.plans import plan_type
+from ..outbox.secret_names import looks_secret
 from ..schemas import postgres
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError
@@ -22,7 +23,6 @@ _TABLES = """
     ORDER BY nspname <> 'public', 1
 """
 _NAME = "SELECT relname FROM pg_class WHERE oid = %s::oid"
-_SECRET = re.compile(r"(?i)passw|secret|token|api_?key|private_?key|\bssn\b|_hash$|^salt$")
 _HEAD = """name = {name}
 
 [postgres]
@@ -41,6 +41,7 @@ class _Type(NamedTuple):
     table: str
     key: tuple[str, ...]
     columns: list[str]
+    secrets: list[str]
 
 
 def scaffold(dsn: str, name: str | None, tables: Sequence[str]) -> tuple[str, list[str]]:
@@ -53,7 +54,7 @@ def scaffold(dsn: str, name: str | None, tables: Sequence[str]) -> tuple[str, li
         for table in tables or [table for (table,) in connection.execute(_TABLES)]:
             config = Config(probe | {"types": {"it": {"table": table.replace("${", "$${")}}}, "")
             try:
-                found = _describe(connection, config, table)
+                found = _describe(connection, config)
             except ConfigError as error:
                 problem = str(error).split(": ", 2)[-1].replace("name unique columns here", "give `key`")
                 if tables:
@@ -76,11 +77,13 @@ def scaffold(dsn: str, name: str | None, tables: Sequence[str]) -> tuple[str, li
     ), notes
 
 
-def _describe(connection: postgres.Connection, config: Config, written: str) -> _Type:
-    key = tuple(registry.resolve(connection, config, "it").key)
-    oid, table, columns, _ = registry.find_table(connection, config, "table", written)
-    [(name,)] = connection.execute(_NAME, [oid])
-    return _Type(_plain(name), table, key, sorted(columns, key=lambda each: columns[each]["number"]))
+def _describe(connection: postgres.Connection, config: Config) -> _Type:
+    plan = plan_type(connection, config, "it", None, secrets_too=True)
+    table = plan.table
+    assert table
+    [(name,)] = connection.execute(_NAME, [table.oid])
+    secrets = [column for column, it in table.columns.items() if looks_secret(column, it.category)]
+    return _Type(_plain(name), table.shown, tuple(plan.kind.key), list(table.columns), secrets)
 
 
 def _plain(name: str) -> str:
@@ -97,14 +100,14 @@ def _list(values: Iterable[str]) -> str:
 
 
 def _hidden(type: _Type) -> list[str]:
-    return [column for column in type.columns if _SECRET.search(column) and column not in type.key]
+    return [column for column in type.secrets if column not in type.key]
 
 
 def _types(types: Iterable[_Type]) -> Iterator[str]:
     for each in types:
         hidden = _hidden(each)
         columns = _list(column for column in each.columns if column not in hidden)
-        sign = "" if hidden else "# "
+        sign = "" if each.secrets else "# "
         yield f"[types.{each.name}]\ntable = {_text(each.table)}\n{sign}columns = {columns}\n"
 
 

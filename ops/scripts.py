@@ -28,10 +28,14 @@ _TABLES = """
     WHERE oid IN (SELECT relation FROM {schema}.types UNION SELECT relation FROM {schema}.routes)
 """
 _RENUMBER = """-- Columns are numbered differently in each database.
-UPDATE {table} t SET column_numbers = coalesce((
-    SELECT jsonb_object_agg(attname, attnum) FROM pg_attribute
-    WHERE attrelid = t.relation AND t.column_numbers ? attname::text), '{{}}')
-WHERE relation IS NOT NULL"""
+UPDATE {schema}.types t SET
+    table_columns = (SELECT jsonb_object_agg(name, number) FROM {schema}.columns_of(t.relation)),
+    column_numbers = (
+        SELECT jsonb_object_agg(key, coalesce(number, 0))
+        FROM jsonb_each_text(t.column_names) LEFT JOIN {schema}.columns_of(t.relation) ON name = value)
+WHERE relation IS NOT NULL;
+UPDATE {schema}.routes r
+SET column_numbers = (SELECT jsonb_object_agg(name, number) FROM {schema}.columns_of(r.relation))"""
 
 
 def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -80,7 +84,7 @@ def _source(config: Config, with_ledger: bool) -> str:
             if config.relay.kind == "debezium":
                 debezium.declare(connection, config)
             tables = dict[int, str](connection.execute(_TABLES.format(schema=schema)).fetchall())
-    text = _script([*statements, *(_RENUMBER.format(table=f"{schema}.{it}") for it in ("types", "routes"))])
+    text = _script([*statements, _RENUMBER.format(schema=schema)])
     for oid, table in tables.items():  # So that it also fits a copy of this database.
         text = text.replace(f" {oid}::oid", f" {sql.quote(table)}::regclass::oid")
     return text

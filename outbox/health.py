@@ -10,8 +10,11 @@ from . import debezium, joined_query, slot
 from .connect import Status
 from .duty import LEASE_SECONDS
 from .install import verify_schema, verify_triggers
+from .plans import plan_type
 from .queries import schema_of
+from .registry import stored
 from .restores import require_none_forgotten
+from .routes import root_of
 
 STUCK_SECONDS = 60
 
@@ -142,12 +145,17 @@ def check_documents(config: Config) -> list[str]:
                 raise LanewayError(f"{waiting}; start `laneway run --role relay`")
             warnings.append(f"{waiting}; unless a large fan-out is under way, index the joined columns")
     with connect(config.source_dsn, "check") as connection:
-        return warnings + [
-            f"the query of '{name}' reads {table}, whose changes refresh nothing; add it to refresh_on"
-            for name, settings in config.types.items()
-            if settings.query
-            for table in joined_query.unwatched(connection, config, name)
-        ]
+        for name, kind in stored(connection, config).items():
+            if kind.joined:
+                plan = plan_type(connection, config, kind.name, kind, secrets_too=True)
+                assert plan.table
+                warnings += [
+                    f"the query of '{name}' reads {table}, which nothing watches; add it to refresh_on"
+                    for table in joined_query.unwatched(
+                        connection, config, root_of(config, plan.kind, plan.table)
+                    )
+                ]
+    return warnings
 
 
 def _dirty(connection: Connection, config: Config) -> dict[str, Dirty]:

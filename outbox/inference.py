@@ -5,8 +5,9 @@ from typing import Any
 
 from ..schemas.config import Config
 from ..schemas.postgres import Connection
+from .plans import plan_type
 from .queries import source
-from .registry import find_table
+from .registry import stored
 
 #: For a `numeric` that declares neither. Most warehouses take no more digits.
 DEFAULT_PRECISION, DEFAULT_SCALE = 38, 9
@@ -34,9 +35,10 @@ def infer(connection: Connection, config: Config, name: str) -> tuple[dict[str, 
     settings = config.types[name]
     if settings.table is None or settings.query is not None:
         raise config.error(f"types.{name}", "its payload is not a table's row; write its schema by hand")
-    oid = find_table(connection, config, f"types.{name}.table", settings.table)[0]
-    rows = connection.execute(source("columns"), {"table": oid}).fetchall()
-    rows = [row for row in rows if settings.columns is None or row[0] in settings.columns]
+    plan = plan_type(connection, config, name, stored(connection, config).get(name.lower()))
+    names = {column: field for field, column in plan.fields.items()}
+    columns = connection.execute(source("columns"), {"table": plan.kind.relation})
+    rows: list[Any] = [(names[column], *rest) for column, *rest in columns if column in names]
     taken, fields, guessed = {row[0] for row in rows}, [], []
     for column, required, arrays, modifier, kind, comment in rows:
         avro = _decimal(modifier) if kind == "numeric" else _TYPES.get(kind, "string")

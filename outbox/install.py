@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from psycopg import errors
 
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError
+from ..schemas.errors import ConfigError, LanewayError
 from ..schemas.migrations import Migrations
 from ..schemas.postgres import Connection, address, connect
-from . import joined, joined_query, registry, triggers
+from . import evidence, joined, registry, triggers
+from .plans import Plan, plan_type
 from .queries import FOLDER, schema_of
 
 MIGRATIONS = Migrations("outbox", FOLDER / "migrations")
@@ -34,15 +36,15 @@ def install(config: Config) -> None:
         apply(connection, config, resolve(connection, config))
 
 
-def apply(connection: Connection, config: Config, kinds: list[registry.Type]) -> None:
+def apply(connection: Connection, config: Config, plans: list[Plan]) -> None:
     connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
     step = partial(_patiently, connection)
     step("migrate the outbox", lambda: MIGRATIONS.apply(connection, config.postgres.schema_name))
     step("record the deployment", lambda: _claim(connection, config))
-    for kind in kinds:
-        step(f"set up the type '{kind.name}'", partial(_add, connection, config, kind))
+    for plan in plans:
+        step(f"set up the type '{plan.kind.name}'", partial(_add, connection, config, plan))
     for folded in _stored(connection, config):
-        if all(kind.folded != folded for kind in kinds):
+        if all(plan.kind.folded != folded for plan in plans):
             step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
 
 
@@ -62,9 +64,8 @@ def verify(config: Config) -> None:
         verify_schema(connection, config)
         schema = schema_of(config)
         limit = connection.execute(f"SELECT max_event_bytes FROM {schema}.deployment").fetchall()[0][0]
-        stored: dict[str, object] = dict(
-            connection.execute(f"SELECT name, declared FROM {schema}.types").fetchall()
-        )
+        kinds = registry.stored(connection, config).values()
+    stored = {kind.name: kind.declared for kind in kinds if kind.column_names or kind.relation is None}
     wanted = {name: registry.declared(config, name) for name in config.types}
     changed = [f"types.{name}" for name in sorted(stored | wanted) if stored.get(name) != wanted.get(name)]
     if limit != config.max_event_bytes:
@@ -77,15 +78,15 @@ def verify(config: Config) -> None:
 
 def verify_triggers(connection: Connection, config: Config) -> None:
     """Raise a LanewayError if `install` has anything to repair."""
-    rows = connection.execute(f"SELECT folded, relation::oid, key FROM {schema_of(config)}.types")
-    stored = {folded: (relation, key) for folded, relation, key in rows}
+    stored = registry.stored(connection, config)
     problems = []
     for name, settings in config.types.items():
-        kind = registry.resolve(connection, config, name)
-        if stored.get(kind.folded) != (kind.relation, kind.key):
+        plan = plan_type(connection, config, name, stored.get(name.lower()), secrets_too=True)
+        kind, before = plan.kind, plan.before
+        if not before or (before.relation, before.key) != (kind.relation, kind.key):
             problems.append(f"the table or the key of '{name}' is not the one that was installed")
         elif settings.query:
-            problems += joined.problems(connection, config, kind)
+            problems += joined.problems(connection, config, plan)
         elif kind.relation is not None:
             problems += [problem for problem, _ in triggers.changes(connection, config, kind)]
     if problems:
@@ -115,17 +116,22 @@ def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
     return keys
 
 
-def resolve(connection: Connection, config: Config) -> list[registry.Type]:
+def resolve(connection: Connection, config: Config) -> list[Plan]:
     if connection.info.server_version < MIN_POSTGRES * 10_000:
         raise LanewayError(f"Laneway needs Postgres {MIN_POSTGRES} or later; upgrade the server")
     if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
         raise LanewayError(f"the database's encoding is {encoding}; Laneway needs one created as UTF8")
     _claimed(connection, config)
-    kinds = [registry.resolve(connection, config, name) for name in config.types]
-    for kind in kinds:
-        if config.types[kind.name].query:
-            joined_query.examine(connection, config, kind)
-    return kinds
+    stored, plans, refusals = registry.stored(connection, config), [], []
+    for name in config.types:
+        try:
+            plan = plan_type(connection, config, name, stored.get(name.lower()))
+            plans.append(plan._replace(kind=replace(plan.kind, declared=registry.declared(config, name))))
+        except ConfigError as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise ConfigError("\n".join(map(str, refusals))) if refusals[1:] else refusals[0]
+    return plans
 
 
 def _claimed(connection: Connection, config: Config) -> bool:
@@ -177,11 +183,14 @@ def _claim(connection: Connection, config: Config) -> None:
     )
 
 
-def _add(connection: Connection, config: Config, kind: registry.Type) -> None:
+def _add(connection: Connection, config: Config, plan: Plan) -> None:
+    kind = plan.kind
+    for cause, detail in plan.changes():
+        evidence.note(connection, config, kind.folded, cause, detail)
     registry.store(connection, config, kind)
     if config.types[kind.name].query:
         triggers.remove(connection, config, kind.folded)
-        joined.install(connection, config, kind)
+        joined.install(connection, config, plan)
         return
     joined.remove(connection, config, kind.folded)
     if kind.relation is None:

@@ -6,16 +6,19 @@ from psycopg.types.json import Jsonb
 from ..schemas.config import Config
 from ..schemas.postgres import Connection
 from . import triggers
-from .joined_query import rows_sql
+from .joined_query import documents_sql
+from .plans import Plan
 from .queries import schema_of
 from .registry import Type
-from .routes import ALL, Route, Table, quoted, root_of, routes_of
+from .routes import ALL, Route, quoted, root_of
+from .tables import Table
 
 
-def install(connection: Connection, config: Config, kind: Type) -> None:
+def install(connection: Connection, config: Config, plan: Plan) -> None:
     """The type is stored already. With its triggers in place, this locks none of the application's tables."""
-    schema, root = schema_of(config), root_of(connection, config, kind)
-    routes = routes_of(connection, config, root)
+    assert plan.table
+    kind, routes, schema = plan.kind, plan.routes, schema_of(config)
+    root = root_of(config, kind, plan.table)
     markers = {_marker(config, kind, route.table): route.table for route in routes}
     _forget(connection, config, kind.folded, keep=list(markers))
     [(lane,)] = connection.execute(
@@ -28,7 +31,7 @@ def install(connection: Connection, config: Config, kind: Type) -> None:
             kind.folded,
             f"SELECT {root.identity('r')}, {lane} FROM {root.table.name} r"
             f" WHERE ({root.listed('r')}) IN {root.keys()}",
-            f"SELECT {root.identity('q')}, to_json(q.*)::text FROM {rows_sql(config, root)}",
+            documents_sql(config, root),
         ],
     )
     for route in routes:
@@ -78,9 +81,9 @@ def remove(connection: Connection, config: Config, folded: str) -> None:
         connection.execute(f"DELETE FROM {schema_of(config)}.{table} WHERE type = %s", [folded])
 
 
-def problems(connection: Connection, config: Config, kind: Type) -> list[str]:
+def problems(connection: Connection, config: Config, plan: Plan) -> list[str]:
     """What `install` has to repair."""
-    routes = routes_of(connection, config, root_of(connection, config, kind))
+    kind, routes = plan.kind, plan.routes
     query = f"SELECT route, relation::oid, lookup FROM {schema_of(config)}.routes WHERE type = %s"
     if set(connection.execute(query, [kind.folded])) != {(r.name, r.table.oid, r.lookup) for r in routes}:
         return [f"the tables or the joins of '{kind.name}' are not those that were installed"]
@@ -104,7 +107,7 @@ def _define(connection: Connection, config: Config, kind: Type, marker: str, rou
     schema, table = schema_of(config), routes[0].table
     fields = {field for route in routes for field in [*route.columns, *(route.watched or ())]}
     if table.oid == kind.relation:
-        fields |= set(kind.column_numbers or ())
+        fields |= set((kind.column_names or {}).values())
     probe = f"{', '.join(f'r.{quoted(field)}' for field in sorted(fields))} FROM {table.name} r WHERE false"
     query = (
         f"SELECT {schema}.mark_sql(%s, op, %s::oid, '') FROM unnest(ARRAY['INSERT', 'UPDATE', 'DELETE']) op"
@@ -117,6 +120,7 @@ def _define(connection: Connection, config: Config, kind: Type, marker: str, rou
         kind.folded,
         table.name,
         probe,
+        "true",
         statements,
     )
 

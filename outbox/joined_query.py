@@ -1,19 +1,25 @@
 """A joined type's query: how it is wrapped, and what `init` and `check` find out by trying it."""
 
-from collections.abc import Iterator
-from typing import Any
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import psycopg
 
 from ..schemas.config import Config
 from ..schemas.joins import around_keys
 from ..schemas.postgres import Connection, complaint
-from .registry import Type, resolve
-from .routes import Root, quoted, root_of, routes_of
+from .registry import Type
+from .routes import Root, Route, quoted, routes_of
 
 _SETTINGS = (
     "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL standard_conforming_strings = on"
 )
+
+
+class Returned(NamedTuple):
+    type: int
+    category: str
 
 
 def rows_sql(config: Config, root: Root) -> str:
@@ -22,11 +28,16 @@ def rows_sql(config: Config, root: Root) -> str:
     return f"({query}\n) q"
 
 
-def examine(connection: Connection, config: Config, kind: Type) -> None:
-    """Raise a ConfigError unless the query and the joins can run, and the query returns the key."""
-    root = root_of(connection, config, kind)
-    place, fields = f"types.{kind.name}.query", [*kind.key, *filter(None, [kind.tenant])]
-    shape = ", ".join(root.columns)
+def documents_sql(config: Config, root: Root) -> str:
+    """Only the pinned fields, since a `*` in the query takes in whatever is added to its table."""
+    fields = ", ".join(f"{root.value('q', field)} AS {quoted(field)}" for field in root.kind.outputs or ())
+    payload = f"(SELECT to_json(p.*)::text FROM (SELECT {fields}) p)"
+    return f"SELECT {root.identity('q')}, {payload} FROM {rows_sql(config, root)}"
+
+
+def describe(connection: Connection, config: Config, root: Root) -> dict[str, Returned]:
+    """The query's columns. Raises a ConfigError unless it can run."""
+    place, shape = f"types.{root.kind.name}.query", ", ".join(root.columns)
     try:
         given = _try(connection, f"SELECT * FROM {rows_sql(config, root)} LIMIT 0", ["{}"]).description or []
     except psycopg.Error as error:
@@ -34,13 +45,39 @@ def examine(connection: Connection, config: Config, kind: Type) -> None:
     names = [column.name for column in given]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise config.error(place, f"it returns '{repeated[0]}' twice; give one another name with AS")
-    own = connection.execute(f"SELECT {', '.join(map(quoted, fields))} FROM {root.table.name} LIMIT 0")
-    for column in own.description or ():
-        if (column.name, column.type_code) not in [(each.name, each.type_code) for each in given]:
-            raise config.error(
-                place, f"select '{column.name}' of {root.table.name} as it is: it names the document"
-            )
-    for route in routes_of(connection, config, root):
+    query = "SELECT oid, typcategory FROM pg_type WHERE oid = ANY (%s::oid[])"
+    categories = dict[int, str](connection.execute(query, [[it.type_code for it in given]]).fetchall())
+    return {it.name: Returned(it.type_code, categories[it.type_code]) for it in given}
+
+
+def outputs(
+    connection: Connection,
+    config: Config,
+    root: Root,
+    returned: Mapping[str, Returned],
+    left_out: Collection[str],
+) -> dict[str, str]:
+    """The query's column behind each field. A field of the key keeps its name if its column is renamed."""
+    kind, fields = root.kind, {}
+    listed = ", ".join(root.value("r", field) for field in kind.identity)
+    own = connection.execute(f"SELECT {listed} FROM {root.table.name} r LIMIT 0").description or []
+    for field, column in zip(kind.identity, own, strict=True):
+        name = field if field in returned else column.name
+        if name not in returned or name in left_out or returned[name].type != column.type_code:
+            problem = f"select '{column.name}' of {root.table.name} as it is: it names the document"
+            raise config.error(f"types.{kind.name}.query", problem)
+        fields[name] = field
+    return {fields.get(name, name): name for name in returned if name not in left_out}
+
+
+def named(config: Config, kind: Type, outputs: Mapping[str, str]) -> list[str]:
+    """The fields that the query spells out, and so does not take in through a `*`."""
+    query = config.types[kind.name].query or ""
+    return [field for field, it in outputs.items() if re.search(rf"(?i)(?<!\w){re.escape(it)}(?!\w)", query)]
+
+
+def try_routes(connection: Connection, config: Config, kind: Type, routes: Iterable[Route]) -> None:
+    for route in routes:
         if route.lookup:
             typed = f"WITH typed AS (SELECT $1::jsonb, $2::jsonb) {route.lookup}"
             try:
@@ -50,9 +87,8 @@ def examine(connection: Connection, config: Config, kind: Type) -> None:
                 raise config.error(f"types.{kind.name}.refresh_on", problem) from None
 
 
-def unwatched(connection: Connection, config: Config, name: str) -> list[str]:
+def unwatched(connection: Connection, config: Config, root: Root) -> list[str]:
     """The tables that the query reads, also through views, and whose changes refresh nothing."""
-    root = root_of(connection, config, resolve(connection, config, name))
     explain = f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT * FROM {rows_sql(config, root)}"
     [(plan,)] = _try(connection, explain, ['{"{}"}'])
     rows = connection.execute(
@@ -73,7 +109,7 @@ def _tables(plan: Any) -> Iterator[str]:
 
 
 def _try(connection: Connection, statement: str, values: list[Any]) -> psycopg.Cursor[Any]:
-    with connection.transaction():
+    with connection.transaction(force_rollback=True):
         connection.execute(_SETTINGS)
         return psycopg.RawCursor(connection).execute(statement, values)
 

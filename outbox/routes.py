@@ -12,19 +12,10 @@ from ..schemas.errors import suggest
 from ..schemas.joins import Join, parse_join
 from ..schemas.postgres import Connection
 from .queries import source
-from .registry import Type, find_table
+from .registry import Type
+from .tables import Table, find_table
 
 ROOT, ALL = "root", "all"
-
-
-class Table(NamedTuple):
-    oid: int
-    name: str
-    """With its schema, and quoted."""
-    casts: dict[str, str]
-    primary_key: list[str]
-    numbers: dict[str, int]
-    unique: list[list[str]]
 
 
 class Step(NamedTuple):
@@ -50,13 +41,17 @@ class Root:
     kind: Type
     table: Table
     columns: list[str]
-    """Those of `:keys`, in order."""
+    """The fields of `:keys`, in order."""
+
+    def value(self, row: str, field: str) -> str:
+        """`q` is a row of the query, and any other is one of the table."""
+        return f"{row}.{quoted((self.kind.outputs or {})[field] if row == 'q' else self.kind.column(field))}"
 
     def identity(self, row: str) -> str:
-        key = ", ".join(f"{sql.quote(field)}, {row}.{quoted(field)}" for field in self.kind.key)
+        key = ", ".join(f"{sql.quote(field)}, {self.value(row, field)}" for field in self.kind.key)
         tenant = "NULL::text"
         if self.kind.tenant:
-            value = f"to_jsonb({row}.{quoted(self.kind.tenant)})"
+            value = f"to_jsonb({self.value(row, self.kind.tenant)})"
             tenant = (  # key_text, which is not there yet when the first `init` tries this
                 f"CASE jsonb_typeof({value}) WHEN 'number' THEN trim_scale({value}::numeric)::text"
                 f" ELSE nullif({value} #>> '{{}}', '') END"
@@ -64,12 +59,13 @@ class Root:
         return f'jsonb_build_object({key}), {tenant} COLLATE "default"'
 
     def listed(self, row: str) -> str:
-        return ", ".join(f"{row}.{quoted(field)}" for field in self.columns)
+        return ", ".join(self.value(row, field) for field in self.columns)
 
     def values(self, record: str) -> list[str]:
         texts = {field: f"{record} -> 'key' ->> {sql.quote(field)}" for field in self.kind.key}
         tenant = f"coalesce({record} ->> 'tenant', '')"
-        return [f"({texts.get(field, tenant)})::{self.table.casts[field]}" for field in self.columns]
+        casts = {field: self.table.columns[self.kind.column(field)].cast for field in self.columns}
+        return [f"({texts.get(field, tenant)})::{casts[field]}" for field in self.columns]
 
     def keys(self) -> str:
         """What `:keys` stands for."""
@@ -80,7 +76,7 @@ class Root:
         condition = "true"
         for depth, step in enumerate(steps):
             if depth == 0:
-                values = [f"($1 ->> {n})::{table.casts[field]}" for n, field in enumerate(step.columns)]
+                values = [f"($1 ->> {n})::{table.columns[it].cast}" for n, it in enumerate(step.columns)]
             else:
                 values = [f"t{depth}.{quoted(field)}" for field in step.columns]
             row = "r" if depth == len(steps) - 1 else f"t{depth + 1}"
@@ -104,19 +100,18 @@ def quoted(name: str) -> str:
     return sql.Identifier(name).as_string()
 
 
-def root_of(connection: Connection, config: Config, kind: Type) -> Root:
-    settings = config.types[kind.name]
-    table = _table(connection, config, f"types.{kind.name}.table", settings.table or "")
-    columns = list(settings.key or table.primary_key)
-    if kind.tenant and not any(set(columns).issuperset(index) for index in table.unique):
-        columns.insert(0, kind.tenant)
-    return Root(kind, table, columns)
+def root_of(config: Config, kind: Type, table: Table) -> Root:
+    fields = {kind.column(field): field for field in kind.key}
+    key = list(config.types[kind.name].key or [fields[column] for column in table.primary_key])
+    if kind.tenant and not any(set(fields).issuperset(index) for index in table.unique):
+        key.insert(0, kind.tenant)
+    return Root(kind, table, key)
 
 
-def routes_of(connection: Connection, config: Config, root: Root) -> list[Route]:
+def routes_of(connection: Connection, config: Config, root: Root) -> tuple[Route, ...]:
     place = f"types.{root.kind.name}.refresh_on"
     routes = {
-        ROOT: Route(ROOT, root.table, root.kind.key, None, None),
+        ROOT: Route(ROOT, root.table, list(map(root.kind.column, root.kind.key)), None, None),
         ALL: Route(ALL, root.table, [], None, root.lookup(root.table, [])),
     }
     tables = {root.table.oid: root.table}
@@ -126,8 +121,8 @@ def routes_of(connection: Connection, config: Config, root: Root) -> list[Route]
         watched = entry.get("columns")
         for owner, fields in (table, [*step.columns, *(watched or ())]), (step.to, step.to_columns):
             for field in fields:
-                if field not in owner.casts:
-                    problem = f"{owner.name} has no column '{field}'; {suggest(field, owner.casts)}"
+                if field not in owner.columns:
+                    problem = f"{owner.name} has no column '{field}'; {suggest(field, owner.columns)}"
                     raise config.error(place, problem)
         found = [[step, *rest] for rest in paths[step.to.oid]]
         for steps in found:
@@ -138,15 +133,15 @@ def routes_of(connection: Connection, config: Config, root: Root) -> list[Route]
             routes[name] = Route(name, table, list(step.columns), watched, lookup)
         tables[table.oid] = table
         paths.setdefault(table.oid, []).extend(found)
-    return list(routes.values())
+    return tuple(routes.values())
 
 
 def _first_step(
     connection: Connection, config: Config, place: str, join: Join, known: dict[int, Table]
 ) -> tuple[Table, Step]:
-    table = _table(connection, config, place, join.table)
+    table = find_table(connection, config, place, join.table)
     if join.other:
-        other = _table(connection, config, place, join.other)
+        other = find_table(connection, config, place, join.other)
         if table.oid in known and other.oid not in known:
             return other, Step(join.other_columns, table, join.columns)
         if other.oid not in known:
@@ -178,10 +173,3 @@ def _first_step(
     raise config.error(
         place, f"several foreign keys join {table.name}; list those that the query uses: {joins}"
     )
-
-
-def _table(connection: Connection, config: Config, place: str, written: str) -> Table:
-    oid, _, columns, indexes = find_table(connection, config, place, written)
-    [(name, casts, primary_key)] = connection.execute(source("casts"), {"table": oid})
-    numbers = {field: column["number"] for field, column in columns.items()}
-    return Table(oid, name, casts or {}, primary_key, numbers, [index["columns"] for index in indexes])

@@ -21,7 +21,7 @@ def define(connection: Connection, config: Config, kind: Type) -> None:
     """Write the function from the stored type. This locks none of the application's tables."""
     schema = schema_of(config)
     query = (
-        f"SELECT {schema}.probe_sql(folded),"
+        f"SELECT {schema}.probe_sql(folded), {schema}.shape(relation, folded),"
         " (pg_identify_object('pg_class'::regclass, relation, 0)).identity,"
         + ", ".join(
             f"{schema}.shortcut_sql(folded, '{op}') || {schema}.capture_sql(folded, '{op}', relation, '')"
@@ -29,9 +29,10 @@ def define(connection: Connection, config: Config, kind: Type) -> None:
         )
         + f" FROM {schema}.types WHERE folded = %s"
     )
-    probe, table, *statements = connection.execute(query, [kind.folded]).fetchall()[0]
+    probe, shape, table, *statements = connection.execute(query, [kind.folded]).fetchall()[0]
     function = _function(config, kind.folded)
-    write(connection, function, f"{schema}.capture_sql", kind.folded, table, probe, statements)
+    fits = f"{schema}.shape({sql.quote(table)}::regclass, {sql.quote(kind.folded)}) = {sql.quote(shape)}"
+    write(connection, function, f"{schema}.capture_sql", kind.folded, table, probe, fits, statements)
 
 
 def write(
@@ -41,6 +42,7 @@ def write(
     folded: str,
     table: str,
     probe: str,
+    fits: str,
     pasted: list[str],
 ) -> None:
     """It runs the `pasted` insert, update or delete while `probe` works, or else asks `planner`."""
@@ -50,6 +52,7 @@ def write(
         type=sql.quote(folded),
         table=sql.quote(table),
         probe=probe,
+        fits=fits,
         insert=insert,
         update=update,
         delete=delete,

@@ -251,7 +251,12 @@ class TypeSettings(Settings):
     table: Text | None = Field(None, description="Capture this table.")
     key: Names | None = Field(None, description="The key fields. Without it, the table's primary key.")
     columns: Names | None = Field(
-        None, description="No other column of the table leaves the database. Without it, all do."
+        None,
+        description="No other column of the table leaves the database. Without it, those do that the table "
+        'had at the last `laneway init`. `"*"` adds [later ones](capture.md#which-columns-leave).',
+    )
+    except_columns: Names | None = Field(
+        None, description="Columns, of the table or of the query, that stay in the database."
     )
     link_key: Annotated[Text, AfterValidator(_template)] | None = Field(
         None, description="A template for the lane. Without it, each record is a lane."
@@ -281,9 +286,19 @@ class TypeSettings(Settings):
             raise ValueError("refresh_on needs a query that joins those tables")
         if self.table is None and self.key is None:
             raise ValueError('give a table to capture, or the key of what you publish, as key = ["id"]')
-        if self.table is None and self.columns is not None:
-            raise ValueError("columns needs a table; a published payload is sent whole")
+        if self.table is None and (self.columns or self.except_columns):
+            setting = "columns" if self.columns else "except_columns"
+            raise ValueError(f"{setting} needs a table; a published payload is sent whole")
+        if self.listed and self.except_columns:
+            raise ValueError("remove except_columns; what columns does not list stays in the database")
+        if both := set(self.columns or ()) & set(self.except_columns or ()):
+            raise ValueError(f"'{min(both)}' is in columns and in except_columns; remove it from one")
         return self
+
+    @property
+    def listed(self) -> tuple[str, ...] | None:
+        """Every field, if the configuration says so without the database."""
+        return None if "*" in (self.columns or ()) else self.columns
 
 
 class RetrySettings(Settings):

@@ -181,7 +181,7 @@ def _with_fields(
 
 
 def _columns(types: Sequence[TypeSettings], context: SinkContext) -> frozenset[str] | None:
-    if not (types and all(each.columns for each in types)):
+    if not (types and all(each.listed for each in types)):
         return None
     return frozenset(name for each in types for name in each.columns or ()).union(*context.keys.values())
 

@@ -25,11 +25,15 @@ def init(
     path: ConfigPath = None,
 ) -> None:
     """Create or migrate the SQL objects, triggers, topics and connector. Safe to repeat."""
+    from ...outbox.fields import summary
+    from ...schemas.errors import printable
     from ..setup import PARTS, initialise
 
     config, parts = load(context, path), set(only or PARTS)
     if not show:
         initialise(config, parts)
+        for line in summary(config) if "sql" in parts else ():
+            typer.echo(printable(line))
         done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
         typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
         return

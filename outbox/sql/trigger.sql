@@ -7,7 +7,7 @@ BEGIN
     BEGIN
         IF TG_OP <> 'TRUNCATE' AND coalesce(pg_partition_root(TG_RELID), TG_RELID) = to_regclass({table}) THEN
             PERFORM {probe};
-            fits := true;
+            fits := {fits};
         END IF;
     EXCEPTION WHEN syntax_error_or_access_rule_violation THEN
         NULL;

@@ -132,8 +132,9 @@ class LinkFile:
 
     def _column_types(self, source: postgres.Connection) -> dict[str, str]:
         query = (
-            f"SELECT attname, format_type(atttypid, -1) FROM {schema_of(self._config)}.types"
-            " JOIN pg_attribute ON attrelid = relation WHERE folded = lower(%s) AND NOT attisdropped"
+            f"SELECT field, format_type(atttypid, -1) FROM {schema_of(self._config)}.types t,"
+            " unnest(key || tenant) AS field, pg_attribute WHERE folded = lower(%s)"
+            f" AND (attrelid, attname) = (relation, {schema_of(self._config)}.column_of(t, field))"
         )
         return dict(source.execute(query, [self._kind]).fetchall())
 

@@ -9,6 +9,7 @@ import psycopg
 from psycopg import sql
 
 from ...outbox.queries import schema_of
+from ...outbox.registry import Type, stored
 from ...schemas import postgres
 from ...schemas.config import Config
 from ...schemas.errors import suggest
@@ -42,6 +43,7 @@ class WriteBack:
         self._config, self._target, self._written = config, target, written
         self._source: postgres.Connection | None = None
         self._statements: dict[str, sql.Composed] = {}
+        self._types: dict[str, Type] = {}
         self._function: Callable[[Result], Any] | None = None
         try:
             if isinstance(written, str):
@@ -51,6 +53,7 @@ class WriteBack:
                     raise ValueError(f"{written} is async; write a plain function, as its connection is one")
             else:
                 with postgres.connect(config.source_dsn, "write-back") as source:
+                    self._types = stored(source, config)
                     for name in config.target(target).types:
                         self._statements[name] = _update(config, source, name, written)
         except ValueError as error:
@@ -97,9 +100,10 @@ class WriteBack:
         key: dict[str, Any] = dict(result.key)
         if tenant := self._config.types[result.type].tenant:
             key[tenant] = result.tenant
+        kind = self._types[result.type.lower()]
         arguments = {
             "values": exact_encoder.encode(values).decode(),
-            "key": exact_encoder.encode(key).decode(),
+            "key": exact_encoder.encode({kind.column(field): key[field] for field in key}).decode(),
         }
         return source.execute(statement, arguments).rowcount > 0
 
@@ -126,6 +130,8 @@ def _update(
     if found is None:
         raise ValueError(f"the type '{name}' has no table; name a function, as \"module:function\"")
     table, key, tenant, present = found
+    kind = stored(source, config)[name.lower()]
+    key, tenant = [kind.column(field) for field in key], tenant and kind.column(tenant)
     for column in columns:
         if column not in present:
             raise ValueError(f"{table} has no column '{column}'; {suggest(column, present)}")

@@ -142,9 +142,17 @@ class Shop:
             "kafka": {"bootstrap.servers": self.kafka, "session.timeout.ms": SESSION_SECONDS * 1000},
             "relay": {"kind": relay, **(debezium if relay == "debezium" else {})},
             "types": {
-                "order": {"table": "public.orders", "link_key": "customer:{customer}"},
-                "item": {"table": "public.items"},
-                "contact": {"table": "public.contacts", "link_key": "customer:{customer}"},
+                "order": {
+                    "table": "public.orders",
+                    "columns": ["*", "token"],
+                    "link_key": "customer:{customer}",
+                },
+                "item": {"table": "public.items", "columns": ["*", "token"]},
+                "contact": {
+                    "table": "public.contacts",
+                    "columns": ["*", "token"],
+                    "link_key": "customer:{customer}",
+                },
                 "note": {"key": ["id"], "link_key": "customer:{customer}"},
             },
             "targets": {

@@ -106,7 +106,7 @@ def test_scopes_busy_rows_and_parked_lanes(shop):
         assert [(shop.cached(id) or {}).get("status") for id in keys] == [None, None, "later", "new"]
 
         jobs.start("altered", {"kind": "backfill", "target": "cache"})
-        shop.sql("ALTER TABLE orders ADD COLUMN note text")
+        shop.sql("ALTER TABLE orders ALTER status TYPE varchar")
         job = finish(jobs, "altered")
         assert (job.state, job.reason) == (
             "restart_required",

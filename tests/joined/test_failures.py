@@ -75,7 +75,7 @@ def test_no_change_to_a_table_fails_a_write(sales):
     sales.sql("ALTER TABLE sales RENAME id TO number; INSERT INTO parts VALUES (3, 3, 1)")
     sales.sql("DELETE FROM parts WHERE sale = 2; DELETE FROM sales WHERE number = 2")
     sales.sql("ALTER TABLE sales RENAME number TO id")
-    with pytest.raises(LanewayError, match="no table lines"):
+    with pytest.raises(LanewayError, match='"lines" does not exist'):
         health.check_capture(sales.config)
     query = QUERY.replace("lines", "parts").replace("sale_id", "sale")
     sales.install(sale=SALE | {"query": query, "refresh_on": ["parts", "customers", "products"]})

@@ -1,6 +1,7 @@
 """A source database as an application sees it, and its events topic as a consumer does."""
 
 import json
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -13,6 +14,7 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from psycopg.rows import namedtuple_row
 
 from laneway.ops.setup import initialise
+from laneway.ops.stack.postgres import Postgres
 from laneway.ops.topics import plans
 from laneway.outbox import debezium, publish
 from laneway.outbox.install import install
@@ -67,6 +69,22 @@ class Source:
 
     def changes(self):
         return [(row.operation, row.link_key, exact(row.payload)) for row in self.take()]
+
+    def evidence(self):
+        """Each type and cause, with `weak`, `held` or `noted`. Only what is held stays."""
+        found = self.db.execute("SELECT type, cause, weak, lasting FROM laneway.evidence").fetchall()
+        self.sql("DELETE FROM laneway.evidence WHERE NOT lasting")
+        return {
+            f"{type} {cause}": "held" if held else "weak" if weak else "noted"
+            for type, cause, weak, held in found
+        }
+
+    def restore(self, *options):
+        """Dump the database, and restore it over itself."""
+        programs = Postgres().install() / "bin"
+        dump = subprocess.check_output([programs / "pg_dump", "--format=custom", *options, self.dsn])
+        self.sql("DROP SCHEMA laneway, public CASCADE; CREATE SCHEMA public")
+        subprocess.run([programs / "pg_restore", "--dbname", self.dsn], input=dump, check=True)
 
     def waiting(self):
         return self.sql("SELECT count(*) FROM laneway.outbox")

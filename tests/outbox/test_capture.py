@@ -138,10 +138,10 @@ def test_awkward_rows_do_not_fail_the_write(source):
 @pytest.mark.parametrize(
     ("change", "subject", "lane", "payload"),
     [
-        ("ADD extra int DEFAULT 3", '{"id":1}', "customer:7", {"id": 1, "customer": 7, "extra": 3}),
+        ("ADD extra int DEFAULT 3", '{"id":1}', "customer:7", {"id": 1, "customer": 7}),
         ("DROP customer", '{"id":1}', "order:1", {"id": 1}),
-        ("RENAME customer TO client", '{"id":1}', "customer:7", {"id": 1, "client": 7}),
-        ("RENAME id TO nr", '{"id":1}', "customer:7", {"nr": 1, "customer": 7}),
+        ("RENAME customer TO client", '{"id":1}', "customer:7", {"id": 1, "customer": 7}),
+        ("RENAME id TO nr", '{"id":1}', "customer:7", {"id": 1, "customer": 7}),
         ("ALTER id TYPE text", '{"id":"1"}', "customer:7", {"id": "1", "customer": 7}),
         ("RENAME TO old; CREATE TABLE orders (LIKE old)", '{"id":1}', "customer:7", {"id": 1, "customer": 7}),
         ("DROP id", '{"id":null}', "customer:7", None),
@@ -162,7 +162,7 @@ def test_a_listed_column_is_dropped_or_renamed(orders):
         "ALTER TABLE orders DROP note; ALTER TABLE orders RENAME customer TO c; UPDATE orders SET c = 8"
     )
     assert orders.changes() == [("upsert", "order:1", {"id": 1, "customer": 8})]
-    with pytest.raises(LanewayError, match="orders has no column 'customer'"):
+    with pytest.raises(LanewayError, match="orders has no column 'note'"):
         check_capture(orders.config)
 
 

@@ -1,0 +1,65 @@
+"""An application's table, as the catalog describes it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import psycopg
+
+from ..schemas.config import Config
+from ..schemas.errors import suggest
+from ..schemas.postgres import Connection
+from .queries import source
+
+
+class Column(NamedTuple):
+    number: int
+    required: bool
+    category: str
+    """Its type's `typcategory`."""
+    scalar: bool
+    cast: str
+    """The type in which a value of it is read from text."""
+
+
+class Table(NamedTuple):
+    oid: int
+    shown: str
+    """Its name for a message."""
+    name: str
+    """With its schema, and quoted."""
+    columns: dict[str, Column]
+    primary_key: list[str]
+    unique: list[list[str]]
+
+    @property
+    def numbers(self) -> dict[str, int]:
+        return {name: column.number for name, column in self.columns.items()}
+
+
+def find_table(
+    connection: Connection, config: Config, place: str, written: str, renamed: Mapping[str, str] = {}
+) -> Table:
+    """One that can have our triggers. `renamed` is the present name of each table that was found before."""
+    try:
+        found = connection.execute(source("table"), {"table": written}).fetchone()
+        if written in renamed and (found is None or (found[3] or "").startswith("is not a table")):
+            found = connection.execute(source("table"), {"table": renamed[written]}).fetchone() or found
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
+        problem = f"{error.diag.message_primary}; name it as SQL does: public.orders"
+        raise config.error(place, problem) from None
+    if found is None:
+        raise config.error(place, f"no table {written}; {suggest(written, _tables(connection, config))}")
+    oid, shown, name, problem, columns, indexes = found
+    if problem:
+        raise config.error(place, f"{shown} {problem}")
+    primary_key = next((names for primary, names in indexes if primary), list[str]())
+    described = {column: Column(*rest) for column, *rest in columns}
+    return Table(oid, shown, name, described, primary_key, [names for _, names in indexes])
+
+
+def _tables(connection: Connection, config: Config) -> list[str]:
+    query = (
+        "SELECT format('%%I.%%I', schemaname, tablename) FROM pg_tables"
+        " WHERE schemaname NOT IN ('pg_catalog', 'information_schema', %s)"
+    )
+    return [table for (table,) in connection.execute(query, [config.postgres.schema_name])]
