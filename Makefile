@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds cases chaos compiled docs endurance sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds cases chaos compiled docs endurance life sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -40,6 +40,9 @@ compiled: .venv/installed
 # The long proofs. ARGS="--seed N" repeats a run's choices.
 chaos: .venv/installed
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+life: .venv/installed
+	$(BIN)/python -m tests.life $(ARGS)
 
 sabotage: .venv/installed
 	$(BIN)/python -m tests.sabotage $(ARGS)

@@ -48,10 +48,10 @@ class Servers:
             yield urlsplit(self.postgres)._replace(path=f"/{name}").geturl()
         finally:
             with psycopg.connect(self.postgres, autocommit=True) as admin:
-                until(lambda: _drop(admin, name), message=f"database {name} is still in use")
+                until(lambda: drop_database(admin, name), message=f"database {name} is still in use")
 
 
-def _drop(admin, name):
+def drop_database(admin, name):
     # DROP DATABASE takes idle slots with it, but refuses while one is active, even with FORCE.
     # Closing the door first keeps a relay from reconnecting in between.
     try:

@@ -1,0 +1,46 @@
+"""What can happen to a deployment. A move returns what it chose, or None if it does not apply now."""
+
+from tests.life.moves import backends, clones, migrations, partitions, restores, settings, topics, workers
+
+#: How often each is drawn. Those that take seconds weigh little.
+WEIGHTS = {
+    migrations.add_column: 12,
+    migrations.rename_column: 12,
+    migrations.retype_column: 16,
+    migrations.drop_column: 7,
+    migrations.replace_table: 12,
+    migrations.write_without_triggers: 16,
+    migrations.leave_triggers_off: 4,
+    migrations.write_as_replica: 12,
+    migrations.truncate_table: 4,
+    migrations.deploy: 5,
+    partitions.create_partition: 12,
+    partitions.attach_partition: 12,
+    partitions.detach_partition: 9,
+    partitions.drop_partition: 9,
+    restores.restore_in_place: 3,
+    restores.restore_tables_only: 3,
+    restores.restore_without_laneway: 1.5,
+    restores.crash_source: 3,
+    restores.promote_standby: 1.5,
+    clones.run_on_clone: 3,
+    clones.move_source: 1.5,
+    backends.flush_redis: 12,
+    backends.roll_back_redis: 5,
+    backends.truncate_copy: 12,
+    backends.crash_warehouse: 2,
+    settings.change_where: 4,
+    settings.change_fields: 3,
+    settings.new_target: 3,
+    settings.add_or_remove_type: 2,
+    topics.recreate_topic: 2,
+    topics.delete_unread_records: 2,
+    topics.delete_offsets: 2,
+    workers.restart_worker: 4,
+    workers.kill_worker: 4,
+}
+MOVES = {move.__name__: move for move in WEIGHTS}
+
+
+def kind_of(move):
+    return move.__module__.rpartition(".")[2]

@@ -1,0 +1,85 @@
+"""Copies of the source's database: one for staging, and one that takes its place."""
+
+from contextlib import closing
+
+import psycopg
+from confluent_kafka import Consumer, KafkaError, TopicPartition
+
+from tests.life.moves.restores import dump, is_installed
+from tests.life.processes import ROLES, Violation
+from tests.life.servers import postgres_tool
+from tests.life.shop import PARTITIONS, briefly
+
+MARK, REFUSAL, REFUSAL_SECONDS = "staging", "is not the source", 60
+COMMANDS = [
+    ("run", "--role", "relay"),
+    ("run", "--role", "relay"),
+    ("backfill", "--target", "cache"),
+    ("verify", "--target", "items", "--repair"),
+    ("init",),
+]
+
+
+def _clone(shop):
+    clone = shop.database()
+    postgres_tool("pg_restore", f"--dbname={clone}", dump(shop, "clone"), check=False)
+    return clone
+
+
+def _topic_has_mark(shop):
+    settings = {"group.id": "life", "enable.partition.eof": True, "enable.auto.commit": False}
+    with closing(Consumer(shop.kafka | settings | {"fetch.wait.max.ms": 10})) as consumer:
+        if shop.topic not in consumer.list_topics(timeout=30).topics:
+            return False
+        unread = set(range(PARTITIONS))
+        consumer.assign([TopicPartition(shop.topic, n, -2) for n in unread])
+        while unread:
+            message = consumer.poll(30)
+            if not message.error():
+                if MARK.encode() in (message.value() or b""):
+                    return True
+            elif message.error().code() == KafkaError._PARTITION_EOF:
+                unread.discard(message.partition())
+    return False
+
+
+def run_on_clone(shop, source, random):
+    """Only the DSN differs. It is looked at here, before a repair could cover its tracks."""
+    if not is_installed(shop):
+        return None
+    clone, command = _clone(shop), random.choice(COMMANDS)
+    with psycopg.connect(clone) as staging:
+        staging.execute("UPDATE items SET body = %s", [MARK])
+    shop.save("staging.toml", clone)
+    process = shop.processes.spawn(*command, LANEWAY_CONFIG="staging.toml")
+
+    def has_leaked():
+        return any(MARK in str(shop.copies[name].read("item", {0: ["body"]})) for name in ("cache", "items"))
+
+    def is_refused():
+        return process.code or (command[0] == "run" and REFUSAL in process.text)
+
+    briefly(lambda: process.code == 0 or is_refused() or has_leaked(), REFUSAL_SECONDS)
+    refused = is_refused()
+    process.end()
+    if has_leaked() or _topic_has_mark(shop):
+        raise Violation("clone", f"{process} sent the clone's rows")
+    if not refused:
+        raise Violation("clone", f"{process} was not refused:\n{process.text[-2000:]}")
+    shop.figures["clones refused by name"] += REFUSAL in process.text
+    shop.drop_database(clone)
+    return " ".join(command)
+
+
+def move_source(shop, source, random):
+    """What is written after the dump stays behind. Running `laneway adopt` is left to the operator."""
+    if not is_installed(shop):
+        return None
+    former, clone = shop.source, _clone(shop)
+    shop.let_flow(random)
+    shop.processes.stop(*ROLES)
+    with shop.writer.paused():
+        shop.source = clone
+    shop.save()
+    shop.drop_database(former)
+    return ""

@@ -1,0 +1,128 @@
+"""The source goes back."""
+
+import os
+import shutil
+import signal
+from contextlib import contextmanager
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import psutil
+import psycopg
+
+from tests.life.servers import await_postgres, postgres_tool
+from tests.support.deployment import query
+from tests.support.waiting import until
+
+_ROWS = "SELECT md5(string_agg(t::text, '' ORDER BY id)) FROM items t WHERE id % 4 <> 0"
+
+
+class Backup(NamedTuple):
+    whole: str
+    without_laneway: str
+    tables: str
+    pins: dict
+
+
+def is_installed(shop):
+    return query(shop.source, "SELECT to_regnamespace('laneway') IS NOT NULL")[0][0]
+
+
+def dump(shop, name, *options):
+    """One can deadlock with Laneway's own DDL, or find a table gone, and is then made again."""
+    path = str(shop.directory / f"{name}.dump")
+    arguments = ["--format=custom", "--compress=0", "--no-publications", f"--file={path}", *options]
+    until(lambda: not postgres_tool("pg_dump", *arguments, shop.source, check=False).returncode, 30)
+    return path
+
+
+def back_up(shop):
+    if is_installed(shop):
+        shop.backup = Backup(
+            dump(shop, "whole"),
+            dump(shop, "without", "--exclude-schema=laneway"),
+            dump(shop, "tables", "--table=public.*"),
+            shop.pins,
+        )
+
+
+def _restore_over(shop, path):
+    """The application is stopped for it, and the workers are not."""
+    with shop.writer.paused():
+        done = postgres_tool(
+            "pg_restore", "--clean", "--if-exists", f"--dbname={shop.source}", path, check=False
+        )
+    (shop.directory / "restore.log").write_text(done.stderr)
+    return f"{done.stderr.count('error:')} errors ignored"
+
+
+def restore_in_place(shop, source, random):
+    shop.pins = shop.backup.pins
+    return _restore_over(shop, shop.backup.whole)
+
+
+def restore_tables_only(shop, source, random):
+    return _restore_over(shop, shop.backup.tables)
+
+
+def restore_without_laneway(shop, source, random):
+    """Into a new database of the same name. The triggers fail, as their functions are missing."""
+    with shop.writer.paused():
+        shop.drop_database(shop.source)
+        query(shop.stack.env()["DATABASE_URL"], f"CREATE DATABASE {urlsplit(shop.source).path[1:]}")
+        postgres_tool("pg_restore", f"--dbname={shop.source}", shop.backup.without_laneway, check=False)
+    return ""
+
+
+@contextmanager
+def losing_commits(dsn):
+    """Commits in the block stay in memory, unless a session insists. Then a backend dies."""
+    with psycopg.connect(dsn, autocommit=True) as victim:
+        victim.execute("ALTER SYSTEM SET synchronous_commit = off")
+        victim.execute("SELECT pg_reload_conf()")
+        until(lambda: query(dsn, "SHOW synchronous_commit") == [("off",)])
+        [(writer,)] = victim.execute("SELECT pid FROM pg_stat_activity WHERE backend_type = 'walwriter'")
+        backend = psutil.Process(victim.info.backend_pid)
+        os.kill(writer, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            backend.kill()
+            os.kill(writer, signal.SIGKILL)
+    until(lambda: not psutil.pid_exists(writer) and not backend.is_running())
+    await_postgres(dsn)
+    query(dsn, "ALTER SYSTEM RESET synchronous_commit")
+    query(dsn, "SELECT pg_reload_conf()")
+
+
+def _note_loss(shop, before):
+    lost = query(shop.source, _ROWS) != before
+    shop.figures["crashes and failovers that lost commits"] += lost
+    return "commits were lost" if lost else "nothing was lost"
+
+
+def crash_source(shop, source, random):
+    with losing_commits(shop.source):
+        shop.let_flow(random)
+        before = query(shop.source, _ROWS)
+    return _note_loss(shop, before)
+
+
+def promote_standby(shop, source, random):
+    """A standby that has received nothing since it was made takes the primary's address."""
+    data, standby = (shop.stack.directory / "postgres" / name for name in ("data", "standby"))
+    postgres_tool("pg_basebackup", "--checkpoint=fast", "--no-sync", "-D", standby, "-d", shop.source)
+    (standby / "standby.signal").touch()
+    owner = data.stat()
+    for path in [standby, *standby.rglob("*")]:
+        os.chown(path, owner.st_uid, owner.st_gid)
+    shop.let_flow(random)
+    before = query(shop.source, _ROWS)
+    with shop.writer.paused():
+        os.kill(shop.stack.pid("postgres"), signal.SIGQUIT)
+        until(lambda: not shop.stack.status()["postgres"])
+        shutil.rmtree(data)
+        standby.rename(data)
+        shop.stack.start("postgres")
+        query(shop.source, "SELECT pg_promote()")
+    return _note_loss(shop, before)

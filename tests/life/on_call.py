@@ -1,0 +1,121 @@
+"""The operator, who does what `laneway status` names and nothing else.
+
+Given the choice, the operator repairs. `accept` only follows publishing a type's records again, and the
+oracle makes no allowance for it.
+"""
+
+import json
+import re
+import shlex
+import time
+
+from tests.life import application
+from tests.life.processes import PATIENCE_SECONDS, Violation
+
+#: Between two looks at the status, each of which costs a process.
+LOOK_SECONDS = 1.0
+JOBS = ("verify", "backfill")
+
+
+def named(text):
+    return [tuple(shlex.split(command)) for command in re.findall(r"`laneway ([^`]+)`", text or "")]
+
+
+def advice(status):
+    """The steps that a status asks for: commands, and the application's `publish` and `forgotten`."""
+    texts = list(status["errors"].values())
+    texts += [dirty["error"] for dirty in (status.get("outbox") or {}).get("dirty", {}).values()]
+    steps = []
+    for target in status.get("targets", {}).values():
+        texts.append(target["reason"])
+        for doubt in target.get("doubts") or ():
+            if not doubt["needs_operator"]:
+                continue
+            text = f"{doubt['detail']}; {doubt['remedy']}"
+            if "laneway.forgotten" in text:
+                steps.append(("forgotten",))
+            elif doubt["type"] == "note" and re.search(r"publish .*again", doubt["remedy"]):
+                steps += [("publish",), *(it for it in named(text) if it[0] == "accept")]
+            elif doubt["cause"] == "column_lost":  # The copy's table needs its migration, as in any deploy.
+                steps.append(("init",))
+            else:
+                texts.append(text)
+    for text in texts:
+        steps += [it for it in named(text) if it[0] in ("adopt", "init", "rewind", *JOBS)][:1]
+    return list(dict.fromkeys(steps))
+
+
+class Operator:
+    def __init__(self, shop, say):
+        self._shop, self._processes, self._say = shop, shop.processes, say
+
+    def settle(self):
+        """Returns the moment that `laneway wait` exits 0, so that no repair can hide an early success."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        wait, look, jobs, status = self._wait(), None, [], None
+        look_at = time.monotonic() + LOOK_SECONDS
+        while wait.code != 0:
+            now = time.monotonic()
+            if now > deadline:
+                raise Violation("stuck", self._obstacles(wait, status))
+            self._processes.supervise()
+            if look and look.code is not None:
+                status = json.loads(look.out) if look.out else {"errors": {"": look.text}}
+                steps, look, look_at = advice(status), None, now + LOOK_SECONDS
+                if chores := [step for step in steps if step[0] not in JOBS]:
+                    if wait.end().code == 0:  # What follows changes the source, which `wait` did not see.
+                        break
+                    self._do(chores)
+                    wait = self._wait()
+                else:
+                    running = {job.arguments for job in jobs if job.code is None}
+                    jobs += [self._start(step) for step in steps if step not in running]
+            elif not look and now > look_at:
+                look = self._processes.spawn("status", "--json")
+            if wait.code and now > wait.began + 2 * LOOK_SECONDS:
+                wait = self._wait()
+            time.sleep(0.01)
+        if look:
+            look.end()
+
+    def _wait(self):
+        return self._processes.spawn("wait", "--timeout", "30")
+
+    def _obstacles(self, wait, status):
+        wait.end()
+        return f"{self._processes.run('wait', '--timeout', '2').text}The status was {json.dumps(status)}"
+
+    def _note(self, step):
+        self._say(f"    operator: {' '.join(step)}")
+        self._shop.figures[f"commands: {step[0]}"] += 1
+
+    def _start(self, step):
+        self._note(step)
+        return self._processes.spawn(*step)
+
+    def _do(self, steps):
+        shop, processes = self._shop, self._processes
+        for first in ("adopt", "init"):  # Whatever else the status says may only follow from these.
+            if step := next((step for step in steps if step[0] == first), None):
+                self._note(step)
+                shop.init() if first == "init" else processes.run("adopt", "--yes")
+                processes.stop(*processes.halted())
+                return
+        for step in steps:
+            if step[0] in ("forgotten", "publish"):
+                self._note(step)
+                self._publish(everything=step[0] == "publish")
+            elif step[0] == "rewind":
+                processes.stop("lanes")
+        for command in [self._start(step) for step in steps if step[0] in ("accept", "rewind")]:
+            command.finish()
+
+    def _publish(self, everything):
+        with self._shop.writer.paused(), self._shop.connect() as source, source.transaction():
+            if everything:
+                ids = application.ids_of(source, "app.notes")
+            else:
+                rows = source.execute("DELETE FROM laneway.forgotten WHERE type = 'note' RETURNING subject")
+                ids = [json.loads(subject)["id"] for (subject,) in rows]
+            for id in ids:
+                application.publish(source, id)

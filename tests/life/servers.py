@@ -1,0 +1,61 @@
+"""The private stack: the source's Postgres, another for copies, Redis with no append-only file, and Kafka."""
+
+import subprocess
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from unittest.mock import patch
+
+import psycopg
+
+from laneway.ops.stack import Stack
+from laneway.ops.stack.postgres import Postgres
+from laneway.ops.stack.redis import Redis
+from laneway.ops.stack.registry import SERVICES
+from tests.support.deployment import query
+from tests.support.waiting import until
+
+
+def _with(command, *options):
+    return replace(command, argv=[*command.argv, *options])
+
+
+class _Source(Postgres):
+    """Only processes are killed, never the machine, so nothing needs to reach the disk."""
+
+    def prepare(self, site):
+        return _with(super().prepare(site), "--fsync=off")
+
+
+class _Warehouse(_Source):
+    def env(self, site):
+        return {"WAREHOUSE_URL": super().env(site)["DATABASE_URL"]}
+
+
+class _ForgetfulRedis(Redis):
+    def prepare(self, site):
+        return _with(super().prepare(site), "--appendonly", "no")
+
+
+@contextmanager
+def private_stack(relay):
+    services = {"postgres": _Source(), "warehouse": _Warehouse(), "redis": _ForgetfulRedis()}
+    with patch.dict(SERVICES, services), Stack.temporary() as stack:
+        stack.up([*services, "connect" if relay == "debezium" else "kafka"])
+        yield stack
+
+
+def postgres_tool(program, *arguments, check=True):
+    """Of the server's own release."""
+    done = subprocess.run(
+        [Postgres().install() / "bin" / program, *arguments], capture_output=True, text=True
+    )
+    assert not (check and done.returncode), f"{program} failed:\n{done.stderr}"
+    return done
+
+
+def await_postgres(dsn):
+    def answers():
+        with suppress(psycopg.OperationalError):
+            return query(dsn, "SELECT 1")
+
+    until(answers, message="Postgres does not come back")

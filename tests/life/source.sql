@@ -1,0 +1,10 @@
+CREATE TABLE items (id int PRIMARY KEY, n int, body text, a int, b int);
+CREATE TABLE extras (id int PRIMARY KEY, n int, body text);
+CREATE TABLE orders (id int PRIMARY KEY, n int, body text, customer int);
+CREATE TABLE customers (id int PRIMARY KEY, n int, body text);
+CREATE TABLE readings (id int PRIMARY KEY, n int, body text, a int) PARTITION BY RANGE (id);
+CREATE TABLE readings_a PARTITION OF readings FOR VALUES FROM (0) TO (20);
+CREATE TABLE readings_b PARTITION OF readings FOR VALUES FROM (20) TO (40);
+CREATE TABLE readings_c PARTITION OF readings FOR VALUES FROM (40) TO (60);
+CREATE SCHEMA app;
+CREATE TABLE app.notes (id int PRIMARY KEY, n int, body text);

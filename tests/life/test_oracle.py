@@ -1,0 +1,68 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import redis
+
+from tests.chaos.snapshot import ROOT
+from tests.life.oracle import Cache, Journal, Table, compare
+from tests.support.deployment import query
+
+pytestmark = pytest.mark.quick
+
+PINS = {"items": {"id": "id", "n": "n", "a": "a"}}
+RIGHT = [{"id": 1, "n": 100, "a": 1}, {"id": 2, "n": 900, "a": 2}]
+
+
+@pytest.fixture
+def source(database):
+    """Since `init`, `a` was renamed and `added` was added."""
+    query(database, "CREATE TABLE items AS SELECT 1 id, 100 n, 1 a_2, 0 added UNION SELECT 2, 900, 2, 0")
+    return database
+
+
+@pytest.fixture
+def differing(source, redis_url, name, tmp_path):
+    """Puts records into a copy of each kind, and returns those in which the oracle finds a difference."""
+
+    def differing(records, **shaping):
+        journal, text = Path(tmp_path / "journal"), json.dumps(records)
+        events = [{"type": "item", "id": it["id"], "version": 1, "record": it} for it in records]
+        journal.write_text("".join(json.dumps(event) + "\n" for event in events))
+        query(source, "DROP TABLE IF EXISTS copy; CREATE TABLE copy (id int, n int, a int, amount int)")
+        query(source, "INSERT INTO copy SELECT * FROM json_populate_recordset(NULL::copy, %s)", text)
+        copies = {
+            "cache": Cache(["item"], url=redis_url, prefix=name, **shaping),
+            "table": Table(["item"], dsn=source, name="copy", **shaping),
+            "handler": Journal(["item"], path=journal, **shaping),
+        }
+        values = {f"{name}:item:{record['id']}": json.dumps(record) for record in records}
+        with redis.Redis.from_url(redis_url) as server:
+            server.mset(values)
+            _, differences = compare(source, PINS, copies)
+            server.delete(*values)
+        return {line.split()[0] for line in differences}
+
+    return differing
+
+
+def test_it_finds_each_kind_of_difference(differing):
+    everywhere = {"cache", "table", "handler"}
+    assert differing(RIGHT) == set()
+    assert differing(RIGHT[:1]) == everywhere
+    assert differing([RIGHT[0], RIGHT[1] | {"n": 5}]) == everywhere
+    assert differing([RIGHT[0], {"id": 2, "n": 900, "a_2": 2}]) == everywhere
+    assert differing([*RIGHT, {"id": 3, "n": 1, "a": 1}]) == {"cache", "table"}
+    assert differing([RIGHT[0], RIGHT[1] | {"added": 0}]) == {"cache", "handler"}
+
+    shaping = {"where": "n >= 300", "fields": {"amount": "n"}}
+    assert differing([{"id": 2, "amount": 900}], **shaping) == set()
+    assert differing([{"id": 2, "n": 900}], **shaping) == everywhere
+    assert differing([{"id": 1, "amount": 100}, {"id": 2, "amount": 900}], **shaping) == {"cache", "table"}
+
+
+def test_it_imports_nothing_of_laneway():
+    script = "import sys, tests.life.oracle; print('laneway' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "False"
