@@ -3,7 +3,7 @@
     either  = both { "or" both }
     both    = unary { "and" unary }
     unary   = "not" unary | "(" either ")" | test
-    test    = field [ operator value | ["not"] "in" list | "is" ["not"] "null" ]
+    test    = field ["?"] [ operator value | ["not"] "in" list | "is" ["not"] "null" ]
 
 The logic has two values. SQL's third would make `not` surprising, and here a surprise deletes records.
 For the same reason a field is compared only with a value: `status = paid` is an error, not an absent field.
@@ -24,7 +24,7 @@ _TOKEN = re.compile(
       | (?P<word>[^\W\d]\w*)
       | (?P<text>'(?:[^']|'')*+'|"(?:[^"]|"")*+")
       | (?P<name>`(?:[^`]|``)++`)
-      | (?P<sign><=|>=|<>|!=|==|[=<>()\[\],.])""",
+      | (?P<sign><=|>=|<>|!=|==|[=<>()\[\],.?])""",
     re.VERBOSE,
 )
 _CONSTANTS = {"true": True, "false": False, "null": None}
@@ -81,6 +81,8 @@ class Where:
             _fail(MAX_CHARS, f"a filter has at most {MAX_CHARS} characters; use a transform")
         self.fields: set[str] = set()
         """Those of the payload's top level that it reads."""
+        self.optional: set[str] = set()
+        """Those of them that have a `?` somewhere, and so are expected to be absent at times."""
         self._ahead = list(_tokens(text))[::-1]
         self.matches: Test = self._either(0)
         self._expect("end", "'and', 'or' or the end")
@@ -120,6 +122,8 @@ class Where:
         while self._take("."):
             path.append(self._expect("name", "a field's name"))
         self.fields.add(path[0])
+        if self._take("?"):
+            self.optional.add(path[0])
         if token := self._take(*_ORDERS):
             position, value = self._ahead[-1].position, self._value()
             if not isinstance(value, str | Decimal):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
+from ..schemas.errors import suggest
 from ..schemas.event import Event
 from ..schemas.settings import RegistrySettings
 
@@ -88,12 +89,21 @@ class SinkContext:
     kafka: Callable[[], Mapping[str, str]] = dict
     """Gives the deployment's own `[kafka]` properties."""
     fields: frozenset[str] | None = None
-    """Every field that a payload can have, where the configuration tells."""
+    """Every field that a payload can have, where that is known."""
     schema: "Callable[[str], AvroSchema | None]" = lambda _: None
     """Gives a type's Avro schema."""
     schema_registry: Callable[[], RegistrySettings | None] = lambda: None
     captured: frozenset[str] = frozenset()
     """The types that have a table, which can gain a column at any time."""
+    tabular: frozenset[str] = frozenset()
+    """The types whose events are rows, which have every field. See `absent.py`."""
+
+    def require(self, option: str, field: str) -> None:
+        """Raises `OptionError` if an option names a field that no payload can have."""
+        if self.fields is not None and self.fields.isdisjoint([field, field.partition(".")[0]]):
+            raise OptionError(
+                option, f"'{field}' is not a field of the payload; {suggest(field, self.fields)}"
+            )
 
 
 class Sink(ABC):

@@ -8,6 +8,8 @@ tenant are in the sorting key, so two owners of one key need no lock, which Clic
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -15,10 +17,22 @@ from pydantic import Field
 
 from ..schemas.event import Event, exact_encoder
 from ..schemas.settings import HttpUrl, Settings, Text
+from .absent import field_names, looks_renamed, undecided
 from .base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from .clickhouse_absent import Fed, kept_columns
 from .clickhouse_connection import Connection
 from .clickhouse_reopening import Reopening
-from .clickhouse_table import FORMAT, OWN_COLUMNS, Identities, Identity, Table, literal, qualified, quoted
+from .clickhouse_table import (
+    FORMAT,
+    OWN_COLUMNS,
+    Block,
+    Identities,
+    Identity,
+    Table,
+    literal,
+    qualified,
+    quoted,
+)
 from .embedded import data_folder
 from .ordering import write_around
 from .reading import Columns, Readable, StoredKey
@@ -46,6 +60,7 @@ class ClickHouseSink(Sink, Readable):
         self._key = list(next(iter(context.keys.values()), ()))
         if taken := OWN_COLUMNS.keys() & self._key:
             raise OptionError("types", f"the key field '{min(taken)}' has the name of a column of Laneway's")
+        self._context = context
         self._types = {name.lower(): name for name in context.keys}
         self._name, self._sql = options.table, qualified(options.table)
         self._clickhouse = Connection(options.url, folder, options.table, context.timeout)
@@ -80,15 +95,17 @@ class ClickHouseSink(Sink, Readable):
         events: Sequence[Event],
         identities: Identities,
         refused: dict[int, Failure],
-        block: tuple[str, bytes] | None,
+        block: Block | None,
     ) -> Sequence[Outcome]:
-        if block and not refused:
-            self._clickhouse.insert(f"{self._sql} ({block[0]})", block[1], "JSONColumns")
+        kept = {} if block and table.plain.issubset(block.names) else self._kept(table, events, identities)
+        if block and not refused and not kept:
+            names = ", ".join(map(quoted, block.names))
+            self._clickhouse.insert(f"{self._sql} ({names})", block.data, "JSONColumns")
             return [APPLIED if index in identities else STALE for index in range(len(events))]
         rows = {}
         for index, row in table.rows(events, identities).items():
             if type(row) is dict:
-                rows[events[index].record] = row
+                rows[events[index].record] = row | kept[index] if index in kept else row
             elif isinstance(row, Reject):
                 refused[index] = row
             elif isinstance(row, Failure):
@@ -101,6 +118,22 @@ class ClickHouseSink(Sink, Readable):
 
         return write_around(events, refused, insert)
 
+    def _kept(
+        self, table: Table, events: Sequence[Event], identities: Identities
+    ) -> dict[int, dict[str, Any]]:
+        """By position, the stored values that are to stay, unless a new row would get the same anyway."""
+        wanted = kept_columns(self._context, table, events, identities)
+        if not (names := sorted(set().union(*wanted.values()))):
+            return {}
+        select = (
+            f"{', '.join(map(quoted, names))} FROM {self._sql} FINAL "
+            f"WHERE _deleted = 0 AND ({' OR '.join(map(table.has_value, names))}) AND"
+        )
+        return {
+            index: {name: value for name, value in zip(names, values, strict=True) if name in wanted[index]}
+            for index, values in self._look_up(table, {n: identities[n] for n in wanted}, select).items()
+        }
+
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         table = self._table()
         stored = self._versions(table, table.identities(events)[0])[0]
@@ -112,9 +145,16 @@ class ClickHouseSink(Sink, Readable):
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         table = self._table()
         identities = table.identities(events)[0]
-        columns = ", ".join(map(quoted, table.fields))
+        plain = sorted(table.plain)
+        columns = ", ".join([*map(quoted, table.fields), f"[{', '.join(map(table.has_value, plain))}]"])
         found = self._look_up(table, identities, f"{columns} FROM {self._sql} FINAL WHERE _deleted = 0 AND")
-        return _records(table, events, found)
+        filled = {index: set(compress(plain, row.pop())) for index, row in found.items()}
+        records, fed = self._records(table, events, found), cache(self._fed.columns)
+        for index, kept in kept_columns(self._context, table, events, found).items():
+            # A row is not right if it lacks a value whose field may only be renamed.
+            if looks_renamed(self._context, events[index], [*table.columns, *table.derived]):
+                records[index] |= dict.fromkeys((kept - filled[index]) & fed())
+        return [records.get(index) for index in range(len(events))]
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         """The engine parses and prints each row as a write and a read would, without storing it."""
@@ -127,9 +167,8 @@ class ClickHouseSink(Sink, Readable):
         query = table.values(table.fields, list(rows.values()), "JSONEachRow")
         found = dict(zip(rows, self._clickhouse.rows(query) if rows else [], strict=True))
         # What cannot be written is expected as it is, and so differs from whatever is stored.
-        plain = super().expected
-        records = zip(events, _records(table, events, found), strict=True)
-        return [record or plain([event])[0] for event, record in records]
+        plain, records = super().expected, self._records(table, events, found)
+        return [records.get(index) or plain([event])[0] for index, event in enumerate(events)]
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         table, after = self._table(), ""
@@ -155,22 +194,15 @@ class ClickHouseSink(Sink, Readable):
             self._clickhouse.command(Reopening(table, rows).mark())
 
     def columns(self) -> Columns:
-        """The table has no memory of fields, so a column counts as fed if a record has a value in it."""
         table = self._table()
-        live = f"FROM {self._sql} WHERE _deleted = 0 AND _type IN ({', '.join(map(literal, self._types))})"
-        fed = [
-            name
-            for name in table.other_fields
-            if not table.columns[name].computed
-            and self._clickhouse.rows(f"SELECT 1 {live} AND {table.has_value(name)} LIMIT 1")
-        ]
-        return Columns(frozenset({*table.other_fields, *table.derived}), frozenset(fed))
+        return Columns(frozenset({*table.other_fields, *table.derived}), self._fed.columns())
 
     def _table(self) -> Table:
         """The table as it is now. A column that was added unseen would miss its values for good."""
         definition = self._clickhouse.rows(f"SHOW CREATE TABLE {self._sql}")
         if not self._known or self._known[0] != definition:
             self._known = definition, Table(self._clickhouse, self._name, self._key)
+            self._fed = Fed(self._clickhouse, self._known[1], list(self._types))
         return self._known[1]
 
     def _versions(self, table: Table, identities: Identities) -> tuple[dict[int, int], list[int]]:
@@ -230,18 +262,15 @@ class ClickHouseSink(Sink, Readable):
         found = {tuple(row[:size]): row[size:] for row in rows}
         return {index: found[key] for index, key in zip(wanted, keys, strict=True) if key in found}
 
-
-def _records(
-    table: Table, events: Sequence[Event], rows: dict[int, list[Any]]
-) -> list[dict[str, Any] | None]:
-    """Rows by position. A DEFAULT such as now() differs each time, so it is left out where it applies."""
-    columns = [(name, table.columns[name]) for name in table.fields]
-    records: list[dict[str, Any] | None] = [None] * len(events)
-    for index, values in rows.items():
-        carried = events[index].data
-        records[index] = {
-            name: value
-            for (name, column), value in zip(columns, values, strict=True)
-            if value is not None and (name in carried or not column.default)
-        }
-    return records
+    def _records(
+        self, table: Table, events: Sequence[Event], rows: dict[int, list[Any]]
+    ) -> dict[int, dict[str, Any]]:
+        """Rows by position, without what their events do not decide, such as a DEFAULT of now()."""
+        records = {}
+        for index, values in rows.items():
+            lacking = set(table.other_fields) - field_names(events[index])
+            left_out = {name for name in lacking if table.columns[name].default}
+            left_out.update(undecided(self._context, events[index], lacking))
+            pairs = zip(table.fields, values, strict=True)
+            records[index] = {name: it for name, it in pairs if it is not None and name not in left_out}
+        return records

@@ -12,6 +12,7 @@ from .base import Failure, Reject, Unavailable
 from .clickhouse_columns import usual_values
 from .clickhouse_connection import Connection
 from .clickhouse_values import Converter, UnsupportedType, converter
+from .nesting import too_deep
 
 FORMAT = 1
 OWN_COLUMNS = {
@@ -57,6 +58,11 @@ class Column(NamedTuple):
         return not _CONSTANT.fullmatch(self.default)
 
 
+class Block(NamedTuple):
+    names: list[str]
+    data: bytes
+
+
 class Table:
     def __init__(self, connection: Connection, name: str, key: Sequence[str]) -> None:
         self.name, self.key = name, [*key, "_type", "_tenant"]
@@ -84,6 +90,8 @@ class Table:
         self._check()
         self.fields = [name for name in self.columns if name not in OWN_COLUMNS]
         self.other_fields = [name for name in self.fields if name not in key]
+        #: Those that an absent field always gives the same value.
+        self.plain = {name for name in self.other_fields if not self.columns[name].computed}
         self.prints_keys_as_sent = all(_PRINTED_AS_SENT.fullmatch(self.columns[it].declared) for it in key)
 
     def _check(self) -> None:
@@ -153,8 +161,8 @@ class Table:
             del found[index]
         return found, faults
 
-    def block(self, events: Sequence[Event], identities: Identities) -> tuple[str, bytes] | None:
-        """The identified events as a column list and its columns, which cost half as much as `rows`.
+    def block(self, events: Sequence[Event], identities: Identities) -> Block | None:
+        """The identified events as columns, which cost half as much as `rows`.
 
         None unless all are upserts that fit and fill the same columns: a column cannot leave a value out.
         """
@@ -182,7 +190,7 @@ class Table:
         columns["_version"] = [event.version for event in chosen]
         columns["_deleted"], columns["_format"] = [0] * len(chosen), [FORMAT] * len(chosen)
         # In this layout a column gets its default only if the statement leaves it out.
-        return ", ".join(map(quoted, columns)), exact_encoder.encode(columns)
+        return Block(list(columns), exact_encoder.encode(columns))
 
     def rows(self, events: Sequence[Event], identities: Identities) -> dict[int, dict[str, Any] | Failure]:
         """By position: the row of each identified event, or why it has none."""
@@ -213,6 +221,8 @@ class Table:
                     row[field] = usual[place] if usual else convert(row[field])
                 except (ValueError, UnsupportedType) as error:
                     faults.setdefault(index, self._misfit(field, error))
+                except RecursionError:
+                    faults.setdefault(index, too_deep())
         return {**rows, **faults}
 
     def values(self, names: Sequence[str], rows: Sequence[Any], layout: str = "JSONCompactEachRow") -> str:

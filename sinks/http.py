@@ -16,6 +16,7 @@ from .http_client import Client
 from .http_options import CallOptions, HttpOptions
 from .http_replies import Answer
 from .http_requests import Endpoint, Outgoing
+from .nesting import too_deep
 
 _OWN_CALLS = ("create", "update", "upsert", "delete", "lookup", "webhook")
 
@@ -97,8 +98,11 @@ class HttpSink(Effect):
     def _call(self, endpoint: Endpoint, state: Endpoint, intent: Intent) -> Call:
         """`state` is the call whose digest it takes: a create takes that of the update."""
         data = _data(intent) if endpoint.parses or state.parses else {}
-        request, keyed = endpoint.request(intent, data), self._key_header is not None
-        return Call(endpoint.name, state.digest(intent, data), endpoint.repeatable, keyed, request)
+        try:
+            request, digest = endpoint.request(intent, data), state.digest(intent, data)
+        except RecursionError:
+            raise too_deep() from None
+        return Call(endpoint.name, digest, endpoint.repeatable, self._key_header is not None, request)
 
     async def _exchange(
         self, endpoint: Endpoint, outgoing: Outgoing, more: list[tuple[bytes, bytes]]

@@ -9,6 +9,7 @@ from ..schemas.avro_values import Mismatch
 from ..schemas.errors import ConfigError
 from ..schemas.event import Event, Headers
 from .base import OptionError, Reject, SinkContext, Unavailable
+from .nesting import too_deep
 
 _CONTENT_TYPE = ("content-type", b"application/avro")
 
@@ -47,6 +48,8 @@ class AvroValues:
         except Mismatch as error:
             problem = f"{error}; correct the record, or {Path(self.schema.origin).name}"
             raise Reject(problem, code="schema_mismatch") from None
+        except RecursionError:
+            raise too_deep() from None
         return value, [*headers, _CONTENT_TYPE]
 
     def _ask(self, register: bool) -> None:

@@ -23,6 +23,7 @@ from .mongodb_connection import FENCE_PREFIX, Connection, Document, check_url
 from .mongodb_errors import failure
 from .mongodb_ids import Ids, Place, fence_id, groups
 from .mongodb_values import Kind, document, plain
+from .nesting import data_of
 from .reading import Readable, StoredKey
 
 
@@ -196,7 +197,7 @@ class MongoDBSink(Sink, Readable):
     def _expected(self, event: Event) -> dict[str, Any]:
         with suppress(Reject):
             return _fields(bson.decode(document(self._ids.of(event), event.payload, self._kinds).raw))
-        return event.data  # It cannot be stored, so it differs from whatever is.
+        return data_of(event)  # It cannot be stored, so it differs from whatever is.
 
     def _collision(self) -> Reject:
         return Reject(

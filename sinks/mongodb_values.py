@@ -15,6 +15,7 @@ from bson.raw_bson import RawBSONDocument
 
 from ..schemas.event import exact_json
 from .base import Reject
+from .nesting import too_deep
 
 MAX_DOCUMENT_BYTES = 16 * 2**20
 MAX_DEPTH = 100
@@ -98,6 +99,8 @@ def _carefully(payload: bytes) -> dict[str, Any]:
         return {field: exact(value, field) for field, value in exact_json.decode(payload).items()}
     except (ArithmeticError, ValueError):
         raise Reject(f"the payload holds {_INEXACT}", code="inexact_number") from None
+    except RecursionError:
+        raise too_deep() from None
 
 
 def _encoded(id: Any, fields: dict[str, Any], kinds: Mapping[str, Kind]) -> RawBSONDocument:

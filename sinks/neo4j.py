@@ -21,6 +21,7 @@ from .neo4j_connection import Connection, Result, Run
 from .neo4j_nodes import Change, Fence, Link, Nodes, judge, owner, read_fence
 from .neo4j_options import Neo4jOptions
 from .neo4j_statements import FENCE, FENCES, HELD, INDEXES, LOCK, MOVE, SWEEP, UNLINK, Statements, constraint
+from .nesting import data_of
 from .reading import Readable, StoredKey
 
 MAX_DEADLOCK_TRIES = 5
@@ -87,7 +88,7 @@ class Neo4jSink(Sink, Readable):
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         changes = map(self._nodes.change, events)
         return [
-            event.data
+            data_of(event)
             if change.refusal and not event.deleted
             else _record(change.properties, [*change.links])
             for event, change in zip(events, changes, strict=True)

@@ -19,6 +19,7 @@ from .base import (
 )
 from .neo4j_options import Neo4jOptions, check_name
 from .neo4j_values import key_value, properties
+from .nesting import too_deep
 
 FORMAT = 1
 MAX_ID_BYTES = 512  # An index takes about 8 kB, and a record's key may be as long.
@@ -92,6 +93,8 @@ class Nodes:
                     change.links = self._links(event, key)
         except Reject as refusal:
             change.refusal = refusal
+        except RecursionError:
+            change.refusal = too_deep()
         return change
 
     def id(self, found: Mapping[str, object]) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 
 from ..schemas.event import Event
 from .base import APPLIED, STALE, Failure, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
+from .nesting import TOO_DEEP
 from .opensearch_documents import OWN, Documents
 from .opensearch_errors import item_failure, outage
 from .opensearch_index import Index, OpenSearchOptions
@@ -165,7 +166,12 @@ class OpenSearchSink(Sink, Readable):
             with suppress(Reject):
                 ids[position] = self._documents.id(event)
         path = f"{self._index.alias_path}/_mget?preference=_primary&_source={source}"
-        documents = self._index.call("POST", path, {"ids": list(ids.values())})["docs"] if ids else []
+        try:
+            documents = self._index.call("POST", path, {"ids": list(ids.values())})["docs"] if ids else []
+        except RecursionError:
+            if half := len(events) // 2:
+                return self._get(events[:half], source) + self._get(events[half:], source)
+            return [{"found": True, "_source": dict(TOO_DEEP)}]
         for document in documents:
             if "error" in document:
                 raise outage(self._index.name, 503, document["error"])

@@ -18,9 +18,10 @@ from ..schemas.postgres import Connection, connect
 from ..schemas.settings import Dsn, Schema, Settings, Text
 from .base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Status
 from .ordering import write_around
-from .postgres_batch import field_sets, in_lane_order, keys_and_heads, payloads
+from .postgres_batch import in_lane_order, keys_and_heads, payloads
+from .postgres_columns import Filling, Memory, fill, remember
 from .postgres_errors import AMBIGUOUS, fault, is_outage, outage
-from .postgres_fences import carried_columns, carry, install
+from .postgres_fences import install
 from .postgres_reading import Queries
 from .postgres_table import Cursor, find_table, literal, quoted, read_table, sql_file
 from .reading import Columns, Readable, StoredKey
@@ -56,7 +57,7 @@ class PostgresSink(Sink, Readable):
         self._connection: Connection | None = None
         self._name = options.table
         self._shape = ""
-        self._carried: set[str] = set()
+        self._known = Memory()
 
     def open(self) -> None:
         try:
@@ -95,8 +96,9 @@ class PostgresSink(Sink, Readable):
         return self._ask(partial(self._rows, stored=True), events)
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        plain = super().expected(events)
         rows = iter(self._ask(partial(self._rows, stored=False), [e for e in events if not e.deleted]))
-        return [None if event.deleted else next(rows) or event.data for event in events]
+        return [None if data is None else next(rows) or data for data in plain]
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         after: list[str] = []
@@ -123,11 +125,16 @@ class PostgresSink(Sink, Readable):
 
     def columns(self) -> Columns:
         def look(_: object) -> Columns:
-            table = self._table
-            fed = carried_columns(self._cursor, self._options.fence_schema, table) & table.columns.keys()
-            return Columns(frozenset({*table.columns, *table.generated}), frozenset(fed))
+            return Columns(frozenset({*self._table.columns, *self._table.generated}), self._memory().carried)
 
         return self._transact(look, ())
+
+    def release(self, column: str) -> str:
+        carried = quoted(self._options.fence_schema, "carried_columns")
+        return (
+            f"drop it, or to keep it as your own run DELETE FROM {carried}"
+            f" WHERE relation = {literal(self._name)}::regclass AND name = {literal(column)}"
+        )
 
     def advice(self) -> list[str]:
         fences = quoted(self._options.fence_schema, "fences")
@@ -170,7 +177,7 @@ class PostgresSink(Sink, Readable):
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        cursor, carried = self._cursor, self._carried
+        cursor, known = self._cursor, self._known
         try:
             cursor.execute(self._begin)
             while cursor.nextset():
@@ -178,11 +185,11 @@ class PostgresSink(Sink, Readable):
             if (shape := cursor.fetchall()[0][0]) != self._shape:
                 self._read_table()
                 self._shape = shape
-                self._carried = carried = set()
+                self._known = known = Memory()
             yield
             cursor.execute("COMMIT")
         except BaseException:
-            self._carried = carried
+            self._known = known
             with suppress(psycopg.Error):
                 cursor.connection.rollback()
             raise
@@ -203,7 +210,8 @@ class PostgresSink(Sink, Readable):
                 execute(statements.delete, rows)
             else:
                 heads = rows[1] if self._table.tenant else False
-                execute(statements.upsert(*self._columns(group)), [rows[0], heads, payloads(group)])
+                filling = self._fill(group)
+                execute(statements.upsert(filling), [rows[0], heads, filling.payloads])
         shared = fresh and self._value(statements.shared)  # Mostly not, and then the batch need not travel.
         if shared and self._value(statements.collides, keys_and_heads(fresh) if stale else batch):
             raise _OneByOne
@@ -214,12 +222,13 @@ class PostgresSink(Sink, Readable):
     def _sift(self, events: Sequence[Event]) -> Sequence[Outcome]:
         numbers: dict[bytes, int] = {}
         lanes = [numbers.setdefault(event.lane, len(numbers)) for event in events]
+        filling = self._fill(events)
         self._cursor.execute(
             "SELECT count(set_config('laneway.' || name, value, true)) FROM"
             " (VALUES ('keys', $1), ('heads', $2), ('payloads', $3), ('lanes', $4)) AS input (name, value)",
-            [*keys_and_heads(events), payloads(events), str(lanes)],
+            [*keys_and_heads(events), filling.payloads, str(lanes)],
         )
-        self._cursor.execute(self._statements.sift(*self._columns([e for e in events if not e.deleted])))
+        self._cursor.execute(self._statements.sift(filling))
         return [
             Status(found) if isinstance(found, str) else fault(self._table, *found)
             for found in self._value("SELECT current_setting('laneway.outcomes')::json")
@@ -230,12 +239,13 @@ class PostgresSink(Sink, Readable):
 
     def _rows(self, events: Sequence[Event], stored: bool) -> Sequence[dict[str, Any] | None]:
         queries, batch = self._statements, keys_and_heads(events)
-        known = carried_columns(self._cursor, self._options.fence_schema, self._table)
+        known = self._memory()
         if stored:
             rows = self._cursor.execute(queries.stored(), batch)
         else:
             rows = self._cursor.execute(queries.expected(), [*batch, payloads(events)])
-        return [row and queries.comparable(row, e, known) for (row,), e in zip(rows, events, strict=True)]
+        pairs = zip(rows, events, strict=True)
+        return [row and queries.comparable(row, e, self._context, known, stored) for (row,), e in pairs]
 
     def _unidentified(self, events: Sequence[Event]) -> dict[int, Reject]:
         """The events that name no row. A null in a unique index would add a row with each write."""
@@ -248,15 +258,13 @@ class PostgresSink(Sink, Readable):
             if event.key.keys() != key or (per_tenant and not event.tenant)
         }
 
-    def _columns(self, upserts: Sequence[Event]) -> tuple[set[str], set[str]]:
-        """The columns that any event has ever carried, and those with a default that all of these carry."""
-        columns = self._table.columns.keys()
-        defaults = {name for name, column in self._table.columns.items() if column.default}
-        shapes = field_sets(upserts) if defaults or columns - self._carried else []
-        if others := columns - self._carried:  # Another worker may have met one of them since.
-            new = others & set().union(*shapes)
-            self._carried = carry(self._cursor, self._options.fence_schema, self._table, new)
-        return self._carried, defaults.intersection(*shapes)
+    def _fill(self, events: Sequence[Event]) -> Filling:
+        schema = self._options.fence_schema
+        filling, self._known = fill(self._cursor, schema, self._table, self._context, self._known, events)
+        return filling
+
+    def _memory(self) -> Memory:
+        return remember(self._cursor, self._options.fence_schema, self._table, Memory())
 
     def _value(self, query: str, parameters: Sequence[object] | None = None) -> Any:
         return self._cursor.execute(query, parameters).fetchall()[0][0]

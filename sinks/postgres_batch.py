@@ -7,9 +7,6 @@ import msgspec
 
 from ..schemas.event import Event
 from ..schemas.wire import record_parts
-from .base import Reject
-
-_fields_of = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def keys_and_heads(events: Sequence[Event]) -> list[str]:
@@ -31,14 +28,6 @@ def _array(values: Sequence[int]) -> str:
 
 def payloads(events: Sequence[Event]) -> str:
     return (b"[%b]" % b",".join([event.payload for event in events])).decode()
-
-
-def field_sets(events: Sequence[Event]) -> list[set[str]]:
-    """The names of the payloads' fields, once for each combination."""
-    try:
-        return [set(names) for names in {tuple(_fields_of(event.payload)) for event in events}]
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-        raise Reject(f"the payload cannot be read: {error}", code="undecodable") from None
 
 
 def in_lane_order(events: Sequence[Event]) -> list[Sequence[Event]]:

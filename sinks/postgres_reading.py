@@ -1,9 +1,12 @@
 """The SQL that reads one table back. Stored and expected rows pass through the same column types."""
 
-from collections.abc import Collection
 from typing import Any
 
-from ..schemas.event import Event, exact_json
+from ..schemas.event import Event
+from .absent import field_names, looks_renamed, undecided
+from .base import SinkContext
+from .nesting import stored_data
+from .postgres_columns import Memory
 from .postgres_statements import Statements, fence_identity, stored_value
 from .postgres_table import Column, Table, quoted
 
@@ -51,18 +54,24 @@ class Queries(Statements):
             f"ORDER BY {names} LIMIT $1"
         )
 
-    def comparable(self, row: str, event: Event, carried: Collection[str]) -> dict[str, Any]:
+    def comparable(
+        self, row: str, event: Event, context: SinkContext, known: Memory, stored: bool
+    ) -> dict[str, Any]:
         """A row without its nulls, and without what the event does not decide.
 
-        That is a column of the user's own, and one left to its default, which may differ each time.
+        That is a column of the user's own, one that has lost its field, and one left to its default, which
+        may differ each time. But a row is not right if it lacks a value whose field may only be renamed.
         """
-        fields, columns = event.data, self._table.columns
-        return {
-            name: value
-            for name, value in exact_json.decode(row).items()
-            if value is not None
-            and (name in fields or name not in columns or (name in carried and not columns[name].default))
+        table, values = self._table, stored_data(row)
+        lacking = table.columns.keys() - field_names(event)
+        kept = undecided(context, event, lacking & known.carried, known.from_rows)
+        left_out = {
+            it for it in lacking if it not in known.carried or it in kept or table.columns[it].default
         }
+        found = {name: value for name, value in values.items() if value is not None and name not in left_out}
+        if stored and kept and looks_renamed(context, event, [*values, *table.columns, *table.generated]):
+            found |= {name: None for name in kept if values.get(name, ...) is None}
+        return found
 
 
 def _as_json(values: dict[Column, str]) -> str:

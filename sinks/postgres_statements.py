@@ -6,6 +6,7 @@ The statements read the three parts of `postgres_batch.py` side by side. No valu
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from .postgres_columns import Filling
 from .postgres_errors import AMBIGUOUS, COLLISION, INEXACT, OUTAGE_CLASSES
 from .postgres_table import Column, Table, literal, quoted, sql_file
 
@@ -48,7 +49,9 @@ class Statements:
         )
         # A scalar subquery stays one index lookup per event, whatever the statistics say.
         rival = f"(SELECT true {fence} AND f.live AND {other} LIMIT 1)"
-        same_row = " AND ".join(f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity)
+        self._same_row = same_row = " AND ".join(
+            f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity
+        )
         self._own_row = f"{same_row} AND ({shared} AND {rival}) IS NOT TRUE"
 
         self.claim = sql_file("claim").format(
@@ -67,20 +70,23 @@ class Statements:
             f"AND f.key = {key} AND {own_tenant} AND {own_type} AND f.version = e.version"
         )
 
-    def upsert(self, carried: Collection[str], always: Collection[str]) -> str:
-        """Writes the `carried` columns. Every payload has a field for those in `always`.
-
-        Only a tenant column needs the heads. Without one, any value of a known type can stand for them.
-        """
-        columns = [column for name, column in self._table.columns.items() if name in carried]
+    def upsert(self, filling: Filling) -> str:
+        """Only a tenant column needs the heads. Without one, any value of a known type can stand for them."""
+        columns = [column for name, column in self._table.columns.items() if name in filling.carried]
         values, defaults = dict(self._fixed), False
         for i, column in enumerate(columns):
             values[column] = stored_value(column, f"e.c{i}")
-            if column.default and column.name not in always:
+            if column.default and column.name not in filling.always:
                 defaults = True
                 values[column] = (
                     f"CASE WHEN e.payload -> {literal(column.name)} IS NULL "
                     f"THEN ({column.default})::{column.bare} ELSE {values[column]} END"
+                )
+            if column.name in filling.kept:  # Not in the update: NOT NULL is tested before any conflict.
+                row, defaults = f"FROM {self._table.name} AS t WHERE {self._same_row}", True
+                values[column] = (
+                    f"CASE WHEN (e.payload -> '')::jsonb ? {literal(column.name)} AND EXISTS (SELECT {row}) "
+                    f"THEN (SELECT t.{quoted(column.name)} {row}) ELSE {values[column]} END"
                 )
         changed = [quoted(c.name) for c in values if c.updatable and c not in self._identity]
         update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
@@ -91,19 +97,21 @@ class Statements:
             f"ON CONFLICT ({_names(self._identity)}) DO {update if changed else 'NOTHING'}"
         )
 
-    def sift(self, carried: Collection[str], always: Collection[str]) -> str:
+    def sift(self, filling: Filling) -> str:
         table, each = self._table, Statements(self._table, self._schema, _VARIABLES)
         probes = [_probe(column, "item.key") for column in table.key]
         if table.tenant:
             tenant = f"json_build_object({literal(table.tenant.name)}, item.tenant)"
             probes.append(_probe(table.tenant, tenant))
         probes += [
-            _probe(column, "item.payload") for name, column in table.columns.items() if name in carried
+            _probe(column, "item.payload")
+            for name, column in table.columns.items()
+            if name in filling.carried
         ]
         body = sql_file("sift").format(
             head_columns=_head_columns("current_setting('laneway.heads')::json"),
             claim=each.claim,
-            upsert=each.upsert(carried, always),
+            upsert=each.upsert(filling),
             delete=each.delete,
             collides=each.collides,
             probes="\n".join(probes),

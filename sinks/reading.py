@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..schemas.event import Event, KeyValue
+from .nesting import data_of
 
 
 class StoredKey(NamedTuple):
@@ -54,8 +55,11 @@ class Readable(ABC):
         """What is stored for each event's record, or None if it is absent or deleted."""
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
-        """What `read` would give had each event just been written. Override it if the backend converts."""
-        return [None if event.deleted else event.data for event in events]
+        """What `read` would give had each event just been written. Override it if the backend converts.
+
+        Raises `Reject` if there is an event for which that cannot be told.
+        """
+        return [None if event.deleted else data_of(event) for event in events]
 
     @abstractmethod
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
@@ -74,3 +78,7 @@ class Readable(ABC):
     def columns(self) -> Columns | None:
         """Optional: None for a destination that takes any field."""
         return None
+
+    def release(self, column: str) -> str:
+        """How to say that a column which has lost its field is wanted no more. It ends a sentence."""
+        return "drop it"

@@ -130,7 +130,7 @@ class RedisSink(Sink, Readable):
                     del found[key]
             fenced = zip(found.values(), self._redis.get([fence_key(key) for key in found]), strict=True)
             if page := [
-                key for it, fence in fenced if (key := it.owned(owner_of(fence), self._context.keys))
+                own for it, fence in fenced if (own := it.owned(owner_of(fence), self._context.keys))
             ]:
                 yield page
 

@@ -82,6 +82,10 @@ def sink_factory(
         schema=config.schema,
         schema_registry=lambda: config.schema_registry,
         captured=frozenset(name for name, each in config.types.items() if each.table),
+        tabular=frozenset(
+            [name for name, each in config.types.items() if each.table]
+            + [name for name, each in config.sources.items() if each.format == "debezium"]
+        ),
     )
     types = [config.all_types[name] for name in settings.types]
     try:

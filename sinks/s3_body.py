@@ -12,6 +12,7 @@ import msgspec
 from ..schemas.event import exact_encoder, exact_json
 from .base import Reject
 from .fence import Fence, load_fence
+from .nesting import too_deep
 
 FIELD = "_laneway"
 _START = b'{"_laneway":'
@@ -33,7 +34,11 @@ def pack(fence: Fence, payload: bytes) -> bytes:
 
 
 def refusal(payload: bytes) -> Reject | None:
-    if (b'"_laneway"' in payload or b"\\u00" in payload) and FIELD in _fields(payload):
+    try:
+        reserved = (b'"_laneway"' in payload or b"\\u00" in payload) and FIELD in _fields(payload)
+    except RecursionError:
+        return too_deep()
+    if reserved:
         return Reject(
             f"field '{FIELD}' is where the object keeps its fence; rename it with the target's fields",
             code="reserved_field",

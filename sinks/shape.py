@@ -1,16 +1,19 @@
 """What `where`, `transform` and `fields`, in that order, make of one event."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from ..schemas.errors import nearest
 from ..schemas.event import Event, Headers, exact_encoder
 from ..schemas.where import Where
 from ..schemas.wire import record_id, subject_of
+from .absent import Derived
 from .base import Reject
+from .nesting import too_deep
 from .transform import Transform
 
 # Picked values stay the bytes that they were, so no number is rounded or respelt.
@@ -36,14 +39,25 @@ class Shape:
         transform: Transform | None,
         fields: Mapping[str, str] | None,
         renamed: Mapping[str, str],
+        tabular: Set[str] = frozenset(),
+        columnar: bool = False,
     ) -> None:
+        """Events of the `tabular` types are rows. A `columnar` sink must know what those had: `absent.py`."""
         self._where, self._transform, self._fields, self._renamed = where, transform, fields, renamed
+        self._required = where.fields - where.optional if where else set()
+        self._tabular = tabular
+        nested = any("." in path for path in (fields or {}).values())
+        self._derived = tabular if columnar and (transform or nested) else frozenset()
 
     def __call__(self, event: Event) -> Event:
         """Raises `Failure`."""
         try:
             payload = self._payload(event)
-        except (msgspec.MsgspecError, ValueError, ArithmeticError, RecursionError) as error:
+            if payload is not None and event.type in self._derived:
+                return self._derive(event, payload)
+        except RecursionError:
+            raise too_deep() from None
+        except (msgspec.MsgspecError, ValueError, ArithmeticError) as error:
             raise Reject(f"the payload cannot be read: {error}", code="undecodable") from None
         if payload is not None:
             return event if payload is event.payload else replace(event, payload=payload)
@@ -54,7 +68,7 @@ class Shape:
     def _payload(self, event: Event) -> bytes | None:
         if event.deleted:  # A published delete may carry fields that this target must not see.
             return None if self._transform or self._fields else event.payload
-        if self._where and not self._where.matches(event.data):
+        if self._where and not self._matches(self._where, event):
             return None
         payload = self._transform(event) if self._transform else event.payload
         if payload is None or not self._fields:
@@ -64,6 +78,29 @@ class Shape:
             if (value := found[old] if old in found else _nested(found, old)) is not None:
                 picked[new] = value
         return exact_encoder.encode(picked)
+
+    def _matches(self, where: Where, event: Event) -> bool:
+        """A field that was renamed or misspelt would delete every record, or let every row through."""
+        data = event.data
+        matches = where.matches(data)
+        if (not matches or event.type in self._tabular) and (lacking := self._required - data.keys()):
+            field = min(lacking)
+            hint = f" (it has '{near}')" if (near := nearest(field, data)) else ""
+            raise Reject(
+                f"the target's where reads the field '{field}', which this event lacks{hint}; correct the "
+                f"filter, or write {field}? in it to take an absent field as null",
+                code="missing_field",
+            )
+        return matches
+
+    def _derive(self, event: Event, payload: bytes) -> Derived:
+        offered = row = frozenset(_raw_fields(event.payload))
+        if self._fields:
+            picked = self._fields.items()
+            offered = frozenset(new for new, old in picked if old in row or old.partition(".")[0] in row)
+        parts = {name: getattr(event, name) for name in Event.__struct_fields__}
+        parts["payload"] = payload
+        return Derived(**parts, offered=offered, transformed=self._transform is not None)
 
     def _key(self, event: Event) -> dict[str, Any]:
         return {self._renamed.get(name, name): value for name, value in event.key.items()}

@@ -2,15 +2,30 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
+
+from msgspec import structs
 
 from ..schemas.errors import suggest
 from ..schemas.event import Event
 from ..schemas.functions import load_function
 from ..schemas.settings import TargetSettings, TypeSettings
 from ..schemas.where import Where
-from .base import NOT_ATTEMPTED, STALE, Failure, OptionError, Outcome, Sink, SinkContext, Unavailable
+from .absent import field_names
+from .base import (
+    NOT_ATTEMPTED,
+    STALE,
+    Failure,
+    OptionError,
+    Outcome,
+    Reject,
+    Retry,
+    Sink,
+    SinkContext,
+    Unavailable,
+)
 from .ordering import write_around
 from .reading import Columns, Readable, StoredKey
 from .shape import Shape, key_names, rekeyed
@@ -100,7 +115,16 @@ class Shaped(Sink):
 
 class ReadableShaped(Shaped, Readable):
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        if has_columns(self.inner):  # What it leaves out depends on the fields that it would be given.
+            events = [self._as_written(event) for event in events]
         return cast(Readable, self.inner).read(self._rekeyed(events))
+
+    def _as_written(self, event: Event) -> Event:
+        """A payload that is only the key just names a record, and is nothing to call a transform with."""
+        with suppress(Reject, Retry):
+            if field_names(event) - event.key.keys():
+                return self._shaping.shape(event)
+        return structs.replace(event, deleted=True)
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         """Raises the `Failure` of an event that cannot be shaped."""
@@ -113,6 +137,9 @@ class ReadableShaped(Shaped, Readable):
     def columns(self) -> Columns | None:
         return cast(Readable, self.inner).columns()
 
+    def release(self, column: str) -> str:
+        return cast(Readable, self.inner).release(column)
+
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         old = {new: old for old, new in self._shaping.renamed.items()}
         for page in cast(Readable, self.inner).keys(page_size):
@@ -121,6 +148,11 @@ class ReadableShaped(Shaped, Readable):
 
 def backend_of(sink: Sink) -> Sink:
     return sink.inner if isinstance(sink, Shaped) else sink
+
+
+def has_columns(sink: Sink) -> bool:
+    backend = backend_of(sink)
+    return isinstance(backend, Readable) and type(backend).columns is not Readable.columns
 
 
 def has_fences(sink: Sink) -> bool:
@@ -148,7 +180,7 @@ def shaped_factory(
         spellings = [[name, name.partition(".")[0]] for name in settings.fields.values()]
         _check_columns("fields", spellings, types, context)
     try:
-        renamed = key_names(settings.fields or {}, context.keys)
+        renamed = key_fields = key_names(settings.fields or {}, context.keys)
     except ValueError as error:
         raise OptionError("fields", error) from None
     transform = None
@@ -157,7 +189,6 @@ def shaped_factory(
             transform = Transform(load_function(name, context.folder), name, max_event_bytes)
         except ValueError as error:
             raise OptionError("transform", error) from None
-    shape = Shape(where, transform, settings.fields, renamed)
 
     keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
     seen = _with_fields(replace(context, keys=keys), settings, types)
@@ -167,6 +198,7 @@ def shaped_factory(
         if not renamed:
             raise
         seen, renamed, sink = context, {}, build(context)
+    shape = Shape(where, transform, settings.fields, key_fields, context.tabular, has_columns(sink))
     shaping = Shaping(shape, renamed, context.timeout * SHAPING_SHARE, settings.batch_bytes)
     wrapper = ReadableShaped if isinstance(sink, Readable) else Shaped
     return lambda: wrapper(build(seen), shaping)

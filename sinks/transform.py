@@ -7,6 +7,7 @@ from typing import Any
 
 from ..schemas.event import Event, exact_encoder
 from .base import Reject
+from .nesting import data_of
 from .user_code import failure_of, is_async
 
 MAX_DEPTH = 100
@@ -23,6 +24,8 @@ class Transform:
         try:
             result = self._function(event)
         except BaseException as error:
+            if isinstance(error, RecursionError):
+                data_of(event)  # Raises if the payload is to blame.
             raise failure_of(error, self._name, [event]) from None
         if result is None:
             return None

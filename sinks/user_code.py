@@ -38,7 +38,7 @@ def failure_of(error: BaseException, reference: str, events: Sequence[Event]) ->
 def _masked(message: str, events: Sequence[Event]) -> str:
     """Exceptions quote what they choke on, often cut short. So a value is known by its beginning."""
     for event in events:
-        for value in _values(event.data):
+        for value in _values(event):
             text = value[:MAX_ERROR_CHARS]
             for form in {" ".join(each.split()) for each in (text, repr(text)[1:-1])}:
                 if len(form) >= _MIN_MASKED_CHARS and form[:_HEAD_CHARS] in message:
@@ -55,9 +55,14 @@ def _without(value: str, message: str) -> str:
     return message
 
 
-def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _values(each)
-    elif type(value) in (str, int, Decimal):
-        yield str(value)
+def _values(event: Event) -> Iterator[str]:
+    try:
+        ahead: list[Any] = [event.data]
+    except RecursionError:  # So the user's code has not seen its values either.
+        return
+    while ahead:
+        value = ahead.pop()
+        if isinstance(value, dict | list):
+            ahead += reversed(value.values() if isinstance(value, dict) else value)
+        elif type(value) in (str, int, Decimal):
+            yield str(value)

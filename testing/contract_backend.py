@@ -74,7 +74,7 @@ class Backend(ABC):
         raise NotImplementedError(f"{type(self).__name__} needs a method `lose` for the loss '{kind}'")
 
 
-def put(id: KeyValue, version: int, data: Mapping[str, Any] | None = None, **more: Any) -> Event:
+def put(id: KeyValue, version: int, data: Mapping[str, Any] | bytes | None = None, **more: Any) -> Event:
     """An upsert. Unless `data` is given, its field `n` is its version."""
     fields = {"n": version} if data is None else data
     return make_event(more.pop("type", TYPES[0]), {"id": id}, version, fields, **more)

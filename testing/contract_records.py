@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 import pytest
 
 from ..schemas.wire import make_event
 from ..sinks.base import APPLIED, STALE, Reject
+from ..sinks.nesting import MAX_DEPTH
+from ..sinks.reading import Readable
 from .contract_backend import TYPES, Fixtures, MakeTarget, Target, delete, put
 
 #: As a captured row has them: what JSON has no number for is text.
@@ -38,6 +41,7 @@ KEYS = [
     *("'", '"', "\\", "%", "%s", "$1", "a\nb", "a:b", "é", "e\u0301", "😀", "order-1", "null", "7", "07"),
     *("k" * 600, "k" * 599 + "l"),
 ]
+_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class RecordTests(Fixtures):
@@ -53,6 +57,26 @@ class RecordTests(Fixtures):
             else:
                 assert outcome is APPLIED
                 assert _meaning(field, stored[str(i)][field]) == _meaning(field, value), field
+
+    def test_deep_nesting_is_copied_or_rejected(self, target: Target) -> None:
+        """The depths lie around those at which Python and the backends' parsers give up."""
+        sink = target.sink
+        for depth in (300, 500, 790, 950, 1500):
+            nested = b'{"id":"%d","document":%b1%b}' % (depth, b'{"a":[' * (depth // 2), b"]}" * (depth // 2))
+            deep, plain = put(str(depth), 1, nested), put(f"beside {depth}", 1)
+            outcome, other = target.write(deep, plain)
+            assert other is APPLIED
+            assert outcome is APPLIED or isinstance(outcome, Reject), (depth, outcome)
+            if isinstance(sink, Readable):
+                found, beside = sink.read([deep, plain])
+                assert [beside] == list(sink.expected([plain]))
+                assert (found is not None) == (outcome is APPLIED)
+                try:
+                    (expected,) = sink.expected([deep])
+                except Reject:
+                    assert depth > MAX_DEPTH or outcome is not APPLIED
+                else:
+                    assert (_sorted(expected) == _sorted(found)) == (outcome is APPLIED), depth
 
     def test_an_event_is_the_whole_state(self, target: Target) -> None:
         target.write(put("a", 1, {"n": 1, "text": "old", "tags": ["old"], "document": {"x": 1, "y": 2}}))

@@ -45,7 +45,12 @@ class RepairTests(Fixtures):
         _reader(target).reopen(events)
         if None not in fences and not _reopens(target):
             events = [make_event(e.type, e.key, e.version + 1, e.payload, tenant=e.tenant) for e in events]
-        assert target.write(*events) == [APPLIED] * 3
+        try:
+            outcomes = target.write(*events)
+        except Unavailable:
+            target.reopen()
+            outcomes = target.write(*events)
+        assert outcomes == [APPLIED] * 3
         assert list(_reader(target).read(events)) == list(_reader(target).expected(events))
         assert target.state() == [("a", 1), ("b", 7), ("c", 8)]
 

@@ -74,6 +74,30 @@ def test_a_record_that_stops_matching_is_deleted_and_stays_so(cache, stored):
     assert stored(1) == b'{"id":1,"n":3}'
 
 
+def test_a_filter_on_a_field_that_is_absent_deletes_nothing(project, cache, stored):
+    sink = cache(where="quantity > 0 or gone is not null")
+    assert sink.write([put(1, 1, {"quantity": 1})]) == [APPLIED]
+    refused, other = sink.write([put(1, 2, {"quantities": 1, "gone": None}), delete(2, 2)])
+    assert (type(refused), refused.code, other) == (Reject, "missing_field", APPLIED)
+    assert "'quantity', which this event lacks (it has 'quantities')" in str(refused)
+    assert stored(1)
+    assert cache(where="quantity? > 0").write([put(1, 2, {})]) == [APPLIED]
+    assert stored(1) is None
+
+    project.document["types"]["order"] = {"table": "orders"}  # A row has every field, so none gets through.
+    assert cache(where="hidden is null").write([put(3, 1, {})])[0].code == "missing_field"
+
+
+@pytest.mark.parametrize("depth", [500, 2000])
+def test_deep_nesting_is_shaped_or_rejected(project, cache, depth):
+    event = put(1, 1, b'{"id":1,"n":1,"a":%b%b}' % (b"[" * depth, b"]" * depth))
+    for settings in ({"where": "n = 2"}, {"fields": ["a"]}):
+        (outcome,) = cache(**settings, key=f"{project.name}:{next(iter(settings))}:{{id}}").write([event])
+        assert outcome is APPLIED if depth == 500 else outcome.code == "too_deep"
+    (outcome,) = cache(transform=project.code("def run(event): return event.data['b']")).write([event])
+    assert outcome.code == ("KeyError" if depth == 500 else "too_deep")
+
+
 def test_picked_values_keep_their_bytes(cache, stored):
     sink = cache(fields={"a": "x", "b": "o.p", "c": "o.q", "d": "none", "e": "gone", "f": "x.y", "g": "o.r"})
     payload = b'{"id":1,"x":1.10E+400,"o":{"p":1,"r":[0.10]},"o.p":-0,"none":null,"secret":1}'
@@ -83,7 +107,7 @@ def test_picked_values_keep_their_bytes(cache, stored):
 
 def test_a_delete_says_so_and_carries_only_the_key(project, received):
     sink = received(fields=["n"], where="n = 1", concurrency=1)
-    sink.write([put(1, 1, {"secret": 1}, deleted=True), put(2, 2, {"secret": 1})])
+    sink.write([put(1, 1, {"secret": 1}, deleted=True), put(2, 2, {"n": 2, "secret": 1})])
     seen = [(each.deleted, each.header("ce_operation"), each.data) for each in project.module.seen]
     assert seen == [(True, "delete", {"id": 1}), (True, "delete", {"id": 2})]
 

@@ -105,7 +105,7 @@ def test_each_type_holds_a_value_exactly_or_refuses_it(table, backend):
 def test_a_writer_that_looked_before_another_wrote_moves_nothing_back(table, backend, monkeypatch):
     sink = table("id Int64, n Int64")
     sink.write([put(1, 5), delete(2, 5)])
-    monkeypatch.setattr(sink, "_versions", lambda *_: {})
+    monkeypatch.setattr(sink, "_versions", lambda *_: ({}, []))
     sink.write([put(1, 4), put(2, 4)])
     for _ in range(2):
         assert backend.rows("SELECT id, n FROM records FINAL") == [(1, 5)]

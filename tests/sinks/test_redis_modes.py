@@ -123,7 +123,7 @@ def test_what_was_changed_by_hand_is_read(make_sink, client, name):
     unreadable = [{"(not a JSON object)": text} for text in ("\\xff", "[]")]
     assert sink.read(events) == [{"n": 2}, unreadable[0], None, events[3].data, {}, unreadable[1]]
     assert sorted((s.key["id"], s.type) for page in sink.keys(1000) for s in page) == [
-        *[("1", "order"), ("2", "order"), ("4", "order"), ("5", None), ("6", None)]
+        *[("1", "order"), ("2", "order"), ("4", "order"), ("5", "order"), ("6", None)]
     ]
 
 

@@ -225,7 +225,7 @@ def test_an_object_that_is_too_large_for_a_proxy_is_rejected(monkeypatch):
 def test_the_rights_on_the_page_are_enough(backend, make):
     sink = make(**backend.credentials("s3:GetObject", "s3:PutObject", "s3:ListBucket"))
     assert sink.write([put("a", 1), delete("b", 1)]) == [APPLIED, APPLIED]
-    assert list(sink.keys(5)) == [[StoredKey({"id": "a"})]]
+    assert list(sink.keys(5)) == [[StoredKey({"id": "a"}, "order")]]
 
 
 @pytest.mark.parametrize(
