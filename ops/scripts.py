@@ -77,7 +77,7 @@ def _source(config: Config, with_ledger: bool) -> str:
     with postgres.connect(config.source_dsn, "init", timeout=120) as connection:
         kinds = outbox.resolve(connection, config)
         with _rehearsal(connection) as statements:
-            outbox.apply(connection, config, kinds)
+            outbox.apply(connection, config, kinds, looking=False)
             if with_ledger:
                 ledger.MIGRATIONS.apply(connection, name)
             jobs.MIGRATIONS.apply(connection, name)

@@ -6,15 +6,12 @@ from dataclasses import dataclass, field
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import Connection, connect
-from . import debezium, joined_query, slot
+from . import debezium, slot
 from .connect import Status
 from .duty import LEASE_SECONDS
 from .install import verify_schema, verify_triggers
-from .plans import plan_type
 from .queries import schema_of
-from .registry import stored
 from .restores import require_none_forgotten
-from .routes import root_of
 
 STUCK_SECONDS = 60
 
@@ -144,17 +141,6 @@ def check_documents(config: Config) -> list[str]:
             if not found.relay_active:
                 raise LanewayError(f"{waiting}; start `laneway run --role relay`")
             warnings.append(f"{waiting}; unless a large fan-out is under way, index the joined columns")
-    with connect(config.source_dsn, "check") as connection:
-        for name, kind in stored(connection, config).items():
-            if kind.joined:
-                plan = plan_type(connection, config, kind.name, kind, secrets_too=True)
-                assert plan.table
-                warnings += [
-                    f"the query of '{name}' reads {table}, which nothing watches; add it to refresh_on"
-                    for table in joined_query.unwatched(
-                        connection, config, root_of(config, plan.kind, plan.table)
-                    )
-                ]
     return warnings
 
 

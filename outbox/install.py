@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -11,9 +12,11 @@ from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError
 from ..schemas.migrations import Migrations
 from ..schemas.postgres import Connection, address, connect
-from . import evidence, joined, registry, triggers
+from . import catalog, evidence, joined, registry, trigger_functions, triggers, watches
 from .plans import Plan, plan_type
 from .queries import FOLDER, schema_of
+from .review import ENDINGS
+from .tables import Table
 
 MIGRATIONS = Migrations("outbox", FOLDER / "migrations")
 MIN_POSTGRES = 15
@@ -36,13 +39,14 @@ def install(config: Config) -> None:
         apply(connection, config, resolve(connection, config))
 
 
-def apply(connection: Connection, config: Config, plans: list[Plan]) -> None:
+def apply(connection: Connection, config: Config, plans: list[Plan], looking: bool = True) -> None:
+    """A script for another database is made without `looking`, and leaves that to the first look there."""
     connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
     step = partial(_patiently, connection)
     step("migrate the outbox", lambda: MIGRATIONS.apply(connection, config.postgres.schema_name))
     step("record the deployment", lambda: _claim(connection, config))
     for plan in plans:
-        step(f"set up the type '{plan.kind.name}'", partial(_add, connection, config, plan))
+        step(f"set up the type '{plan.kind.name}'", partial(_add, connection, config, plan, looking))
     for folded in _stored(connection, config):
         if all(plan.kind.folded != folded for plan in plans):
             step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
@@ -54,7 +58,7 @@ def remove_triggers(config: Config) -> None:
         connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
         connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
         for folded in _stored(connection, config):
-            release = partial(_release, connection, config, folded)
+            release = partial(_uninstall, connection, config, folded)
             _patiently(connection, f"remove the triggers of '{folded}'", release)
 
 
@@ -77,21 +81,32 @@ def verify(config: Config) -> None:
 
 
 def verify_triggers(connection: Connection, config: Config) -> None:
-    """Raise a LanewayError if `install` has anything to repair."""
-    stored = registry.stored(connection, config)
-    problems = []
-    for name, settings in config.types.items():
-        plan = plan_type(connection, config, name, stored.get(name.lower()), secrets_too=True)
+    """Raise a LanewayError with the problem of each type whose writes may not be captured."""
+    stored, problems = registry.stored(connection, config), []
+    for name in config.types:
+        try:
+            plan = plan_type(connection, config, name, stored.get(name.lower()), secrets_too=True)
+        except ConfigError as refusal:
+            problems.append(str(refusal))
+            continue
         kind, before = plan.kind, plan.before
         if not before or (before.relation, before.key) != (kind.relation, kind.key):
-            problems.append(f"the table or the key of '{name}' is not the one that was installed")
-        elif settings.query:
-            problems += joined.problems(connection, config, plan)
-        elif kind.relation is not None:
-            problems += [problem for problem, _ in triggers.changes(connection, config, kind)]
+            problem = f"the table or the key of '{name}' is not the one that was installed"
+            problems.append(f"{problem}; run `laneway init`")
+        elif kind.joined and not joined.is_installed(connection, config, plan):
+            problem = f"the tables or the joins of '{name}' are not those that were installed"
+            problems.append(f"{problem}; run `laneway init`")
+        elif found := _flaws(connection, config, kind):
+            problems.append(f"{found[0].problem}; {triggers.advice(found)}")
     if problems:
-        more = f" (and {len(problems) - 1} more)" if problems[1:] else ""
-        raise LanewayError(f"{problems[0]}{more}; run `laneway init`. Writes since then may not be captured")
+        raise LanewayError(". Also, ".join(problems))
+
+
+def left_to_owners(config: Config) -> list[str]:
+    """The statements that capture still needs, and that our role may not run."""
+    with connect(config.source_dsn, "init") as connection:
+        kinds = registry.stored(connection, config).values()
+        return [flaw.repair for kind in kinds for flaw in _flaws(connection, config, kind)]
 
 
 def verify_schema(connection: Connection, config: Config) -> None:
@@ -183,22 +198,54 @@ def _claim(connection: Connection, config: Config) -> None:
     )
 
 
-def _add(connection: Connection, config: Config, plan: Plan) -> None:
-    kind = plan.kind
-    for cause, detail in plan.changes():
-        evidence.note(connection, config, kind.folded, cause, detail)
-    registry.store(connection, config, kind)
-    if config.types[kind.name].query:
-        triggers.remove(connection, config, kind.folded)
+def _flaws(connection: Connection, config: Config, kind: registry.Type) -> list[triggers.Flaw]:
+    found = []
+    for watch in watches.read(connection, config, kind.folded):
+        function = trigger_functions.function_of(config, watch.label, kind.joined)
+        found += triggers.flaws(watch.after, watch.label, function) if watch.after else []
+    return [flaw for flaw in found if flaw.cost]
+
+
+def _add(connection: Connection, config: Config, plan: Plan, looking: bool) -> None:
+    kind, before = plan.kind, plan.before
+    with catalog.changing(connection, config, kind.folded) if looking else nullcontext():
+        query = f"SELECT relation::oid FROM {schema_of(config)}.routes WHERE type = %s"
+        captured = {oid for (oid,) in connection.execute(query, [kind.folded])}
+        captured |= {before.relation} if before and before.relation else set()
+        for cause, detail in plan.changes():
+            evidence.note(connection, config, kind.folded, cause, detail)
+        registry.store(connection, config, kind)
+        tables = _tables(connection, config, plan)
+        watches.keep_only(connection, config, kind.folded, tables)
+        for label, table in tables.items():
+            watches.add(connection, config, kind.folded, label, table, plan.views * (table == plan.table))
+        found = watches.read(connection, config, kind.folded)
+        for watch in found:
+            if captured and (
+                watch.installed not in captured or (watch.after and triggers.doubled(watch.after))
+            ):
+                trigger_functions.drop(connection, config, watch.label, kind.joined)
+            trigger_functions.define(connection, config, kind, watch.label)
+        catalog.fit_triggers(connection, config, kind)
+        for watch in found:
+            if watch.is_new and watch.installed not in captured and (captured or watch.is_root):
+                watches.count_in(connection, config, watch.label, tables[watch.label])
+            if watch.is_new and watch.is_root and captured and before and before.relation != kind.relation:
+                evidence.depart(connection, config, kind.folded, None, f"its table is now {watch.name}")
+
+
+def _tables(connection: Connection, config: Config, plan: Plan) -> dict[str, Table]:
+    """Those that need the type's triggers, by label. What it had as another kind of type is removed."""
+    kind, label = plan.kind, trigger_functions.label_of(config, plan.kind.folded)
+    if plan.table and not kind.joined:
+        joined.remove(connection, config, kind.folded)
+        return {label: plan.table}
+    trigger_functions.drop(connection, config, label, joined=False)
+    if kind.joined:
         joined.install(connection, config, plan)
-        return
-    joined.remove(connection, config, kind.folded)
-    if kind.relation is None:
-        triggers.remove(connection, config, kind.folded)
-        return
-    triggers.define(connection, config, kind)
-    for _, repair in triggers.changes(connection, config, kind):
-        connection.execute(repair)
+    else:
+        joined.remove(connection, config, kind.folded)
+    return joined.tables_of(config, plan)
 
 
 def _stored(connection: Connection, config: Config) -> list[str]:
@@ -206,10 +253,21 @@ def _stored(connection: Connection, config: Config) -> list[str]:
 
 
 def _release(connection: Connection, config: Config, folded: str) -> None:
-    triggers.remove(connection, config, folded)
+    trigger_functions.drop(connection, config, trigger_functions.label_of(config, folded), joined=False)
     joined.remove(connection, config, folded)
+    watches.keep_only(connection, config, folded, [])
+
+
+def _uninstall(connection: Connection, config: Config, folded: str) -> None:
+    """With no watch left, no look puts the triggers back."""
+    if watches.read(connection, config, folded):
+        problem = "its triggers were removed by `laneway uninstall`; run `laneway init`"
+        evidence.hold(connection, config, folded, triggers.Cost.WRITES.value, problem)
+    _release(connection, config, folded)
 
 
 def _remove(connection: Connection, config: Config, folded: str) -> None:
     _release(connection, config, folded)
+    for cause, (detail, weak) in ENDINGS.items():
+        evidence.release(connection, config, folded, cause, detail, weak=weak)
     connection.execute(f"DELETE FROM {schema_of(config)}.types WHERE folded = %s", [folded])

@@ -1,26 +1,24 @@
-"""Installs a joined type: its stored query, its routes, and the triggers that mark documents dirty."""
+"""Installs a joined type: its stored query, and the routes along which its triggers mark documents dirty."""
 
-from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from ..schemas.config import Config
 from ..schemas.postgres import Connection
-from . import triggers
+from . import trigger_functions
 from .joined_query import documents_sql
 from .plans import Plan
 from .queries import schema_of
 from .registry import Type
-from .routes import ALL, Route, quoted, root_of
+from .routes import ALL, root_of
 from .tables import Table
 
 
 def install(connection: Connection, config: Config, plan: Plan) -> None:
-    """The type is stored already. With its triggers in place, this locks none of the application's tables."""
+    """The type is stored already. Its triggers are left to the caller."""
     assert plan.table
     kind, routes, schema = plan.kind, plan.routes, schema_of(config)
     root = root_of(config, kind, plan.table)
-    markers = {_marker(config, kind, route.table): route.table for route in routes}
-    _forget(connection, config, kind.folded, keep=list(markers))
+    _forget(connection, config, kind.folded, keep=list(tables_of(config, plan)))
     [(lane,)] = connection.execute(
         f"SELECT {schema}.link_sql(t) FROM {schema}.types t WHERE folded = %s", [kind.folded]
     )
@@ -48,10 +46,6 @@ def install(connection: Connection, config: Config, plan: Plan) -> None:
                 *(route.watched, Jsonb(route.table.numbers), route.table.oid, route.lookup),
             ],
         )
-    for marker, table in markers.items():
-        _define(connection, config, kind, marker, [route for route in routes if route.table == table])
-        for _, repair in triggers.repairs(connection, _function(config, marker), marker, table.oid):
-            connection.execute(repair)
     connection.execute(
         f"WITH again AS (DELETE FROM {schema}.unsent WHERE type = %s RETURNING type, key, tenant, lane)"
         f" INSERT INTO {schema}.dirty (route, type, key, tenant, lane) SELECT 'root', * FROM again",
@@ -81,18 +75,15 @@ def remove(connection: Connection, config: Config, folded: str) -> None:
         connection.execute(f"DELETE FROM {schema_of(config)}.{table} WHERE type = %s", [folded])
 
 
-def problems(connection: Connection, config: Config, plan: Plan) -> list[str]:
-    """What `install` has to repair."""
-    kind, routes = plan.kind, plan.routes
+def tables_of(config: Config, plan: Plan) -> dict[str, Table]:
+    """By the label of their triggers."""
+    return {_marker(config, plan.kind, route.table): route.table for route in plan.routes}
+
+
+def is_installed(connection: Connection, config: Config, plan: Plan) -> bool:
     query = f"SELECT route, relation::oid, lookup FROM {schema_of(config)}.routes WHERE type = %s"
-    if set(connection.execute(query, [kind.folded])) != {(r.name, r.table.oid, r.lookup) for r in routes}:
-        return [f"the tables or the joins of '{kind.name}' are not those that were installed"]
-    markers = {_marker(config, kind, route.table): route.table.oid for route in routes}
-    return [
-        problem
-        for marker, oid in markers.items()
-        for problem, _ in triggers.repairs(connection, _function(config, marker), marker, oid)
-    ]
+    wanted = {(route.name, route.table.oid, route.lookup) for route in plan.routes}
+    return set(connection.execute(query, [plan.kind.folded])) == wanted
 
 
 def _forget(connection: Connection, config: Config, folded: str, keep: list[str]) -> None:
@@ -100,34 +91,8 @@ def _forget(connection: Connection, config: Config, folded: str, keep: list[str]
     connection.execute(f"DELETE FROM {schema}.queries WHERE type = %s", [folded])
     gone = connection.execute(f"DELETE FROM {schema}.routes WHERE type = %s RETURNING marker", [folded])
     for marker in sorted({marker for (marker,) in gone} - set(keep)):
-        connection.execute(f"DROP FUNCTION IF EXISTS {_function(config, marker)} CASCADE")
-
-
-def _define(connection: Connection, config: Config, kind: Type, marker: str, routes: list[Route]) -> None:
-    schema, table = schema_of(config), routes[0].table
-    fields = {field for route in routes for field in [*route.columns, *(route.watched or ())]}
-    if table.oid == kind.relation:
-        fields |= set((kind.column_names or {}).values())
-    probe = f"{', '.join(f'r.{quoted(field)}' for field in sorted(fields))} FROM {table.name} r WHERE false"
-    query = (
-        f"SELECT {schema}.mark_sql(%s, op, %s::oid, '') FROM unnest(ARRAY['INSERT', 'UPDATE', 'DELETE']) op"
-    )
-    statements = [statement for (statement,) in connection.execute(query, [kind.folded, table.oid])]
-    triggers.write(
-        connection,
-        _function(config, marker),
-        f"{schema}.mark_sql",
-        kind.folded,
-        table.name,
-        probe,
-        "true",
-        statements,
-    )
+        trigger_functions.drop(connection, config, marker, joined=True)
 
 
 def _marker(config: Config, kind: Type, table: Table) -> str:
-    return triggers.label_of(config, kind.folded, f" {table.name}")
-
-
-def _function(config: Config, marker: str) -> str:
-    return sql.Identifier(config.postgres.schema_name, f"mark_{marker}").as_string()
+    return trigger_functions.label_of(config, kind.folded, f" {table.name}")

@@ -1,7 +1,8 @@
 """A joined type's query: how it is wrapped, and what `init` and `check` find out by trying it."""
 
+import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import psycopg
@@ -10,7 +11,7 @@ from ..schemas.config import Config
 from ..schemas.joins import around_keys
 from ..schemas.postgres import Connection, complaint
 from .registry import Type
-from .routes import Root, Route, quoted, routes_of
+from .routes import Root, Route, quoted
 
 _SETTINGS = (
     "SET TRANSACTION READ ONLY; SET LOCAL row_security = off; SET LOCAL standard_conforming_strings = on"
@@ -20,6 +21,13 @@ _SETTINGS = (
 class Returned(NamedTuple):
     type: int
     category: str
+
+
+class Read(NamedTuple):
+    oid: int
+    name: str
+    kind: str
+    """Its `relkind`."""
 
 
 def rows_sql(config: Config, root: Root) -> str:
@@ -70,10 +78,9 @@ def outputs(
     return {fields.get(name, name): name for name in returned if name not in left_out}
 
 
-def named(config: Config, kind: Type, outputs: Mapping[str, str]) -> list[str]:
-    """The fields that the query spells out, and so does not take in through a `*`."""
-    query = config.types[kind.name].query or ""
-    return [field for field, it in outputs.items() if re.search(rf"(?i)(?<!\w){re.escape(it)}(?!\w)", query)]
+def mentions(kind: Type, column: str) -> bool:
+    """Whether the query spells this name out, and so does not just take it in through a `*`."""
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(column)}(?!\w)", kind.declared["query"]))
 
 
 def try_routes(connection: Connection, config: Config, kind: Type, routes: Iterable[Route]) -> None:
@@ -87,25 +94,35 @@ def try_routes(connection: Connection, config: Config, kind: Type, routes: Itera
                 raise config.error(f"types.{kind.name}.refresh_on", problem) from None
 
 
-def unwatched(connection: Connection, config: Config, root: Root) -> list[str]:
-    """The tables that the query reads, also through views, and whose changes refresh nothing."""
-    explain = f"EXPLAIN (VERBOSE, FORMAT JSON) SELECT * FROM {rows_sql(config, root)}"
-    [(plan,)] = _try(connection, explain, ['{"{}"}'])
-    rows = connection.execute(
-        "SELECT DISTINCT root::text FROM unnest(%s::regclass[]) AS read,"
-        " coalesce(pg_partition_root(read), read) AS root WHERE root <> ALL (%s::oid[]) ORDER BY 1",
-        [list(_tables(plan)), [route.table.oid for route in routes_of(connection, config, root)]],
-    )
-    return [table for (table,) in rows]
+def reads(connection: Connection, config: Config, root: Root) -> list[Read]:
+    """The tables and views that the query reads, also through views. Planning it locks each of them."""
+    held = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'"
+    with connection.transaction(force_rollback=True):
+        connection.execute(_SETTINGS)
+        psycopg.RawCursor(connection).execute(f"EXPLAIN SELECT * FROM {rows_sql(config, root)}", ['{"{}"}'])
+        rows = connection.execute(
+            "SELECT DISTINCT c.oid, format('%s.%I', relnamespace::regnamespace, relname), relkind::text"
+            f" FROM ({held}) l JOIN pg_class c ON c.oid = coalesce(pg_partition_root(l.relation), l.relation)"
+            " WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid >= 16384 ORDER BY 2"
+        )
+        return [Read(*row) for row in rows]
 
 
-def _tables(plan: Any) -> Iterator[str]:
-    if isinstance(plan, dict):
-        if "Relation Name" in plan:
-            yield f"{quoted(plan['Schema'])}.{quoted(plan['Relation Name'])}"
-        plan = list(plan.values())
-    for part in plan if isinstance(plan, list) else ():
-        yield from _tables(part)
+def require_watched(config: Config, kind: Type, read: Iterable[Read], routes: Iterable[Route]) -> None:
+    watched = {route.table.oid for route in routes}
+    unwatched = [each for each in read if each.kind != "v" and each.oid not in watched]
+    for each in unwatched:
+        if each.kind in "mf":
+            problem = f"it reads {each.name}, whose changes no trigger sees; read plain tables in its place"
+            raise config.error(f"types.{kind.name}.query", problem)
+    if unwatched:
+        names = [json.dumps(each.name) for each in unwatched]
+        problem = (
+            f"the query reads tables that nothing watches, so documents would go stale; "
+            f"add {', '.join(names)}. "
+            f"If no join leads from one to its documents, write {{ on = {names[0]}, all = true }}"
+        )
+        raise config.error(f"types.{kind.name}.refresh_on", problem)
 
 
 def _try(connection: Connection, statement: str, values: list[Any]) -> psycopg.Cursor[Any]:

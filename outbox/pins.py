@@ -99,6 +99,24 @@ def numbered(kind: Type, table: Table, names: Mapping[str, str]) -> Type:
     )
 
 
+def caught_up(kind: Type, table: Table) -> Type:
+    """The same fields, by the names and numbers that their columns have in this table."""
+    names = (kind.column_names or {}) | followed(kind, table)
+    if not kind.joined:
+        sending, columns = sent(kind, table), kind.columns or []
+        later = [field for field in sending if field not in columns]
+        left_out = (kind.left_out or {}) | withheld(kind, table)
+        kind, names = replace(kind, columns=columns + later, left_out=left_out), names | sending
+    return numbered(kind, table, names)
+
+
+def lost_key(kind: Type, table: Table) -> str | None:
+    """Why a stored type's key does not name the rows of this table, and what to do."""
+    if lost := [field for field in kind.identity if field not in followed(kind, table)]:
+        return f"{table.name} has no column '{lost[0]}'; correct the type and run `laneway init`"
+    return key_problem(caught_up(kind, table), table)
+
+
 def key_problem(kind: Type, table: Table) -> str | None:
     key = [kind.column(field) for field in kind.key]
     if nullable := [column for column in key if not table.columns[column].required]:

@@ -19,6 +19,7 @@ class Plan(NamedTuple):
     sent: dict[str, str] = {}  # noqa: RUF012
     """The column, of the table or of the query, behind each field that events have now."""
     routes: tuple[Route, ...] = ()
+    views: tuple[str, ...] = ()
 
     @property
     def fields(self) -> dict[str, str]:
@@ -68,11 +69,16 @@ def plan_type(
     kind = replace(kind, columns=list(outputs), outputs=outputs, left_out=left_out)
     if not secrets_too:
         categories = {field: returned[column].category for field, column in outputs.items()}
-        pins.refuse_secrets(config, kind, categories, joined_query.named(config, kind, outputs))
+        named = [field for field, column in outputs.items() if joined_query.mentions(kind, column)]
+        pins.refuse_secrets(config, kind, categories, named)
     routes = routes_of(connection, config, root)
     joined_query.try_routes(connection, config, kind, routes)
+    read = joined_query.reads(connection, config, root)
+    joined_query.require_watched(config, kind, read, routes)
+    views = tuple(each.name for each in read if each.kind == "v")
     pinned = (before and before.outputs) or {column: column for column in returned}
-    return Plan(kind, before, table, {field: it for field, it in pinned.items() if it in returned}, routes)
+    sent = {field: column for field, column in pinned.items() if column in returned}
+    return Plan(kind, before, table, sent, routes, views)
 
 
 def _words(kind: Type) -> list[str]:

@@ -67,13 +67,15 @@ def configured(config: Config, name: str) -> Type:
     )
 
 
-def stored(connection: Connection, config: Config) -> dict[str, Type]:
+def stored(connection: Connection, config: Config, only: str | None = None) -> dict[str, Type]:
     """By folded name. It also reads a schema that is older, or not there yet."""
     if not exists(connection, config, "types"):
         return {}
     rows = connection.execute(
         "SELECT to_jsonb(t) || jsonb_build_object('relation', relation::oid::bigint,"
         f" 'numbered_in', numbered_in::bigint) FROM {schema_of(config)}.types t"
+        " WHERE folded = coalesce(%s, folded)",
+        [only],
     )
     known = Type.__dataclass_fields__
     return {row["folded"]: Type(**{key: row[key] for key in row if key in known}) for (row,) in rows}

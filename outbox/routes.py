@@ -117,16 +117,19 @@ def routes_of(connection: Connection, config: Config, root: Root) -> tuple[Route
     tables = {root.table.oid: root.table}
     paths: dict[int, list[list[Step]]] = {root.table.oid: [[]]}
     for entry in config.types[root.kind.name].refresh_on or ():
-        table, step = _first_step(connection, config, place, parse_join(entry["on"]), tables)
+        if entry.get("all"):
+            table, step = find_table(connection, config, place, entry["on"]), Step((), root.table, ())
+        else:
+            table, step = _first_step(connection, config, place, parse_join(entry["on"]), tables)
         watched = entry.get("columns")
         for owner, fields in (table, [*step.columns, *(watched or ())]), (step.to, step.to_columns):
             for field in fields:
                 if field not in owner.columns:
                     problem = f"{owner.name} has no column '{field}'; {suggest(field, owner.columns)}"
                     raise config.error(place, problem)
-        found = [[step, *rest] for rest in paths[step.to.oid]]
+        found = [[step, *rest] for rest in paths[step.to.oid]] if step.columns else [[step]]
         for steps in found:
-            lookup = root.lookup(table, steps)
+            lookup = root.lookup(table, steps if steps[-1].columns else [])
             name = hashlib.sha256(f"{table.name} {step.columns} {lookup}".encode()).hexdigest()[:16]
             if name in routes:
                 raise config.error(place, f"'{entry['on']}' repeats an earlier entry; remove one")

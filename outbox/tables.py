@@ -1,6 +1,5 @@
 """An application's table, as the catalog describes it."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import psycopg
@@ -36,25 +35,30 @@ class Table(NamedTuple):
         return {name: column.number for name, column in self.columns.items()}
 
 
-def find_table(
-    connection: Connection, config: Config, place: str, written: str, renamed: Mapping[str, str] = {}
-) -> Table:
-    """One that can have our triggers. `renamed` is the present name of each table that was found before."""
+def find_table(connection: Connection, config: Config, place: str, written: str) -> Table:
+    """One that can have our triggers."""
     try:
-        found = connection.execute(source("table"), {"table": written}).fetchone()
-        if written in renamed and (found is None or (found[3] or "").startswith("is not a table")):
-            found = connection.execute(source("table"), {"table": renamed[written]}).fetchone() or found
+        table, obstacle = read_table(connection, written=written)
     except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
         problem = f"{error.diag.message_primary}; name it as SQL does: public.orders"
         raise config.error(place, problem) from None
-    if found is None:
+    if table is None:
         raise config.error(place, f"no table {written}; {suggest(written, _tables(connection, config))}")
-    oid, shown, name, problem, columns, indexes = found
-    if problem:
-        raise config.error(place, f"{shown} {problem}")
-    primary_key = next((names for primary, names in indexes if primary), list[str]())
-    described = {column: Column(*rest) for column, *rest in columns}
-    return Table(oid, shown, name, described, primary_key, [names for _, names in indexes])
+    if obstacle:
+        raise config.error(place, f"{table.shown} {obstacle}")
+    return table
+
+
+def read_table(
+    connection: Connection, oid: int | None = None, written: str | None = None
+) -> tuple[Table | None, str | None]:
+    """With the reason why it cannot be captured, if there is one."""
+    for row in connection.execute(source("table"), {"oid": oid, "table": written}):
+        found, shown, name, obstacle, columns, indexes = row
+        primary_key = next((names for primary, names in indexes if primary), list[str]())
+        described = {column: Column(*rest) for column, *rest in columns}
+        return Table(found, shown, name, described, primary_key, [names for _, names in indexes]), obstacle
+    return None, None
 
 
 def _tables(connection: Connection, config: Config) -> list[str]:

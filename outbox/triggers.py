@@ -1,111 +1,93 @@
-"""The trigger function of each captured type, and its triggers on the table and every partition."""
+"""The triggers that a table needs, and what a snapshot of it lacks. It does no I/O.
 
-import hashlib
+A plain table has statement triggers, which are the cheaper, and a row trigger for the replica role, since a
+subscription fires no others. A partitioned table has only the row trigger, which Postgres copies to each new
+partition. TRUNCATE has no row trigger, so a partition gets its own where we may. Otherwise the catalog tells.
+"""
+
+import enum
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from psycopg import sql
 
-from ..schemas.config import Config
-from ..schemas.postgres import Connection
-from .queries import schema_of, source
-from .registry import Type
+from .snapshots import Member, Snapshot
 
 _EVENTS = {
     "insert": "AFTER INSERT ON {} REFERENCING NEW TABLE AS new_rows",
     "update": "AFTER UPDATE ON {} REFERENCING OLD TABLE AS old_rows NEW TABLE AS new_rows",
     "delete": "AFTER DELETE ON {} REFERENCING OLD TABLE AS old_rows",
     "truncate": "BEFORE TRUNCATE ON {}",
+    "row": "AFTER INSERT OR UPDATE OR DELETE ON {} FOR EACH ROW",
 }
+#: ENABLE TRIGGER ALL would have it fire beside the statement triggers.
+_ONLY_REPLICA = " WHEN (current_setting('session_replication_role') = 'replica')"
+_ENABLE = {"O": "ENABLE", "A": "ENABLE ALWAYS", "R": "ENABLE REPLICA"}
 
 
-def define(connection: Connection, config: Config, kind: Type) -> None:
-    """Write the function from the stored type. This locks none of the application's tables."""
-    schema = schema_of(config)
-    query = (
-        f"SELECT {schema}.probe_sql(folded), {schema}.shape(relation, folded),"
-        " (pg_identify_object('pg_class'::regclass, relation, 0)).identity,"
-        + ", ".join(
-            f"{schema}.shortcut_sql(folded, '{op}') || {schema}.capture_sql(folded, '{op}', relation, '')"
-            for op in ("INSERT", "UPDATE", "DELETE")
-        )
-        + f" FROM {schema}.types WHERE folded = %s"
+class Cost(enum.StrEnum):
+    """What a flaw costs. The first two are causes of evidence."""
+
+    WRITES = "triggers"
+    REPLICA_WRITES = "replica_role"
+    NOTHING = ""
+
+
+class Flaw(NamedTuple):
+    cost: Cost
+    problem: str
+    repair: str
+    allowed: bool
+    """Whether our role has the right to run `repair`."""
+
+
+def flaws(snapshot: Snapshot, label: str, function: str) -> list[Flaw]:
+    """In the order in which to repair them."""
+    found: list[Flaw] = []
+    for oid, member in snapshot.members.items():
+        if not snapshot.partitioned:
+            events = list(_EVENTS) if oid == snapshot.oid else []
+        else:
+            events = ["row", "truncate"] if oid == snapshot.oid or member.file else []
+        for event in events:
+            found += _flaws(snapshot, member, event, name_of(label, event), function)
+    once = {flaw.repair: flaw for flaw in sorted(found, key=lambda flaw: flaw.cost == Cost.WRITES)}
+    return sorted(
+        once.values(), key=lambda flaw: (not flaw.repair.startswith("CREATE"), flaw.cost != Cost.WRITES)
     )
-    probe, shape, table, *statements = connection.execute(query, [kind.folded]).fetchall()[0]
-    function = _function(config, kind.folded)
-    fits = f"{schema}.shape({sql.quote(table)}::regclass, {sql.quote(kind.folded)}) = {sql.quote(shape)}"
-    write(connection, function, f"{schema}.capture_sql", kind.folded, table, probe, fits, statements)
 
 
-def write(
-    connection: Connection,
-    function: str,
-    planner: str,
-    folded: str,
-    table: str,
-    probe: str,
-    fits: str,
-    pasted: list[str],
-) -> None:
-    """It runs the `pasted` insert, update or delete while `probe` works, or else asks `planner`."""
-    insert, update, delete = pasted
-    body = source("trigger").format(
-        planner=planner,
-        type=sql.quote(folded),
-        table=sql.quote(table),
-        probe=probe,
-        fits=fits,
-        insert=insert,
-        update=update,
-        delete=delete,
-    )
-    connection.execute(source("trigger_function").format(function=function, body=sql.quote(body)))
+def advice(found: list[Flaw]) -> str:
+    if all(flaw.allowed for flaw in found):
+        return "run `laneway init`"
+    return f"have its owner run: {'; '.join(flaw.repair for flaw in found)}"
 
 
-def changes(connection: Connection, config: Config, kind: Type) -> list[tuple[str, str]]:
-    return repairs(connection, _function(config, kind.folded), label_of(config, kind.folded), kind.relation)
+def doubled(snapshot: Snapshot) -> bool:
+    """Whether a partitioned table has statement triggers, which would send each row a second time."""
+    return snapshot.partitioned and any("insert" in it.triggers for it in snapshot.members.values())
 
 
-def repairs(connection: Connection, function: str, label: str, relation: int | None) -> list[tuple[str, str]]:
-    """For each trigger that is missing, disabled or left over: the problem, and SQL that ends it."""
-    tables = connection.execute(
-        "SELECT oid::regclass::text FROM pg_class"
-        " WHERE oid = %(oid)s::oid OR oid IN (SELECT relid FROM pg_partition_tree(%(oid)s::oid))",
-        {"oid": relation},
-    ).fetchall()
-    present = connection.execute(
-        "SELECT tgrelid::regclass::text, tgname, tgenabled IN ('O', 'A') FROM pg_trigger"
-        " WHERE tgfoid = to_regproc(%s)",
-        [function],
-    )
-    enabled = {(table, name): state for table, name, state in present}
-    found = []
-    for (table,) in tables:
-        for event, clause in _EVENTS.items():
-            name = f"laneway_{label}_{event}"
-            state, quoted = enabled.pop((table, name), None), sql.Identifier(name).as_string()
-            if state is None:
-                create = (
-                    f"CREATE OR REPLACE TRIGGER {quoted} {clause.format(table)} EXECUTE FUNCTION {function}()"
-                )
-                found.append((f"{table} has no {event} trigger", create))
-            elif not state:
-                enable = f"ALTER TABLE ONLY {table} ENABLE TRIGGER {quoted}"
-                found.append((f"the {event} trigger of {table} is disabled", enable))
-    for table, name in enabled:
-        drop = f"DROP TRIGGER {sql.Identifier(name).as_string()} ON {table}"
-        found.append((f"{table} is no longer captured, but has the trigger {name}", drop))
-    return found
+def name_of(label: str, event: str) -> str:
+    return sql.Identifier(f"laneway_{label}_{event}").as_string()
 
 
-def remove(connection: Connection, config: Config, folded: str) -> None:
-    """Unlike DROP TRIGGER, this needs no ownership of the tables."""
-    connection.execute(f"DROP FUNCTION IF EXISTS {_function(config, folded)} CASCADE")
-
-
-def _function(config: Config, folded: str) -> str:
-    return sql.Identifier(config.postgres.schema_name, f"capture_{label_of(config, folded)}").as_string()
-
-
-def label_of(config: Config, folded: str, more: str = "") -> str:
-    """Short enough for an identifier, and different for two deployments that capture one table."""
-    digest = hashlib.sha256(f"{config.postgres.schema_name} {folded}{more}".encode()).hexdigest()
-    return f"{folded[:30]}_{digest[:8]}"
+def _flaws(snapshot: Snapshot, member: Member, event: str, name: str, function: str) -> Iterator[Flaw]:
+    for_replica = event == "row" and not snapshot.partitioned
+    wanted = "R" if for_replica else "A" if event in ("row", "truncate") else "O"
+    optional = event == "truncate" and member is not snapshot.root
+    table = snapshot.root if event == "row" else member
+    lesser = Cost.NOTHING if optional else Cost.REPLICA_WRITES
+    cost = lesser if optional or for_replica else Cost.WRITES
+    trigger = member.triggers.get(event)
+    if trigger is None:
+        clause = _EVENTS[event].format(table.name) + _ONLY_REPLICA * for_replica
+        create = f"CREATE OR REPLACE TRIGGER {name} {clause} EXECUTE FUNCTION {function}()"
+        yield Flaw(cost, f"{table.name} has no {event} trigger", create, table.may_trigger)
+    mode = trigger.mode if trigger else "O"
+    if mode not in (wanted, "A"):
+        enable = f"ALTER TABLE {table.name} {_ENABLE[wanted]} TRIGGER {name}"
+        if mode == "O":
+            yield Flaw(lesser, f"{member.name} is not captured under the replica role", enable, table.owned)
+        else:
+            yield Flaw(cost, f"the {event} trigger of {member.name} is disabled", enable, table.owned)

@@ -51,11 +51,12 @@ def refresh_entries(value: Any) -> list[dict[str, Any]]:
         columns = entry.get("columns", ["any"])
         listed = isinstance(columns, list) and 0 < len(columns) <= 100
         named = listed and all(isinstance(name, str) for name in [entry.get("on"), *columns])
-        if not named or set(entry) - {"on", "columns"}:
+        if not named or set(entry) - {"on", "columns", "all"}:
             raise ValueError(
                 'an entry is "customers", or { on = "customers", columns = ["name"] } with 1 to 100 columns'
             )
-        parse_join(entry["on"])
+        if (parse_join(entry["on"]).other and "all" in entry) or entry.get("all", True) is not True:
+            raise ValueError('to refresh every document, write { on = "rates", all = true }, with no join')
     return entries
 
 

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 from laneway.ops.stack.postgres import Postgres
 from laneway.schemas.errors import LanewayError
+from tests.support.untracked import untracked
 from tests.support.waiting import until
 
 from . import Figure
@@ -27,10 +28,8 @@ INSERT = """
 
 def fill(shop, table="orders", rows=KEYS):
     """With rows of about 250 bytes, which fire no trigger."""
-    shop.sql(
-        f"SET session_replication_role = replica; INSERT INTO {table}"
-        f" SELECT n, n % 50000, repeat(md5(n::text), 5), n / 100.0 FROM generate_series(1, {rows}) n"
-    )
+    values = f"SELECT n, n % 50000, repeat(md5(n::text), 5), n / 100.0 FROM generate_series(1, {rows}) n"
+    shop.sql(untracked(f"INSERT INTO {table} {values}"))
     shop.sql(f"VACUUM ANALYZE {table}")
 
 

@@ -26,6 +26,7 @@ def init(
 ) -> None:
     """Create or migrate the SQL objects, triggers, topics and connector. Safe to repeat."""
     from ...outbox.fields import summary
+    from ...outbox.install import left_to_owners
     from ...schemas.errors import printable
     from ..setup import PARTS, initialise
 
@@ -34,6 +35,9 @@ def init(
         initialise(config, parts)
         for line in summary(config) if "sql" in parts else ():
             typer.echo(printable(line))
+        if "sql" in parts and (statements := left_to_owners(config)):
+            typer.echo("`laneway wait` will not succeed until the tables' owner has run this:", err=True)
+            typer.echo("\n".join(f"{printable(each)};" for each in statements), err=True)
         done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
         typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
         return

@@ -10,6 +10,8 @@ SELECT
             THEN 'uses inheritance, whose keys are not unique across tables; publish its changes instead'
         WHEN EXISTS (SELECT FROM pg_foreign_table WHERE pg_partition_root(ftrelid) = c.oid)
             THEN 'has a foreign partition, whose changes no trigger sees; publish its changes instead'
+        WHEN NOT has_schema_privilege(c.relnamespace, 'USAGE')
+            THEN format('is closed to us; GRANT USAGE ON SCHEMA %%s TO %%I', c.relnamespace::regnamespace, current_user)
         WHEN NOT (has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'TRIGGER'))
             THEN format('is closed to us; GRANT SELECT, TRIGGER ON %%s TO %%I', c.oid::regclass, current_user)
         WHEN row_security_active(c.oid)
@@ -35,4 +37,4 @@ SELECT
         WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
     )
 FROM pg_class c
-WHERE c.oid = to_regclass(%(table)s)
+WHERE c.oid = coalesce(%(oid)s::oid, to_regclass(%(table)s))

@@ -6,6 +6,7 @@ import tomllib
 from pathlib import Path
 
 from laneway.streams.drift.judge import PROBLEMS
+from tests.support.untracked import untracked as unseen
 
 
 def add_orders(shop, count):
@@ -13,7 +14,7 @@ def add_orders(shop, count):
 
 
 def untracked(shop, statement):
-    shop.sql(f"SET session_replication_role = replica; {statement}")
+    shop.sql(unseen(statement))
 
 
 def drift(report):

@@ -2,13 +2,13 @@
 
 import json
 
+from tests.support.untracked import untracked
+
 
 def old_orders(shop, count, customers=50):
     """Rows that no trigger has seen."""
-    shop.sql(
-        "SET session_replication_role = replica; INSERT INTO orders"
-        f" SELECT n, n % {customers}, 'new', n FROM generate_series(1, {count}) n"
-    )
+    rows = f"SELECT n, n % {customers}, 'new', n FROM generate_series(1, {count}) n"
+    shop.sql(untracked(f"INSERT INTO orders {rows}"))
 
 
 def step(jobs, id, **options):

@@ -10,6 +10,7 @@ import pytest
 from laneway.streams.jobs import Jobs, Refusal, Waiting
 from tests.jobs.steps import cache, finish, old_orders, orders, step
 from tests.support.deployment import LANEWAY
+from tests.support.untracked import untracked
 from tests.support.waiting import until
 
 
@@ -81,7 +82,7 @@ def test_scopes_busy_rows_and_parked_lanes(shop):
         until(shop.reporting_is_equal)
 
         # A row that the target refuses becomes a dead letter, and its owner learns of the lane.
-        shop.sql("SET session_replication_role = replica; UPDATE orders SET total = -3 WHERE id = 3")
+        shop.sql(untracked("UPDATE orders SET total = -3 WHERE id = 3"))
         done = shop.cli("backfill", "--target", "reporting", "--key", 3, "--key", '{"id": 4}')
         assert "1 handed over, 1 written" in done.stdout
         assert "1 row(s) wait in parked lanes" in done.stderr
@@ -96,7 +97,7 @@ def test_scopes_busy_rows_and_parked_lanes(shop):
         assert set(cache(shop)) - before == {9, 10, 11}
 
         # An absent key is a delete, and a row that was versioned early never overwrites a later change.
-        shop.sql("SET session_replication_role = replica; DELETE FROM orders WHERE id = 9")
+        shop.sql(untracked("DELETE FROM orders WHERE id = 9"))
         keys = [9, 20, 21, 22]
         jobs.start("keys", {"kind": "backfill", "target": "cache", "type": "order", "keys": keys})
         step(jobs, "keys", limit=1)

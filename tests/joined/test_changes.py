@@ -1,6 +1,5 @@
 """What each kind of write becomes."""
 
-import psycopg
 import pytest
 
 from tests.joined.shop import SALE
@@ -47,7 +46,7 @@ def test_no_row_is_a_delete_in_the_last_lane(sales):
 
 
 def test_only_watched_columns_count(sales):
-    sales.install(sale=SALE | {"refresh_on": [{"on": "customers", "columns": ["name"]}]})
+    sales.install(sale=SALE | {"refresh_on": ["lines", "products", {"on": "customers", "columns": ["name"]}]})
     sales.sql("UPDATE customers SET seen = 1")
     assert sales.marks() == 0
     sales.sql("UPDATE customers SET name = CASE id WHEN 1 THEN 'Bo' ELSE 'Ada' END")
@@ -59,10 +58,11 @@ def test_truncate(sales):
     assert sales.documents("titles") == {1: []}
     sales.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; TRUNCATE lines; COMMIT")
     assert sales.documents("titles") == {1: [], 2: [], 3: []}
-    with pytest.raises(psycopg.NotSupportedError, match="truncate at READ COMMITTED"):
-        sales.connect().execute("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE; TRUNCATE sales CASCADE")
     sales.sql("TRUNCATE customers CASCADE")
     assert sales.documents("titles") == {1: None, 2: None, 3: None}
+    assert "sale uncaptured" not in sales.look()
+    sales.sql("BEGIN ISOLATION LEVEL SERIALIZABLE; TRUNCATE sales CASCADE; COMMIT")
+    assert sales.look() == {"sale uncaptured": "noted"}
 
 
 def test_partitions_and_a_composite_key_of_text_and_uuid(empty):

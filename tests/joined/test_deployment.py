@@ -12,10 +12,12 @@ import pytest
 from laneway.streams.barrier import CatchUp
 from tests.joined.shop import QUERY, SALE, TABLES
 from tests.outbox.source import Relayed, exact
+from tests.support.untracked import untracked
 from tests.support.waiting import until
 
 HANDLER = """
 import os
+from tests.support.untracked import untracked
 
 def note(event):
     os.write(1, f"handled {event.data['id']} {event.data['name']}\\n".encode())
@@ -125,7 +127,7 @@ def test_backfill_sends_documents_to_its_target_alone(shop):
     assert shop.ledger("SELECT error_code FROM laneway.dead_letters") == [("query_failed",)]
     assert "handled" not in worker.log
 
-    shop.sql("SET session_replication_role = replica; DELETE FROM sales WHERE id IN (2, 3)")
+    shop.sql(untracked("DELETE FROM sales WHERE id IN (2, 3)"))
     shop.cli("backfill", "--target=app")  # It has no fences, so its rows go through the ledger.
     assert sorted(re.findall("handled (.*)", worker.log)) == ["1 Ada", "4 Bo"]
 
@@ -147,9 +149,8 @@ def test_a_restored_source_makes_its_documents_again(relayed):
     relayed.drained()
     relayed.stop()
     # As a restore leaves it: on another server, without those writes or any note of their events.
-    relayed.sql("""SET session_replication_role = replica;
-        DELETE FROM sales WHERE id = 2; UPDATE sales SET parts = 4; DELETE FROM laneway.relayed;
-        UPDATE laneway.relay SET examined_on = 'another'; RESET session_replication_role""")
+    relayed.sql(untracked("DELETE FROM sales WHERE id = 2; UPDATE sales SET parts = 4"))
+    relayed.sql("DELETE FROM laneway.relayed; UPDATE laneway.relay SET examined_on = 'another'")
     relayed.start()
     until(lambda: relayed.sql(turn))
     sent = sorted(relayed.drained(), key=lambda record: record.version)[2:]

@@ -106,18 +106,19 @@ def test_init_follows_the_configuration(sales):
     app.rollback()
 
     sales.sql("ALTER TABLE lines DISABLE TRIGGER USER")
-    with pytest.raises(LanewayError, match="trigger of lines is disabled"):
+    with pytest.raises(LanewayError, match=r"trigger of public\.lines is disabled"):
         health.check_capture(sales.config)
     sales.document["types"]["sale"] = SALE | {"refresh_on": ["lines"]}
     with pytest.raises(LanewayError, match=r"differ in types\.sale"):
         verify(sales.config)
-    sales.install(sale=SALE | {"refresh_on": ["lines"]})
+    with pytest.raises(ConfigError, match=r'nothing watches.* add "public.customers", "public.products"'):
+        sales.install(sale=SALE | {"refresh_on": ["lines"]})
+    query = "SELECT id, (SELECT count(*) FROM lines) FROM sales WHERE id IN :keys"
+    sales.install(sale=SALE | {"query": query, "refresh_on": [{"on": "lines", "all": True}]})
     health.check_capture(sales.config)
     assert sales.sql(TRIGGERS) == ["lines", "sales"]
-    assert [warning.split()[5] for warning in health.check_documents(sales.config)] == [
-        "customers,",
-        "products,",
-    ]
+    sales.sql("DELETE FROM lines")
+    assert sales.documents("count") == {1: 0, 2: 0, 3: 0}
 
     sales.install(sale={"table": "sales"})
     sales.sql("UPDATE sales SET parts = 2 WHERE id = 1")
@@ -141,6 +142,7 @@ def test_a_mark_that_outlasts_its_route_is_not_lost(sales):
 
 def test_what_init_refuses(sales):
     sales.sql("""CREATE TABLE loose (id text); CREATE VIEW seen AS TABLE lines;
+        CREATE MATERIALIZED VIEW kept AS TABLE lines;
         CREATE TABLE swaps (old bigint REFERENCES sales, new bigint REFERENCES sales)""")
     keyed = "FROM sales WHERE id IN :keys"
     for change, message in [
@@ -157,6 +159,12 @@ def test_what_init_refuses(sales):
         ({"query": f"SELECT parts {keyed}"}, "select 'id' of public.sales"),
         ({"query": f"SELECT id::text {keyed}"}, "select 'id' of public.sales"),
         ({"query": f"SELECT id, * {keyed}"}, "returns 'id' twice"),
+        ({"query": f"SELECT id, (SELECT 1 FROM seen) {keyed}", "refresh_on": None}, 'add "public.lines"'),
+        (
+            {"query": f"SELECT id, (SELECT 1 FROM kept) {keyed}"},
+            "reads public.kept, whose changes no trigger",
+        ),
+        ({"refresh_on": [{"on": "lines.sale_id = sales.id", "all": True}]}, "with no join"),
         ({"refresh_on": ["line"]}, "no table line; .*lines"),
         ({"refresh_on": ["seen"]}, "is not a table"),
         ({"refresh_on": ["products"]}, "no foreign key joins public.products"),

@@ -5,6 +5,7 @@ import pytest
 from laneway.outbox import publish, refresher
 from tests.joined.shop import QUERY, SALE
 from tests.outbox.source import exact
+from tests.support.untracked import untracked
 from tests.support.waiting import until
 
 pytestmark = pytest.mark.quick
@@ -60,8 +61,7 @@ def test_a_lane_that_the_application_holds_delays_its_document_only(sales, lane)
 
 def test_a_fan_out_costs_one_mark_and_starves_nobody(sales, monkeypatch):
     monkeypatch.setattr(refresher, "PAGE_DOCUMENTS", 100)
-    sales.sql("SET session_replication_role = replica")
-    sales.sql("INSERT INTO sales SELECT generate_series(10, 1507), 1; RESET session_replication_role")
+    sales.sql(untracked("INSERT INTO sales SELECT generate_series(10, 1507), 1"))
     sales.sql("UPDATE customers SET name = 'Eve' WHERE id = 1")
     assert sales.marks() == 1
     worker = sales.refresher()

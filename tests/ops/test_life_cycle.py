@@ -102,7 +102,7 @@ def test_more_partitions_keep_lane_order_and_then_it_is_all_uninstalled(relayed_
     worker.stop()
     debezium = shop.config.relay.kind == "debezium"
     assert "the triggers on orders" in laneway("uninstall", "--dry-run").stdout
-    assert (shop.sql(TRIGGERS), shop.sql(SLOTS)) == ([(4,)], [(debezium,)])
+    assert (shop.sql(TRIGGERS), shop.sql(SLOTS)) == ([(5,)], [(debezium,)])
     for _ in range(2):
         laneway("uninstall", "--yes")
     assert shop.sql(TRIGGERS) == shop.sql(SLOTS) == shop.sql("SELECT count(*) FROM pg_publication") == [(0,)]

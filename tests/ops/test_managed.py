@@ -143,7 +143,7 @@ def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, lan
         setup + f"CREATE ROLE {application} LOGIN PASSWORD 'change-me'; GRANT ALL ON orders TO {application}"
     )
     shop.document["postgres"]["dsn"] = as_role(shop.source, service)
-    laneway("init")
+    shop.sql(laneway("init").stderr.partition("has run this:")[2])
     shop.sql(grants)
     app = as_role(shop.source, application)
     for forbidden in ("TABLE laneway.outbox", "TABLE laneway.held", "SELECT laneway.next_version()"):

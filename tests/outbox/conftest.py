@@ -14,6 +14,13 @@ def source(name, database):
 
 
 @pytest.fixture
+def role(source, name):
+    source.sql(f"CREATE ROLE {name}")
+    yield name
+    source.sql(f"RESET ROLE; DROP OWNED BY {name} CASCADE; DROP ROLE {name}")
+
+
+@pytest.fixture
 def make_relayed(name, database, kafka, request, monkeypatch):
     """`make_relayed(kind)` adds topics and a relay to that, initialised but not yet running."""
     made = []

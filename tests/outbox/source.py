@@ -16,14 +16,15 @@ from psycopg.rows import namedtuple_row
 from laneway.ops.setup import initialise
 from laneway.ops.stack.postgres import Postgres
 from laneway.ops.topics import plans
-from laneway.outbox import debezium, publish
+from laneway.outbox import catalog, debezium, publish
 from laneway.outbox.install import install
 from laneway.outbox.relay import run_relay
-from laneway.schemas import kafka
+from laneway.schemas import kafka, postgres
 from laneway.schemas.config import Config
 from tests.support.waiting import until
 
 NOTE = {"key": ["id"]}
+_RESTORING = "datname = current_database() AND application_name = 'pg_restore'"
 
 
 def exact(text):
@@ -79,12 +80,19 @@ class Source:
             for type, cause, weak, held in found
         }
 
+    def look(self, mend=True):
+        """The evidence after a look at the catalog."""
+        with postgres.connect(self.config.source_dsn, "test") as connection:
+            catalog.look(connection, self.config, mend)
+        return self.evidence()
+
     def restore(self, *options):
         """Dump the database, and restore it over itself."""
         programs = Postgres().install() / "bin"
         dump = subprocess.check_output([programs / "pg_dump", "--format=custom", *options, self.dsn])
         self.sql("DROP SCHEMA laneway, public CASCADE; CREATE SCHEMA public")
-        subprocess.run([programs / "pg_restore", "--dbname", self.dsn], input=dump, check=True)
+        subprocess.run([programs / "pg_restore", "--dbname", self.dsn], input=dump, check=not options)
+        until(lambda: not self.sql(f"SELECT count(*) FROM pg_stat_activity WHERE {_RESTORING}"))
 
     def waiting(self):
         return self.sql("SELECT count(*) FROM laneway.outbox")

@@ -21,13 +21,6 @@ def orders(source):
     return source
 
 
-@pytest.fixture
-def role(source, name):
-    source.sql(f"CREATE ROLE {name}")
-    yield name
-    source.sql(f"RESET ROLE; DROP OWNED BY {name} CASCADE; DROP ROLE {name}")
-
-
 def order(id, customer, note):
     return "upsert", f"customer:{customer}", {"id": id, "customer": customer, "note": note}
 
@@ -166,13 +159,6 @@ def test_a_listed_column_is_dropped_or_renamed(orders):
         check_capture(orders.config)
 
 
-def test_truncate_above_read_committed_is_refused(orders):
-    app = orders.connect()
-    app.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-    with pytest.raises(psycopg.NotSupportedError, match="truncate at READ COMMITTED, or use DELETE"):
-        app.execute("TRUNCATE orders")
-
-
 def test_partitions(source):
     source.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
@@ -187,8 +173,11 @@ def test_partitions(source):
     assert effect("UPDATE t SET id = 11 WHERE id = 1") == [("delete", 1), ("upsert", 11)]
     assert effect("TRUNCATE low") == [("delete", 2)]
     assert effect("CREATE TABLE late PARTITION OF t DEFAULT; INSERT INTO t VALUES (21)") == [("upsert", 21)]
-    with pytest.raises(LanewayError, match=r"late has no insert trigger .*run `laneway init`"):
-        check_capture(source.config)
+    assert effect("INSERT INTO late VALUES (23); DELETE FROM late WHERE id = 23") == [
+        ("delete", 23),
+        ("upsert", 23),
+    ]
+    check_capture(source.config)
     assert effect("TRUNCATE t") == [("delete", 11), ("delete", 21)]
     assert effect("ALTER TABLE t DETACH PARTITION low; INSERT INTO low VALUES (3)") == []
     source.install(t={"table": "t"})
@@ -255,3 +244,5 @@ def test_a_statement_of_one_row_makes_the_same_event_as_one_of_many(source, kind
     assert len(together) == len(events(["DELETE FROM t"])) == len(rows)
     assert events(f"INSERT INTO t VALUES {row}" for row in rows) == together
     assert events(f"UPDATE t SET lane = lane WHERE id::text ^@ '{n}'" for n in range(1, 7)) == together
+    source.sql("TRUNCATE t; DELETE FROM laneway.outbox; SET session_replication_role = replica")
+    assert events([f"INSERT INTO t VALUES {', '.join(rows)}"]) == together

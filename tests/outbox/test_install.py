@@ -23,7 +23,7 @@ def test_install_follows_the_configuration(source):
     source.install(Order=ORDER)
     install.verify(source.config)
     assert install.type_keys(source.config) == {"note": ("id",), "Order": ("id",)}
-    assert source.sql(TRIGGERS) == 4
+    assert source.sql(TRIGGERS) == 5
 
     source.document["types"]["Order"] = ORDER | {"link_key": "sku:{sku}"}
     source.document["max_event_bytes"] = 5000
@@ -42,7 +42,7 @@ def test_install_follows_the_configuration(source):
 def test_a_disabled_trigger_is_reported_and_enabled(source):
     source.install(order=ORDER)
     source.sql("ALTER TABLE orders DISABLE TRIGGER USER")
-    with pytest.raises(LanewayError, match="trigger of orders is disabled"):
+    with pytest.raises(LanewayError, match=r"insert trigger of public\.orders is disabled"):
         check_capture(source.config)
     source.install(order=ORDER)
     source.sql("INSERT INTO orders VALUES (1)")

@@ -25,6 +25,7 @@ from tests.sinks.backends.qdrant import qdrant_backend
 from tests.sinks.backends.redis import redis_backend
 from tests.sinks.backends.s3 import ISOLATED, s3_backend
 from tests.sinks.faults import PLANT
+from tests.support.untracked import untracked
 from tests.support.waiting import until
 
 CHANGES = [
@@ -128,7 +129,7 @@ def test_a_thousand_faults_in_each_readable_sink_are_found_and_repaired(shop, ba
     with live_writes(shop, pause=0.5):  # Any faster, and on a busy machine S3 falls ever further behind.
         for sink in readable:  # The rows are still on their way.
             assert drift(sink) == none, sink
-        shop.sql(f"SET session_replication_role = replica; DELETE FROM things WHERE id IN {tuple(undeleted)}")
+        shop.sql(untracked(f"DELETE FROM things WHERE id IN {tuple(undeleted)}"))
         for sink, backend in readable.items():
             PLANT[sink](backend, missing, edited, added)
             planted = {"missing": 334, "different": 333, "orphaned": 333, "repaired": 1000}

@@ -21,6 +21,9 @@ def test_a_released_deployment_goes_on_after_init(shop, release):
         run((HERE / f"{release}-{part}.sql").read_text().replace("'released'", f"'{shop.name}'"))
     assert "run `laneway init`" in shop.cli("run", expect=1).stderr
     shop.cli("init")
+    assert shop.sql("SELECT cause FROM laneway.evidence WHERE token::text !~ '^[0-]*$'") == []
+    pinned = shop.sql("SELECT columns FROM laneway.types WHERE folded = 'order'")
+    assert pinned == [(["id", "customer_id", "status", "total"],)]
     letters = shop.json("dlq", "list", "--all")
     assert [(each["link_key"], each["status"]) for each in letters] == [
         ("customer:3", "discarded"),

@@ -1,0 +1,241 @@
+-- Capture takes a row as its trigger is given it, and reads it again only where that may be out of date.
+
+CREATE TYPE @schema@.change AS (
+    subject text, tenant text, own_lane text, link_key text, deleted boolean, payload text);
+
+-- Notes that these records get an event, and tells whether the caller has to read them again.
+--
+-- A trigger's rows are out of date only if a later write, by another trigger, a cascade or a function, has changed
+-- them. If that write's trigger is still to come, it has the last word. If not, it has left its records here.
+-- `scope` says how long a note counts. Null stands for records that are unknown, or too many to list.
+CREATE FUNCTION @schema@.met(note text, scope text, own_lanes bigint[], deleted boolean) RETURNS boolean
+LANGUAGE plpgsql AS $$
+DECLARE
+    sign constant text := CASE WHEN deleted THEN 'd' ELSE 'u' END;
+    seen text := current_setting(note, true);  -- It rolls back as the events do.
+    again boolean := false;
+    lane bigint;
+BEGIN
+    IF seen IS NULL OR NOT starts_with(seen, scope) THEN
+        seen := scope;
+    END IF;
+    IF own_lanes IS NULL OR cardinality(own_lanes) > 1000 THEN
+        again := strpos(seen, ' u') > 0 OR NOT deleted AND seen <> scope;
+        seen := seen || ' ' || sign || '*';
+    ELSIF seen = scope THEN
+        seen := seen || ' ' || sign || array_to_string(own_lanes, ' ' || sign);
+    ELSE
+        FOREACH lane IN ARRAY own_lanes LOOP
+            again := strpos(seen, 'u*') + strpos(seen, 'u' || lane) > 0
+                OR NOT deleted AND strpos(seen, 'd*') + strpos(seen, 'd' || lane) > 0;
+            EXIT WHEN again;
+        END LOOP;
+        seen := seen || ' ' || sign || array_to_string(own_lanes, ' ' || sign);
+    END IF;
+    IF octet_length(seen) > 22000 THEN
+        seen := concat(
+            scope, CASE WHEN strpos(seen, ' u') > 0 THEN ' u*' END, CASE WHEN strpos(seen, ' d') > 0 THEN ' d*' END);
+    END IF;
+    RETURN set_config(note, seen, true) IS NOT NULL AND again;
+END $$;
+
+-- The event of one record. Most statements write one row, and for that events_sql takes longer to start than to run.
+CREATE FUNCTION @schema@.emit(type text, max_bytes integer, c @schema@.change) RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    lane constant text := coalesce(c.link_key, c.own_lane);
+    excess constant text := CASE WHEN octet_length(c.payload) > max_bytes THEN octet_length(c.payload) END;
+BEGIN
+    IF @schema@.lock_lanes(ARRAY[@schema@.lane_id(c.own_lane), @schema@.lane_id(lane)]) THEN
+        INSERT INTO @schema@.outbox (version, type, subject, operation, link_key, tenant, oversize, extras, payload)
+        VALUES (
+            @schema@.next_version(), type, CASE WHEN octet_length(c.subject) <= 8192 THEN c.subject ELSE '' END,
+            CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END, lane, left(c.tenant, 256), excess,
+            CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END || CASE WHEN excess IS NULL THEN '' ELSE 'o' END,
+            CASE WHEN excess IS NULL THEN c.payload ELSE '' END);
+    END IF;
+    RETURN true;
+END $$;
+
+-- The payload of one row. If Postgres cannot make it, it is empty, and parks its lane.
+CREATE FUNCTION @schema@.attempt(query text, relation oid, place tid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    payload text;
+BEGIN
+    EXECUTE query INTO payload USING relation, place;
+    RETURN coalesce(payload, '');
+EXCEPTION WHEN data_exception OR program_limit_exceeded OR internal_error OR out_of_memory THEN
+    RETURN '';
+END $$;
+
+REVOKE ALL ON FUNCTION @schema@.met, @schema@.emit, @schema@.attempt FROM PUBLIC;
+
+-- The functions below return SQL text about a row of the table, called r.
+
+CREATE FUNCTION @schema@.subject_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT string_agg(format(
+        '%L || coalesce(@schema@.key_json(to_jsonb(%s)), %L)',
+        CASE n WHEN 1 THEN '{' ELSE ',' END || to_json(field)::text || ':', @schema@.value_sql(kind, field), 'null'
+    ), ' || ' ORDER BY n) || ' || ''}'' COLLATE "C"'
+    FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)
+);
+
+CREATE FUNCTION @schema@.tenant_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN kind.tenant IS NULL THEN 'NULL::text'
+    ELSE format('nullif(%s, %L)', @schema@.text_sql(kind, kind.tenant), '') END;
+
+CREATE FUNCTION @schema@.keys_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT string_agg(format('%s AS k%s', @schema@.value_sql(kind, field), n), ', ' ORDER BY n)
+    FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)
+);
+
+-- Whether making its payload may fail: a value may be too large for JSON, and a virtual column may raise.
+CREATE FUNCTION @schema@.risky_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT CASE WHEN bool_or(attgenerated = 'v') THEN 'true' WHEN count(*) = 0 THEN 'false'
+        ELSE format('greatest(%s) > 100000', string_agg(format('pg_column_size(r.%I)', name), ', ' ORDER BY n)) END
+    FROM @schema@.fields_of(kind) LEFT JOIN pg_attribute ON (attrelid, attname) = (kind.relation, name)
+);
+
+-- A trigger's rows as a FROM item called r. Postgres leaves their virtual columns to us.
+CREATE FUNCTION @schema@.source_sql(relation oid, rows text) RETURNS text LANGUAGE sql STABLE
+RETURN CASE WHEN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated = 'v')
+    THEN rows || ' r'
+    ELSE (
+        SELECT format('(SELECT %s FROM %s given) r', string_agg(
+            CASE WHEN attgenerated = 'v'
+                THEN format('(%s)::%s AS ', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
+                ELSE '' END || quote_ident(name), ', ' ORDER BY number), rows)
+        FROM @schema@.columns_of(relation) LEFT JOIN pg_attribute ON (attrelid, attnum) = (relation, number)
+        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (relation, number)
+    ) END;
+
+-- A query for the present state of the records in `sources`, each a FROM item called r with the table's
+-- columns. It gives the columns of `change`, and the key as k1, k2 and so on. Only keys are taken from the sources.
+CREATE OR REPLACE FUNCTION @schema@.changes_sql(kind @schema@.types, sources text[], reread boolean) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    subject constant text := @schema@.subject_sql(kind);
+    tenant constant text := @schema@.tenant_sql(kind);
+    payload constant text := @schema@.payload_sql(kind);
+    keys text := @schema@.keys_sql(kind);
+    matches text;
+    touched text;
+    current_row text;
+BEGIN
+    -- Keys can be equal and yet spelt differently (citext), and then they are different records.
+    SELECT string_agg(format(
+        '%s %s o.k%s', @schema@.value_sql(kind, field), @schema@.equals_sql(kind, field), n
+    ), ' AND ') || format(' AND %s = o.subject', subject)
+    INTO matches FROM unnest(kind.key) WITH ORDINALITY AS part (field, n);
+    IF kind.tenant IS NOT NULL THEN
+        keys := format('%s, %s AS kt', keys, @schema@.value_sql(kind, kind.tenant));
+        matches := format('%s AND %s IS NOT DISTINCT FROM o.tenant', matches, tenant) || coalesce((
+            SELECT format(' AND r.%I %s o.kt', attname, @schema@.equals_sql(kind, kind.tenant))
+            FROM pg_attribute  -- The unique index may begin with the tenant.
+            WHERE attrelid = kind.relation AND attname = @schema@.column_of(kind, kind.tenant) AND attnotnull
+        ), '');
+    END IF;
+
+    SELECT string_agg(format('SELECT %s FROM %s', needed, source), ' UNION ALL ') INTO touched
+    FROM unnest(sources) AS source, (
+        SELECT coalesce(string_agg(DISTINCT 'r.' || quote_ident(@schema@.column_of(kind, field)), ', '), '')
+        FROM unnest(kind.key || kind.tenant || kind.link_fields) AS field
+    ) AS columns (needed);
+
+    current_row := CASE
+        WHEN NOT reread THEN 'SELECT NULL::text, NULL::text'
+        -- A row that we may not read is not a deleted row. An empty payload parks its lane instead.
+        WHEN row_security_active(kind.relation) OR NOT has_table_privilege(kind.relation, 'SELECT')
+            OR NOT has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = kind.relation), 'USAGE')
+            THEN 'SELECT ''''::text, NULL::text'
+        -- LIMIT forces a lookup for each key. The plan is cached, and must suit one row as well as a million.
+        ELSE format(
+            'SELECT CASE WHEN %s THEN @schema@.attempt(%L, r.tableoid, r.ctid) ELSE %s END, %s FROM %s r'
+            ' WHERE %s LIMIT 1',
+            @schema@.risky_sql(kind),
+            format('SELECT %s FROM %s r WHERE r.tableoid = $1 AND r.ctid = $2', payload, kind.relation),
+            payload, @schema@.link_sql(kind), kind.relation, matches)
+    END;
+
+    RETURN format($query$
+        SELECT o.*, n.payload IS NULL AS deleted, coalesce(n.payload, o.subject) AS payload,
+            coalesce(CASE WHEN n.payload IS NULL THEN o.last_lane ELSE n.lane END, o.own_lane) AS link_key
+        FROM (
+            SELECT DISTINCT ON (1, 2) %s AS subject, %s AS tenant, %s AS own_lane, %s AS last_lane, %s FROM (%s) r
+        ) o
+        LEFT JOIN LATERAL (%s) n (payload, lane) ON true
+    $query$, subject, tenant, @schema@.own_lane_sql(kind), @schema@.link_sql(kind), keys, touched, current_row);
+END $$;
+
+-- The statement that writes the events of such a query.
+--
+-- The WHERE clause runs once, before the first version is drawn. Whatever is too large for a record is left out
+-- or cut, so that the event parks its lane instead of failing the write or the relay. Deletes go first, to make
+-- room under a target's unique constraints.
+CREATE FUNCTION @schema@.events_sql(kind @schema@.types, changes text) RETURNS text LANGUAGE sql STABLE
+RETURN format($statement$
+        WITH changes AS MATERIALIZED (%1$s)
+        INSERT INTO @schema@.outbox (version, type, subject, operation, link_key, tenant, oversize, extras, payload)
+        SELECT @schema@.next_version(), %2$L,
+            CASE WHEN octet_length(c.subject) <= 8192 THEN c.subject ELSE '' END,
+            CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END,
+            c.link_key,
+            left(c.tenant, 256),
+            CASE WHEN octet_length(c.payload) > %3$s THEN octet_length(c.payload)::text END,
+            CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END
+                || CASE WHEN octet_length(c.payload) > %3$s THEN 'o' ELSE '' END,
+            CASE WHEN octet_length(c.payload) > %3$s THEN '' ELSE c.payload END
+        FROM changes c
+        WHERE (
+            SELECT @schema@.lock_lanes(array_agg(@schema@.lane_id(l.own_lane)) %4$s) FROM changes l
+        )
+        ORDER BY c.deleted DESC, %5$s
+    $statement$,
+    changes, kind.name, (SELECT max_event_bytes FROM @schema@.deployment),
+    CASE WHEN kind.link_literals IS NOT NULL THEN '|| array_agg(@schema@.lane_id(l.link_key))' END,
+    (SELECT string_agg('c.k' || n, ', ' ORDER BY n) FROM generate_subscripts(kind.key, 1) AS n)
+);
+
+-- The statement that reads a trigger's records again and writes their events, for the table as it is now. A row
+-- trigger passes its old and its new row as $1 and $2. Without a `level`, old_rows need only have the keys.
+DROP FUNCTION @schema@.capture_sql, @schema@.shortcut_sql, @schema@.probe_sql;
+CREATE FUNCTION @schema@.capture_sql(
+    type text, operation text, written regclass, trigger_name name, level text DEFAULT NULL
+) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    kind @schema@.types;
+    old text := 'old_rows r';
+    new text := 'new_rows r';
+BEGIN
+    SELECT * INTO kind FROM @schema@.types t
+    WHERE t.folded = type AND t.relation IN (written, pg_partition_root(written));
+    IF NOT FOUND THEN
+        RETURN NULL;
+    ELSIF level IS NOT NULL THEN
+        old := @schema@.source_sql(kind.relation, CASE level WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'old_rows' END);
+        new := @schema@.source_sql(kind.relation, CASE level WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'new_rows' END);
+    END IF;
+    RETURN @schema@.events_sql(kind, @schema@.changes_sql(kind, CASE operation
+        WHEN 'INSERT' THEN ARRAY[new]
+        WHEN 'UPDATE' THEN ARRAY[old, new]
+        WHEN 'DELETE' THEN ARRAY[old]
+        -- TRUNCATE fires on each partition too. A parent lists only those that lack the trigger.
+        ELSE ARRAY[format(
+            '%s r WHERE r.tableoid = %s OR r.tableoid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = %L)',
+            written, written::oid, trigger_name)]
+    END, operation <> 'TRUNCATE'));
+END $$;
+
+-- Within a transaction, a deferrable key may name two rows for a while.
+CREATE FUNCTION @schema@.defers(relation oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN EXISTS (SELECT FROM pg_index WHERE indrelid = relation AND indisunique AND NOT indimmediate);
+
+CREATE OR REPLACE FUNCTION @schema@.shape(relation regclass, type text) RETURNS text LANGUAGE sql IMMUTABLE
+SET search_path = pg_catalog, pg_temp
+RETURN (
+    SELECT md5(concat(
+        @schema@.changes_sql(t, ARRAY[@schema@.source_sql(t.relation, '')], true), @schema@.defers(t.relation)))
+    FROM @schema@.types t WHERE t.folded = type AND t.relation = shape.relation
+);

@@ -1,0 +1,21 @@
+IF NOT many THEN
+    IF gone.own_lane IS NOT NULL THEN
+        again := {schema}.emit({name}, {max_bytes}, gone);
+    END IF;
+    IF kept.own_lane IS NOT NULL THEN
+        again := {schema}.emit({name}, {max_bytes}, kept);
+    END IF;
+ELSIF NOT again THEN
+    IF olds <> '{{}}' THEN
+        {deletes};
+    END IF;
+    IF news <> '{{}}' THEN
+        {upserts};
+    END IF;
+ELSIF TG_OP = 'UPDATE' THEN
+    {update};
+ELSIF TG_OP = 'INSERT' THEN
+    {insert};
+ELSE
+    {delete};
+END IF;
