@@ -1,6 +1,7 @@
 """`laneway check`: every assumption, as probes that each start once those they depend on have passed."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import closing
@@ -16,21 +17,19 @@ from ..outbox import install as outbox
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describe
-from ..schemas.postgres import complaint
+from ..schemas.postgres import complaint, connect
 from ..sinks.base import Failure
-from ..sinks.registry import effect_options, is_effect, sink_factory
 from ..streams import ledger
 from ..streams.drift.changes import read_changes
-from ..streams.effects.needs import compile_needs
-from ..streams.effects.results import deliveries
 from ..streams.reports import halt_of, read_reports
 from ..streams.sources.history import incomparable_in
 from ..streams.sources.reader import Reader
 from ..streams.topic import EventsTopic
+from .target_checks import Types, check_target
 from .topics import plans, verify_topics
 
-#: What a sink's client is given. The longer limit is for a probe whose own timeouts do not end it.
-SINK_SECONDS, PROBE_SECONDS = 5.0, 15.0
+#: For a probe whose own timeouts do not end it.
+PROBE_SECONDS = 15.0
 Result = TypeVar("Result")
 Verdict = Literal["ok", "warning", "failed", "skipped"]
 
@@ -47,6 +46,8 @@ class _Probe(NamedTuple):
     run: Callable[[], Sequence[str] | None]
     """Raises, or returns warnings."""
     needs: Sequence[str] = ()
+    ready: Callable[[], bool] | None = None
+    """Whether it can run although one of those has failed. It may wait."""
 
 
 def run_checks(config: Config) -> Iterator[Finding]:
@@ -54,7 +55,7 @@ def run_checks(config: Config) -> Iterator[Finding]:
     findings: dict[str, Future[Finding]] = {}
 
     def judge(probe: _Probe) -> Finding:
-        for need in probe.needs:
+        for need in () if probe.ready and probe.ready() else probe.needs:
             if findings[need].result().verdict in ("failed", "skipped"):
                 return Finding(probe.subject, "skipped", [f"needs {need}"])
         return _judge(config, probe)
@@ -66,24 +67,60 @@ def run_checks(config: Config) -> Iterator[Finding]:
 
 
 def _probes(config: Config) -> Iterator[_Probe]:
+    # A type that is wrong or has changed fails the first two, and stands in the way of nothing else.
+    reachable = _attempt(partial(_reachable, config), False)
+    installed = _attempt(partial(_installed, config), False)
+    types = _attempt(partial(Types.read, config), Types.declared(config))
     yield _Probe("source", partial(outbox.examine, config))
-    yield _Probe("outbox", partial(outbox.verify, config), ["source"])
-    yield _Probe("capture", partial(health.check_capture, config), ["outbox"])
-    yield _Probe("replication", partial(health.check_replication, config), ["outbox"])
+    yield _Probe("outbox", partial(outbox.verify, config), ["source"], reachable)
+    yield _Probe("capture", partial(health.check_capture, config), ["outbox"], installed)
+    yield _Probe("replication", partial(health.check_replication, config), ["outbox"], installed)
     if _may_use_debezium(config):
         yield _Probe("connector", partial(health.check_connector, config))
-    yield _Probe("relay", partial(health.check_flow, config), ["outbox"])
+    yield _Probe("relay", partial(health.check_flow, config), ["outbox"], installed)
     if any(each.query for each in config.types.values()):
-        yield _Probe("documents", partial(health.check_documents, config), ["outbox"])
+        yield _Probe("documents", partial(health.check_documents, config), ["outbox"], installed)
     yield _Probe("ledger", partial(_ledger, config))
     yield _Probe("changes", partial(_changes, config), ["outbox"])
     yield _Probe("topics", partial(_topics, config))
-    # A sink is built from the key fields of the types, and a table's primary key is known to the source only.
-    needs = [] if all(each.key for each in config.types.values()) else ["outbox"]
     for target in config.target_names:
-        yield _Probe(f"target {target}", partial(_sink, config, target), needs)
+        yield _target_probe(config, target, types)
     for source in config.sources:
         yield _Probe(f"source {source}", partial(_foreign_topic, config, source), ["ledger"])
+
+
+def _target_probe(config: Config, target: str, types: Callable[[], Types]) -> _Probe:
+    """A table's primary key is known to the source only."""
+    return _Probe(
+        f"target {target}",
+        lambda: check_target(config, target, types()),
+        ["source"],
+        lambda: types().cover(config, target),
+    )
+
+
+def _attempt(work: Callable[[], Result], otherwise: Result) -> Callable[[], Result]:
+    """Start what several probes wait for. Its failure is some probe's to report."""
+    future, deadline = _started(work), time.monotonic() + PROBE_SECONDS
+
+    def result() -> Result:
+        try:
+            return future.result(max(0, deadline - time.monotonic()))
+        except Exception:
+            return otherwise
+
+    return result
+
+
+def _reachable(config: Config) -> bool:
+    with connect(config.source_dsn, "check"):
+        return True
+
+
+def _installed(config: Config) -> bool:
+    with connect(config.source_dsn, "check") as connection:
+        outbox.verify_schema(connection, config)
+    return True
 
 
 def _may_use_debezium(config: Config) -> bool:
@@ -180,14 +217,3 @@ def _foreign_topic(config: Config, name: str) -> list[str]:
                 "read; give the table REPLICA IDENTITY FULL, and set remember = false"
             ]
     return []
-
-
-def _sink(config: Config, target: str) -> list[str]:
-    timeout = min(config.target(target).timeout, SINK_SECONDS)
-    keys = outbox.type_keys(config)
-    if is_effect(config, target):
-        compile_needs(config, target, effect_options(config, target).needs, keys)
-        deliveries(config, target)
-    with closing(sink_factory(config, target, keys, timeout)()) as sink:
-        sink.open()
-        return sink.advice()

@@ -19,6 +19,7 @@ from ..schemas.config import Config
 from ..schemas.errors import redact
 from ..streams import ledger
 from ..streams.jobs import store as jobs
+from .target_checks import examine_targets
 from .topics import MAX_REPLICAS, plans
 
 PASSWORD = "${env:LANEWAY_POSTGRES_PASSWORD}"
@@ -41,6 +42,8 @@ SET column_numbers = (SELECT jsonb_object_agg(name, number) FROM {schema}.column
 def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each part's heading, as a comment in its language, and its text."""
     apart = config.ledger_dsn != config.source_dsn
+    if "sql" in parts:
+        examine_targets(config)
     if "topics" in parts:
         yield "# Topics", _topics(config)
     if "sql" in parts:

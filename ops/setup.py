@@ -12,6 +12,7 @@ from ..streams.drift.changes import adopt_running_targets
 from ..streams.effects.enrolment import enrol
 from ..streams.jobs import store as jobs
 from ..streams.topic import EventsTopic
+from .target_checks import examine_targets
 from .topics import create_topics
 
 PARTS = ("topics", "sql", "connector")
@@ -21,6 +22,7 @@ def initialise(config: Config, parts: Collection[str] = PARTS) -> None:
     """Create or update the topics, the SQL objects, the triggers and the connector. Safe to repeat."""
     if "sql" in parts:
         outbox.examine(config)
+        examine_targets(config)
     if "connector" in parts and config.relay.kind == "debezium":
         existing = kafka.describe_topic(config, kafka.admin(config), config.events_topic)
         debezium.prepare(config, topic_exists=existing is not None)

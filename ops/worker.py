@@ -27,6 +27,7 @@ from ..streams.observers import OBSERVERS
 from ..streams.topic import EventsTopic
 from .listening import Address
 from .siblings import run_sibling
+from .target_checks import verify_targets
 
 #: Inside Kubernetes' default grace period. What is cut short is repeated, never lost.
 SHUTDOWN_SECONDS = 25.0
@@ -147,6 +148,7 @@ def _parts(
 
             helpers["documents"] = partial(run_refresher, config)
     if "lanes" in roles and targets:
+        verify_targets(config, targets)
         keys = outbox.type_keys(config)
         for target in targets:
             make_sink = sink_factory(config, target, keys)

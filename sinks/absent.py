@@ -5,16 +5,14 @@ row has every field, null or not. One that it lacks was renamed, dropped or kept
 event says nothing about its column: that keeps its value, which may be the only one left.
 """
 
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Collection, Set
 from contextlib import suppress
 
 import msgspec
 
-from ..schemas.errors import nearest
 from ..schemas.event import Event
 from .base import Reject, SinkContext
 from .nesting import too_deep
-from .reading import Columns
 
 _fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NULL = msgspec.Raw(b"null")
@@ -67,20 +65,3 @@ def looks_renamed(context: SinkContext, event: Event, columns: Collection[str]) 
         fields = raw_fields(event).items()
         return len(context.keys) == 1 and any(name not in columns and it != _NULL for name, it in fields)
     return False
-
-
-def mismatches(columns: Columns, fields: Set[str], release: Callable[[str], str]) -> Iterator[str]:
-    """Warnings, for a target whose payloads have these fields."""
-    homeless, lost = sorted(fields - columns.present), sorted(columns.fed - fields)
-    for column in lost:
-        heir = homeless[0] if len(homeless) == len(lost) == 1 else nearest(column, homeless)
-        yield (
-            f"the column '{column}' has lost its field, so it keeps old values and gets no new ones; if the "
-            f"field is now {repr(heir) if heir else 'called otherwise'}, rename the column; otherwise "
-            + release(column)
-        )
-    for field in homeless:
-        yield (
-            f"the field '{field}' has no column, so it is not stored; add the column, or list the fields "
-            "that you want in the target's `fields`"
-        )

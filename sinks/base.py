@@ -131,6 +131,9 @@ class Sink(ABC):
     embedded: bool = False
     """Set it if only one process can open the backend. A job then writes through the target's worker."""
 
+    loads_code: ClassVar[bool] = False
+    """Set it if the constructor imports the user's code. `laneway init` then does not call it."""
+
     layout: ClassVar[tuple[str, ...]] = ()
     """The options that decide what is stored and where, and so are in the target's fingerprint.
 

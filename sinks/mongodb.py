@@ -48,6 +48,8 @@ class MongoDBSink(Sink, Readable):
     def __init__(self, options: MongoDBOptions, context: SinkContext) -> None:
         if options.collection.startswith((FENCE_PREFIX, "system.")):
             raise OptionError("collection", f"names that start with '{FENCE_PREFIX}' or 'system.' are taken")
+        for field in options.bson_types:
+            context.require("bson_types", field)
         self._ids = Ids(options.key, context.keys)
         self._kinds, self._types = options.bson_types, context.keys
         self._mongo = Connection(options.url, options.database, options.collection, context.timeout)

@@ -80,6 +80,9 @@ class Nodes:
         references = [field for each in options.relationships for field in each.key.values()]
         if fixed := [field for field in (*self.fields, *references) if field in options.convert]:
             raise OptionError("convert", f"'{fixed[0]}' identifies a node, so it is stored as it is")
+        for option, fields in (("relationships", references), ("convert", list(options.convert))):
+            for field in fields:
+                context.require(option, field)
         self._options = options
 
     def change(self, event: Event) -> Change:

@@ -30,6 +30,7 @@ class PythonEffectOptions(EffectOptions):
 class PythonEffect(Effect):
     Options = PythonEffectOptions
     layout = ("handler",)
+    loads_code = True
     options: PythonEffectOptions
 
     def __init__(self, options: PythonEffectOptions, context: SinkContext) -> None:

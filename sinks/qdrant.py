@@ -51,6 +51,10 @@ class QdrantSink(Sink, Readable):
             raise OptionError("api_key", "it has a line break or another character that a header cannot hold")
         if FENCE in (options.payload or ()):
             raise OptionError("payload", f"'{FENCE}' is where the fence is kept")
+        for field in [options.vector] if isinstance(options.vector, str) else options.vector.values():
+            context.require("vector", field)
+        for field in options.payload or ():
+            context.require("payload", field)
         self._options, self._collection = options, options.collection
         self._types = {name.lower(): name for name in context.keys}
         self._qdrant = Connection(options.url, folder, options.api_key, options.collection, context.timeout)

@@ -1,19 +1,22 @@
 """Finds sinks by their entry point, and builds one for a target."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, MissingVariable, describe, suggest
+from ..schemas.settings import TargetSettings
 from .base import OptionError, Sink, SinkContext
 from .effect import Effect
 from .effect_options import EffectOptions
+from .names import Fields, check_shaping, with_fields
 from .shaping import shaped_factory
 
 ENTRY_POINT_GROUP = "laneway.sinks"
+Keys = Mapping[str, Sequence[str]]
 
 
 class MissingPackage(ConfigError):
@@ -57,22 +60,58 @@ def check_options(config: Config) -> None:
             config.sink_options(target, sink_class(config, target).Options)
 
 
-def sink_factory(
-    config: Config, target: str, keys: Mapping[str, Sequence[str]], timeout: float | None = None
-) -> Callable[[], Sink]:
+def sink_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Callable[[], Sink]:
     """Check a target's options and import its code now, and return what makes unopened sinks for it.
 
-    `keys` has the key fields of every type. `timeout` replaces the target's own.
+    `keys` has the key fields of its types. `timeout` replaces the target's own.
     """
-    settings, kind = config.target(target), sink_class(config, target)
+    settings = config.target(target)
+    listed = {name: config.all_types[name].listed for name in settings.types}
+    return _factory(config, target, settings, _context(config, target, keys, timeout), listed)
+
+
+def check_names(config: Config, target: str, keys: Keys, columns: Fields) -> frozenset[str] | None:
+    """Raise a ConfigError if a target's settings name a field that its types lack.
+
+    It imports none of the user's code, and goes as far as this process's variables and packages allow.
+    Returns the fields that the sink can be given, if they are known.
+    """
+    fields = None
+    with suppress(MissingVariable, MissingPackage), _blaming(config, target):
+        settings, context = config.target(target), _context(config, target, keys, None)
+        check_shaping(context, settings, columns)
+        shaped = with_fields(context, settings, columns)
+        fields = shaped.fields
+        try:
+            kind = sink_class(config, target)
+        except ConfigError:  # That is for `check_options` to judge.
+            return fields
+        for name, need in effect_options(config, target).needs.items() if issubclass(kind, Effect) else ():
+            for field in need.key:
+                shaped.require(f"needs.{name}.key", field)
+        if not kind.loads_code:
+            plain = settings.model_copy(update={"transform": None})
+            _factory(config, target, plain, context, {} if settings.transform else columns)
+    return fields
+
+
+def _factory(
+    config: Config, target: str, settings: TargetSettings, context: SinkContext, columns: Fields
+) -> Callable[[], Sink]:
+    kind = sink_class(config, target)
     options = config.sink_options(target, kind.Options)
-    build = partial(kind, options)
     if settings.sink == "kafka" and (source := config.source_of(target)):
         written = vars(options)
         if (written["topic"], written["kafka"]) == (config.sources[source].topic, None):
             raise config.error(f"targets.{target}.topic", "is the topic that it reads; choose another")
-    file = Path(config.source)
-    context = SinkContext(
+    with _blaming(config, target):
+        return shaped_factory(partial(kind, options), context, settings, columns, config.max_event_bytes)
+
+
+def _context(config: Config, target: str, keys: Keys, timeout: float | None) -> SinkContext:
+    settings, file = config.target(target), Path(config.source)
+    captured = frozenset(name for name, each in config.types.items() if each.table)
+    return SinkContext(
         config.name,
         target,
         {name: keys[name] for name in settings.types},
@@ -81,15 +120,15 @@ def sink_factory(
         lambda: config.kafka,
         schema=config.schema,
         schema_registry=lambda: config.schema_registry,
-        captured=frozenset(name for name, each in config.types.items() if each.table),
-        tabular=frozenset(
-            [name for name, each in config.types.items() if each.table]
-            + [name for name, each in config.sources.items() if each.format == "debezium"]
-        ),
+        captured=captured,
+        tabular=captured | {name for name, each in config.sources.items() if each.format == "debezium"},
     )
-    types = [config.all_types[name] for name in settings.types]
+
+
+@contextmanager
+def _blaming(config: Config, target: str) -> Iterator[None]:
     try:
-        return shaped_factory(build, context, settings, types, config.max_event_bytes)
+        yield
     except OptionError as error:
         raise config.error(f"targets.{target}.{error.option}", error) from None
     except ImportError as error:  # A sink may import its client only once it is built.

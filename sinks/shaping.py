@@ -8,10 +8,9 @@ from typing import Any, cast
 
 from msgspec import structs
 
-from ..schemas.errors import suggest
 from ..schemas.event import Event
 from ..schemas.functions import load_function
-from ..schemas.settings import TargetSettings, TypeSettings
+from ..schemas.settings import TargetSettings
 from ..schemas.where import Where
 from .absent import field_names
 from .base import (
@@ -26,6 +25,7 @@ from .base import (
     SinkContext,
     Unavailable,
 )
+from .names import Fields, check_shaping, with_fields
 from .ordering import write_around
 from .reading import Columns, Readable, StoredKey
 from .shape import Shape, key_names, rekeyed
@@ -164,21 +164,17 @@ def shaped_factory(
     build: Callable[[SinkContext], Sink],
     context: SinkContext,
     settings: TargetSettings,
-    types: Sequence[TypeSettings],
+    columns: Fields,
     max_event_bytes: int,
 ) -> Callable[[], Sink]:
     """Check the options and load the user's code now, and return what makes sinks. Raises `OptionError`."""
-    context = _with_fields(context, settings, types)
+    check_shaping(context, settings, columns)
+    context = with_fields(context, settings, columns)
     if not (settings.where or settings.transform or settings.fields):
         build(context)
         return lambda: build(context)
 
     where = Where(settings.where) if settings.where else None
-    if where:
-        _check_columns("where", [[name] for name in sorted(where.fields)], types, context)
-    if settings.fields and not settings.transform:
-        spellings = [[name, name.partition(".")[0]] for name in settings.fields.values()]
-        _check_columns("fields", spellings, types, context)
     try:
         renamed = key_fields = key_names(settings.fields or {}, context.keys)
     except ValueError as error:
@@ -191,7 +187,7 @@ def shaped_factory(
             raise OptionError("transform", error) from None
 
     keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
-    seen = _with_fields(replace(context, keys=keys), settings, types)
+    seen = with_fields(replace(context, keys=keys), settings, columns)
     try:
         sink = build(seen)
     except OptionError:  # Its templates may use the key's own names.
@@ -202,28 +198,3 @@ def shaped_factory(
     shaping = Shaping(shape, renamed, context.timeout * SHAPING_SHARE, settings.batch_bytes)
     wrapper = ReadableShaped if isinstance(sink, Readable) else Shaped
     return lambda: wrapper(build(seen), shaping)
-
-
-def _with_fields(
-    context: SinkContext, settings: TargetSettings, types: Sequence[TypeSettings]
-) -> SinkContext:
-    if settings.fields:
-        return replace(context, fields=frozenset(settings.fields).union(*context.keys.values()))
-    return context if settings.transform else replace(context, fields=_columns(types, context))
-
-
-def _columns(types: Sequence[TypeSettings], context: SinkContext) -> frozenset[str] | None:
-    if not (types and all(each.listed for each in types)):
-        return None
-    return frozenset(name for each in types for name in each.columns or ()).union(*context.keys.values())
-
-
-def _check_columns(
-    option: str, wanted: Sequence[Sequence[str]], types: Sequence[TypeSettings], context: SinkContext
-) -> None:
-    """A misspelt field is absent from every record. That can be known where the types list their columns."""
-    if known := _columns(types, context):
-        for spellings in wanted:
-            if known.isdisjoint(spellings):
-                name = spellings[-1]
-                raise OptionError(option, f"'{name}' is not among the types' columns; {suggest(name, known)}")
