@@ -146,28 +146,23 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
 
 def _marking(connection: Connection, config: Config, kind: Type, label: str) -> dict[str, str]:
     schema = schema_of(config)
-    [(table, relation, columns, *marks)] = connection.execute(statement(config, "marks"), [label]).fetchall()
-
-    def named(name: str, rows: str) -> str:
-        [(item,)] = connection.execute(f"SELECT {schema}.source_sql(%s::oid, %s)", [relation, rows])
-        return f"{name} AS NOT MATERIALIZED (SELECT * FROM {item})"
-
-    def marking(old: str, new: str) -> str:
-        old, new = named("old_rows", old), named("new_rows", new)
-        return "".join(
-            f"\nIF TG_OP = '{operation}' THEN WITH {rows} {mark}; END IF;"
-            for operation, rows, mark in zip(_OPERATIONS, (new, f"{old}, {new}", old), marks, strict=True)
+    [(table, columns, virtual, *marks)] = connection.execute(statement(config, "marks"), [label]).fetchall()
+    by_row = f"WITH old_rows AS {_record('OLD', table)}, new_rows AS {_record('NEW', table)} "
+    by_rows, by_statement = (
+        "".join(
+            f"\nIF TG_OP = '{operation}' THEN {head}{mark}; END IF;"
+            for operation, mark in zip(_OPERATIONS, marks, strict=True)
         )
-
-    rows = marking(_record("OLD", table), _record("NEW", table))
+        for head in (by_row, "")
+    )
     nothing = _record(f"(NULL::{table})", table)
-    given = "WITH old_rows AS (SELECT ($1).*), new_rows AS (SELECT ($2).*) "
     return {
         "table": sql.quote(table),
         "variables": "",
-        "examine": f"PERFORM {columns} FROM {nothing} r WHERE false; fits := true;",
-        "write": f"IF TG_LEVEL = 'ROW' THEN {rows}\nELSE {marking('old_rows', 'new_rows')}\nEND IF;",
-        "plan": f"statement := CASE TG_LEVEL WHEN 'ROW' THEN '{given}' ELSE '' END"
+        # A virtual column may raise, and only the slower way survives that.
+        "examine": f"PERFORM {columns} FROM {nothing} r WHERE false; fits := {not virtual};",
+        "write": f"IF TG_LEVEL = 'ROW' THEN {by_rows}\nELSE {by_statement}\nEND IF;",
+        "plan": f"statement := {schema}.rows_sql(TG_RELID, TG_OP, TG_LEVEL)"
         f" || nullif({schema}.mark_sql({sql.quote(kind.folded)}, TG_OP, TG_RELID, TG_NAME), 'SELECT');",
         "stale": "NULL",  # `mark_sql` marks every document then, or raises.
     }

@@ -2,12 +2,15 @@ from decimal import Decimal
 
 import psycopg
 import pytest
+from psycopg import sql
+from psycopg.conninfo import make_conninfo
 
 from laneway.outbox import PublishError, publish
 from laneway.outbox.health import check_capture
 from laneway.schemas.errors import LanewayError
 from laneway.schemas.wire import subject_of
 from tests.outbox.source import exact
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.quick
 ORDER = {"table": "orders", "link_key": "customer:{customer}"}
@@ -246,3 +249,26 @@ def test_a_statement_of_one_row_makes_the_same_event_as_one_of_many(source, kind
     assert events(f"UPDATE t SET lane = lane WHERE id::text ^@ '{n}'" for n in range(1, 7)) == together
     source.sql("TRUNCATE t; DELETE FROM laneway.outbox; SET session_replication_role = replica")
     assert events([f"INSERT INTO t VALUES {', '.join(rows)}"]) == together
+
+
+def test_the_changes_that_a_subscription_applies(orders, make_database, name):
+    upstream = make_database()
+    with psycopg.connect(upstream, autocommit=True) as publisher:
+        publisher.execute("CREATE TABLE orders (id int PRIMARY KEY, customer int, note text)")
+        publisher.execute(
+            "INSERT INTO orders VALUES (2, 7, 'copied'); CREATE PUBLICATION everything FOR ALL TABLES"
+        )
+        publisher.execute("SELECT pg_create_logical_replication_slot(%s, 'pgoutput')", [name])
+        inside = make_conninfo(upstream, port=orders.sql("SHOW port"))
+        orders.sql(
+            f"CREATE SUBSCRIPTION {name} CONNECTION {sql.quote(inside)} PUBLICATION everything"
+            " WITH (create_slot = false)"
+        )
+        try:
+            until(orders.waiting)
+            publisher.execute("UPDATE orders SET id = 3; DELETE FROM orders")
+            until(lambda: orders.waiting() >= 4)
+        finally:
+            orders.sql(f"DROP SUBSCRIPTION {name}")
+    gone = [("delete", "customer:7", {"id": id}) for id in (2, 3)]
+    assert orders.changes() == [order(2, 7, "copied"), gone[0], order(3, 7, "copied"), gone[1]]

@@ -111,6 +111,17 @@ RETURN CASE WHEN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation 
         LEFT JOIN pg_attrdef ON (adrelid, adnum) = (relation, number)
     ) END;
 
+-- A WITH clause that gives mark_sql's statement a trigger's rows. A row trigger passes them as $1 and $2.
+CREATE FUNCTION @schema@.rows_sql(written oid, operation text, level text) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT coalesce('WITH ' || string_agg(format('%s AS (SELECT * FROM %s)', name, @schema@.source_sql(
+        coalesce(pg_partition_root(written), written), CASE level WHEN 'ROW' THEN given ELSE name END
+    )), ', ') || ' ', '')
+    FROM (VALUES ('old_rows', '(SELECT ($1).*)', 'DELETE'), ('new_rows', '(SELECT ($2).*)', 'INSERT'))
+        AS side (name, given, alone)
+    WHERE operation IN (alone, 'UPDATE')
+);
+
 -- A query for the present state of the records in `sources`, each a FROM item called r with the table's
 -- columns. It gives the columns of `change`, and the key as k1, k2 and so on. Only keys are taken from the sources.
 CREATE OR REPLACE FUNCTION @schema@.changes_sql(kind @schema@.types, sources text[], reread boolean) RETURNS text
