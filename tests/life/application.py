@@ -8,7 +8,7 @@ import psycopg
 
 SIZES = {"items": 80, "extras": 30, "orders": 40, "customers": 10, "app.notes": 30}
 PARTITION_ROWS, PARTITION_SLOTS = 20, 7
-PAUSE_SECONDS = 0.05
+PAUSE_SECONDS = 0.1
 #: What a migration, restore or crash does to a statement beside it. The last is a type not yet installed.
 INTERRUPTIONS = (
     psycopg.OperationalError,

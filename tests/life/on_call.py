@@ -14,6 +14,9 @@ from tests.life.processes import PATIENCE_SECONDS, Violation
 
 #: Between two looks at the status, each of which costs a process.
 LOOK_SECONDS = 1.0
+SEND_AGAIN = re.compile(r"again, then run `laneway accept")
+#: Whatever else a status says may only follow from the need for one of these.
+FIRST = ("adopt", "init")
 JOBS = ("verify", "backfill")
 
 
@@ -34,14 +37,14 @@ def advice(status):
             text = f"{doubt['detail']}; {doubt['remedy']}"
             if "laneway.forgotten" in text:
                 steps.append(("forgotten",))
-            elif doubt["type"] == "note" and re.search(r"publish .*again", doubt["remedy"]):
+            elif doubt["type"] == "note" and SEND_AGAIN.search(doubt["remedy"]):
                 steps += [("publish",), *(it for it in named(text) if it[0] == "accept")]
             elif doubt["cause"] == "column_lost":  # The copy's table needs its migration, as in any deploy.
                 steps.append(("init",))
             else:
                 texts.append(text)
     for text in texts:
-        steps += [it for it in named(text) if it[0] in ("adopt", "init", "rewind", *JOBS)][:1]
+        steps += [it for it in named(text) if it[0] in (*FIRST, "rewind", *JOBS)][:1]
     return list(dict.fromkeys(steps))
 
 
@@ -52,7 +55,7 @@ class Operator:
     def settle(self):
         """Returns the moment that `laneway wait` exits 0, so that no repair can hide an early success."""
         deadline = time.monotonic() + PATIENCE_SECONDS
-        wait, look, jobs, status = self._wait(), None, [], None
+        wait, look, status, jobs, busy = self._wait(), None, None, [], set()
         look_at = time.monotonic() + LOOK_SECONDS
         while wait.code != 0:
             now = time.monotonic()
@@ -62,19 +65,20 @@ class Operator:
             if look and look.code is not None:
                 status = json.loads(look.out) if look.out else {"errors": {"": look.text}}
                 steps, look, look_at = advice(status), None, now + LOOK_SECONDS
-                if chores := [step for step in steps if step[0] not in JOBS]:
-                    if wait.end().code == 0:  # What follows changes the source, which `wait` did not see.
+                if first := next((it for it in FIRST if any(step[0] == it for step in steps)), None):
+                    if wait.end().code == 0:  # What follows changes the fields, which `wait` did not see.
                         break
-                    self._do(chores)
+                    self._set_up(first)
                     wait = self._wait()
                 else:
-                    running = {job.arguments for job in jobs if job.code is None}
-                    jobs += [self._start(step) for step in steps if step not in running]
+                    self._mend([step for step in steps if step[0] not in JOBS])
+                    jobs += [self._start(step) for step in steps if step[0] in JOBS and step not in busy]
             elif not look and now > look_at:
+                busy = {job.arguments for job in jobs if job.code is None}  # This look may predate their end.
                 look = self._processes.spawn("status", "--json")
             if wait.code and now > wait.began + 2 * LOOK_SECONDS:
                 wait = self._wait()
-            time.sleep(0.01)
+            time.sleep(0.02)
         if look:
             look.end()
 
@@ -83,7 +87,8 @@ class Operator:
 
     def _obstacles(self, wait, status):
         wait.end()
-        return f"{self._processes.run('wait', '--timeout', '2').text}The status was {json.dumps(status)}"
+        (self._shop.directory / "status.json").write_text(json.dumps(status, indent=2))
+        return f"`laneway wait` does not succeed:\n{self._processes.run('wait', '--timeout', '2').text}"
 
     def _note(self, step):
         self._say(f"    operator: {' '.join(step)}")
@@ -93,20 +98,21 @@ class Operator:
         self._note(step)
         return self._processes.spawn(*step)
 
-    def _do(self, steps):
-        shop, processes = self._shop, self._processes
-        for first in ("adopt", "init"):  # Whatever else the status says may only follow from these.
-            if step := next((step for step in steps if step[0] == first), None):
-                self._note(step)
-                shop.init() if first == "init" else processes.run("adopt", "--yes")
-                processes.stop(*processes.halted())
-                return
+    def _set_up(self, command):
+        self._note([command])
+        if command == "init":
+            self._shop.init()
+        else:
+            self._processes.run("adopt", "--yes")
+        self._processes.stop(*self._processes.halted())
+
+    def _mend(self, steps):
         for step in steps:
             if step[0] in ("forgotten", "publish"):
                 self._note(step)
                 self._publish(everything=step[0] == "publish")
             elif step[0] == "rewind":
-                processes.stop("lanes")
+                self._processes.stop("lanes")
         for command in [self._start(step) for step in steps if step[0] in ("accept", "rewind")]:
             command.finish()
 

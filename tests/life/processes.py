@@ -1,10 +1,14 @@
 """Laneway's processes: commands, and workers that are started again when they end, as a supervisor would."""
 
+import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 from tests.support.deployment import LANEWAY
 
@@ -20,19 +24,9 @@ class Violation(Exception):
 
 
 class Process:
-    def __init__(self, arguments, environment, log):
+    def __init__(self, arguments, out, log, pid, poll):
         self.arguments, self.began = arguments, time.monotonic()
-        self._out, self._log = log.with_suffix(".out"), log
-        with self._out.open("w") as out, log.open("w") as errors:
-            self._process = subprocess.Popen(
-                [*LANEWAY, *arguments],
-                cwd=log.parent.parent,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=out,
-                stderr=errors,
-                start_new_session=True,
-            )
+        self._out, self._log, self._pid, self._poll, self._code = out, log, pid, poll, None
 
     def __str__(self):
         return f"`laneway {' '.join(self.arguments)}` ({self._log.name})"
@@ -40,7 +34,9 @@ class Process:
     @property
     def code(self):
         """None while it runs."""
-        return self._process.poll()
+        if self._code is None:
+            self._code = self._poll()
+        return self._code
 
     @property
     def out(self):
@@ -51,34 +47,47 @@ class Process:
         return self.out + self._log.read_text()
 
     def end(self, number=signal.SIGKILL):
-        with suppress(ProcessLookupError):
-            if self.code is None:
-                os.killpg(self._process.pid, number)
+        """A kill takes its children too."""
+        if self.code is None:
+            os.kill(self._pid, number)
+            if number == signal.SIGKILL:
+                with suppress(ProcessLookupError):
+                    os.killpg(self._pid, number)
         return self.finish()
 
     def finish(self):
-        try:
-            self._process.wait(PATIENCE_SECONDS)
-        except subprocess.TimeoutExpired:
-            raise Violation("stuck", f"{self} does not end:\n{self.text[-2000:]}") from None
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while self.code is None:
+            if time.monotonic() > deadline:
+                raise Violation("stuck", f"{self} does not end:\n{self.text[-2000:]}")
+            time.sleep(0.02)
         return self
 
 
 class Processes:
     def __init__(self, directory, environment):
-        self._logs, self._environment = directory / "logs", environment
-        self._logs.mkdir()
+        self._directory, self._environment = directory, environment
+        (directory / "logs").mkdir()
         self._count, self._unexamined = 0, []
         self.workers = {}
         """By role."""
+        forker = [sys.executable, "-P", Path(__file__).with_name("forker.py")]
+        self._forker = self._popen(forker, {}, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     def spawn(self, *arguments, **environment):
+        """A worker gets an interpreter of its own."""
         self._count += 1
-        log = (
-            self._logs
-            / f"{self._count:05}-{'-'.join(arguments[: 3 if arguments[0] == 'run' else 1 : 2])}.log"
-        )
-        self._unexamined.append(Process(arguments, self._environment | environment, log))
+        name = f"{self._count:05}-{arguments[-1] if arguments[0] == 'run' else arguments[0]}"
+        out, log = (self._directory / "logs" / f"{name}.{suffix}" for suffix in ("out", "log"))
+        with out.open("w") as stdout, log.open("w") as stderr:
+            if arguments[0] == "run":
+                streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+                worker = self._popen([*LANEWAY, *arguments], environment, **streams)
+                pid, poll = worker.pid, worker.poll
+            else:
+                pid = self._ask([arguments, environment, str(out), str(log)])
+                poll = partial(self._ask, pid)
+        self._unexamined.append(Process(arguments, out, log, pid, poll))
         return self._unexamined[-1]
 
     def run(self, *arguments):
@@ -109,3 +118,14 @@ class Processes:
     def close(self):
         for process in self._unexamined:
             process.end()
+        self._forker.communicate()
+
+    def _popen(self, command, environment, **streams):
+        environment = self._environment | environment
+        return subprocess.Popen(
+            command, cwd=self._directory, env=environment, start_new_session=True, **streams
+        )
+
+    def _ask(self, request):
+        print(json.dumps(request), file=self._forker.stdin, flush=True)
+        return json.loads(self._forker.stdout.readline())

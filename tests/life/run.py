@@ -17,8 +17,8 @@ from tests.life.on_call import Operator
 from tests.life.processes import Violation
 from tests.life.shop import Shop
 
-#: Moves between two checks.
-FEWEST, MOST = 2, 8
+#: How many moves come between two checks, with the weights. A check takes longer than all of them.
+SIZES = {2: 1, 3: 1, 4: 1, 5: 1, 6: 2, 7: 3, 8: 9}
 #: Of the checks, those that begin while the application still writes; and those after which a backup is made.
 BUSY_SHARE, BACKUP_SHARE = 0.2, 0.2
 MAX_EXAMPLES = 8
@@ -115,6 +115,6 @@ def drawn_rounds(seed, moves):
     """For `judge`: so many moves of any kind."""
     random = Random(f"{seed} rounds")
     while moves:
-        size = min(random.randint(FEWEST, MOST), moves)
+        size = min(*random.choices(list(SIZES), SIZES.values()), moves)
         yield [None] * size
         moves -= size

@@ -8,6 +8,7 @@ from unittest.mock import patch
 import psycopg
 
 from laneway.ops.stack import Stack
+from laneway.ops.stack.kafka import SHORT_LIVED, Kafka
 from laneway.ops.stack.postgres import Postgres
 from laneway.ops.stack.redis import Redis
 from laneway.ops.stack.registry import SERVICES
@@ -31,6 +32,14 @@ class _Warehouse(_Source):
         return {"WAREHOUSE_URL": super().env(site)["DATABASE_URL"]}
 
 
+class _ThriftyKafka(Kafka):
+    """With so few events, the optimising compiler would take more of the processor than it gives back."""
+
+    def prepare(self, site):
+        java, *arguments = (command := super().prepare(site)).argv
+        return replace(command, argv=[java, *SHORT_LIVED, *arguments])
+
+
 class _ForgetfulRedis(Redis):
     def prepare(self, site):
         return _with(super().prepare(site), "--appendonly", "no")
@@ -39,8 +48,9 @@ class _ForgetfulRedis(Redis):
 @contextmanager
 def private_stack(relay):
     services = {"postgres": _Source(), "warehouse": _Warehouse(), "redis": _ForgetfulRedis()}
+    services["kafka"] = _ThriftyKafka()
     with patch.dict(SERVICES, services), Stack.temporary() as stack:
-        stack.up([*services, "connect" if relay == "debezium" else "kafka"])
+        stack.up([*services, *["connect"] * (relay == "debezium")])
         yield stack
 
 
