@@ -79,12 +79,12 @@ class QdrantSink(Sink, Readable):
         for index, (event, id, stored) in enumerate(zip(events, ids, self._versions(ids), strict=True)):
             if stored is None or event.version > stored:
                 try:
-                    operations[event.record] = _upsert(id, event, layout)
+                    operations[event.record] = _operations(id, event, layout, stored is not None)
                 except Reject as refusal:
                     refused[index] = refusal
 
         def send(rest: Sequence[Event]) -> list[Outcome]:
-            if going := [operations[event.record] for event in rest if event.record in operations]:
+            if going := [each for event in rest for each in operations.get(event.record, ())]:
                 self._update(going)
             return [APPLIED if event.record in operations else STALE for event in rest]
 
@@ -123,10 +123,15 @@ class QdrantSink(Sink, Readable):
                 points, offset = client.scroll(
                     self._collection, limit=page_size, offset=offset, with_payload=[FENCE]
                 )
+            own = {str(p.id): it for p in points if (it := stored_fence(p)) and it["type"] in self._types}
+            # A tombstone that has a vector is found by a search, so it is listed like a record.
+            dead = [id for id, it in own.items() if it["deleted"]]
+            for id, point in zip(dead, self._retrieve(dead, False, True), strict=True):
+                if not (point and point.vector):
+                    del own[id]
             if page := [
                 StoredKey(exact_json.decode(it["key"]), self._types[it["type"]], it["tenant"] or None)
-                for it in map(stored_fence, points)
-                if it and not it["deleted"] and it["type"] in self._types
+                for it in own.values()
             ]:
                 yield page
             if offset is None:
@@ -169,16 +174,23 @@ class QdrantSink(Sink, Readable):
             )
 
 
-def _upsert(id: str, event: Event, layout: Layout) -> models.UpsertOperation:
+def _operations(id: str, event: Event, layout: Layout, exists: bool) -> list[models.UpdateOperation]:
     payload, vectors = ({}, {}) if event.deleted else layout.content(event)
     point = models.PointStruct(
         id=id, vector=vectors.get("", vectors), payload={**payload, FENCE: fence_of(event)}
     )
     # Negated, so that a point that has lost its fence is replaced. Versions are exact as doubles.
     as_new = models.FieldCondition(key=f"{FENCE}.version", range=models.Range(gte=event.version))
-    return models.UpsertOperation(
+    upsert = models.UpsertOperation(
         upsert=models.PointsList(points=[point], update_filter=models.Filter(must_not=[as_new]))
     )
+    if not (exists and (unwanted := sorted(layout.names - vectors.keys()))):
+        return [upsert]
+    # In an indexed segment, Qdrant 1.16 to 1.18 keep the vectors that an upsert leaves out. They go first:
+    # after a failure between the two, the event must not be stale.
+    older = models.Filter(must=[models.HasIdCondition(has_id=[id])], must_not=[as_new])
+    removal = models.DeleteVectors(filter=older, vector=unwanted)
+    return [models.DeleteVectorsOperation(delete_vectors=removal), upsert]
 
 
 def _lowering(event: Event) -> models.SetPayloadOperation:

@@ -74,6 +74,8 @@ class Layout:
     ) -> None:
         spaces = {"": found.vectors} if isinstance(found.vectors, models.VectorParams) else found.vectors
         spaces = spaces or {}
+        #: Of all the collection's vectors, also those that others fill.
+        self.names = {*spaces, *(found.sparse_vectors or ())}
         if isinstance(vector, str):
             if len(spaces) != 1:
                 raise Unavailable(
