@@ -1,6 +1,5 @@
 """One change to one record."""
 
-from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -72,26 +71,6 @@ class Event(msgspec.Struct, gc=False):
     def header(self, name: str) -> str | None:
         value = dict(self.headers).get(name)
         return None if value is None else value.decode(errors="backslashreplace")
-
-    def __eq__(self, other: object) -> bool:
-        if type(other) is not type(self):
-            return NotImplemented
-        return all(getattr(self, name) == getattr(other, name) for name in self.__struct_fields__)
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-
-def _unpacked_headers(event: Event) -> Headers:
-    kept = kept_headers(event)
-    return unpack_headers(kept) if isinstance(kept, bytes) else kept
-
-
-# A list of headers is 28 objects, which take longer to keep and free than to pack. So the field's slot may
-# hold them packed, and reading the field unpacks them.
-_slot = vars(Event)["headers"]
-kept_headers: Callable[[Event], Headers | bytes] = _slot.__get__
-Event.headers = property(_unpacked_headers, _slot.__set__)  # type: ignore[assignment]
 
 
 class Unreadable(Event, gc=False):

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from .event import Event, Headers, KeyValue, Unreadable, exact_encoder, exact_json, pack_headers
+from .event import Event, Headers, KeyValue, Unreadable, exact_encoder, exact_json
 
 SPEC_VERSION = b"1.0"
 MAX_VERSION = 2**53 - 1  # Lua and JavaScript compare versions as doubles.
@@ -165,8 +165,7 @@ class Decoder:
                 *(name, fields, version, False, value or b"", tenant, record, lane, headers),
                 *(partition, offset, None, code, f"{part} cannot be used: {error}", value is None),
             )
-        kept: Any = pack_headers(headers)
-        return Event(name, fields, version, deleted, value, tenant, record, lane, kept, partition, offset)
+        return Event(name, fields, version, deleted, value, tenant, record, lane, headers, partition, offset)
 
 
 def _query_failure(metadata: bytes | None) -> str | None:

@@ -13,7 +13,7 @@ import msgspec
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from ..schemas.config import flatten, own_topics, property_text
-from ..schemas.event import Event, kept_headers
+from ..schemas.event import Event
 from ..schemas.settings import AnyCase, Settings, Text, TopicName
 from ..schemas.tokens import with_tokens
 from ..schemas.wire import record_parts
@@ -90,9 +90,9 @@ class KafkaSink(Sink):
             return self._write_avro(self._avro, events)
         records: list[Record]
         if self._states:
-            records = [(state_key(e), None if e.deleted else e.payload, kept_headers(e)) for e in events]
+            records = [(state_key(e), None if e.deleted else e.payload, e.headers) for e in events]
         else:
-            records = [(e.lane, e.payload, kept_headers(e)) for e in events]
+            records = [(e.lane, e.payload, e.headers) for e in events]
         failed = self._topic.send(records)
         return [failed.get(key, APPLIED) for key, _, _ in records] if failed else [APPLIED] * len(events)
 

@@ -8,12 +8,12 @@ from confluent_kafka import KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
 from ..schemas.errors import describe
-from ..schemas.event import Headers, unpack_headers
+from ..schemas.event import Headers
 from ..schemas.kafka import REQUEST_TIMEOUT_SECONDS, Producer
 from .base import Failure, Reject, Unavailable
 
-#: A key, a value and headers, which may be packed.
-Record = tuple[bytes, bytes | None, Headers | bytes]
+#: A key, a value and headers.
+Record = tuple[bytes, bytes | None, Headers]
 _BATCH_BYTES = 1_000_000
 _TOO_LARGE = ("oversized", "raise the topic's max.message.bytes, or leave out fields")
 _INVALID = ("invalid_record", "the broker's validation refuses it, and its log says why")
@@ -93,8 +93,7 @@ class Topic:
         produce, name, errors = self._producer.produce, self.name, self._errors
         errors.clear()
         try:
-            for key, value, kept in records:
-                headers = unpack_headers(kept) if isinstance(kept, bytes) else kept
+            for key, value, headers in records:
                 try:
                     # Any partition, the default callback, the time of now. A keyword would cost half more.
                     produce(name, value, key, -1, None, None, 0, headers)  # type: ignore[arg-type]

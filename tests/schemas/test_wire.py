@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from laneway.schemas.event import Event, Unreadable
 from laneway.schemas.wire import MAX_VERSION, OVERSIZE_HEADER, Decoder, make_event, record_parts
@@ -96,11 +96,11 @@ def test_the_decoder_never_raises_and_the_ledger_can_take_what_it_returns(key, v
     assert type(event) is Unreadable or (type(event) is Event and isinstance(event.data, dict))
 
 
-def test_headers_are_a_field_whether_or_not_they_are_kept_packed():
+def test_headers_are_a_field_like_any_other():
     sent = GOOD
     read = DECODER.decode(sent.lane, sent.payload, sent.headers, 0, 0)
     built = Event(**{name: getattr(read, name) for name in Event.__struct_fields__})
     assert built == read == pickle.loads(pickle.dumps(read))
-    assert (built != read) is False
+    assert asdict(read)["headers"] == sent.headers
     other = replace(read, headers=[("ce_id", b"other")])
     assert (other.id, other != read) == ("other", True)
