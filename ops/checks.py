@@ -20,7 +20,7 @@ from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describ
 from ..schemas.postgres import complaint, connect
 from ..sinks.base import Failure
 from ..streams import ledger
-from ..streams.drift.changes import read_changes
+from ..streams.doubts.report import read_shown
 from ..streams.reports import halt_of, read_reports
 from ..streams.sources.history import incomparable_in
 from ..streams.sources.reader import Reader
@@ -181,7 +181,10 @@ def _ledger(config: Config) -> list[str]:
 
 
 def _changes(config: Config) -> list[str]:
-    return [f"the target {name}: {change.message}" for name, change in read_changes(config).items()]
+    doubts, trouble = read_shown(config)
+    if trouble:
+        raise trouble
+    return [f"the target {name}: {doubt}" for name, its in doubts.items() for doubt in its]
 
 
 def _topics(config: Config) -> None:

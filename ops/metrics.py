@@ -116,6 +116,13 @@ class _Deployment(Collector):
                 count = "lag" if name == "lag_seconds" else "parked_events"
                 values |= {(n,): 0 for n, each in status.targets.items() if getattr(each, count) == 0}
             yield self._gauge(name, meaning, values, "target")
+        doubts = {
+            (name, str(needs).lower()): sum(doubt.needs_operator == needs for doubt in each.doubts)
+            for name, each in status.targets.items()
+            if each.doubts is not None
+            for needs in (False, True)
+        }
+        yield self._gauge("doubts", "Open doubts that a copy is right.", doubts, "target", "needs_operator")
         labels = ["deployment", "target", "outcome"]
         drift = CounterMetricFamily("laneway_drift", "Records that the reconciler found.", labels=labels)
         for name, each in status.targets.items():

@@ -5,13 +5,17 @@ from contextlib import closing
 
 from ..outbox import debezium, health, slot
 from ..outbox import install as outbox
+from ..outbox.identity import NotTheSource, require_source
 from ..outbox.properties import connector_name
 from ..outbox.queries import schema_of
 from ..schemas import postgres
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, suggest
 from ..streams import ledger
+from ..streams.doubts import store as doubts
 from ..streams.jobs import Jobs
+from ..streams.jobs.host import REPAIR
+from ..streams.jobs.records import first_backfill
 from ..streams.offsets import Offsets
 
 _HOLDINGS = """
@@ -21,7 +25,10 @@ _HOLDINGS = """
            (SELECT count(*) FROM results WHERE target_id = t.id)
     FROM targets t WHERE deployment = %s AND name = %s
 """
-_ACTIVE_JOBS = "SELECT id FROM {}.jobs WHERE state = 'active' AND intent::json ->> 'target' = %s"
+_ACTIVE_JOBS = f"""
+    SELECT id FROM {{}}.jobs
+    WHERE state = 'active' AND intent::json ->> 'target' = %s AND NOT starts_with(id, '{REPAIR}')
+"""
 _TRIGGERS = """
     SELECT DISTINCT tgrelid::regclass::text FROM pg_trigger t JOIN pg_proc p ON p.oid = t.tgfoid
     WHERE pronamespace = to_regnamespace(%s) AND proname ~ '^(capture|mark)_' ORDER BY 1
@@ -34,7 +41,11 @@ class TargetRemoval:
     def __init__(self, config: Config, written: str) -> None:
         self._config, self._offsets = config, Offsets(config)
         with closing(ledger.connect(config)) as connection:
-            rows = connection.execute("SELECT name FROM targets WHERE deployment = %s", [config.name])
+            query = (
+                "SELECT name FROM targets WHERE deployment = %s UNION SELECT target FROM copies"
+                " WHERE deployment = %s"
+            )
+            rows = connection.execute(query, [config.name] * 2)
             known = [name for (name,) in rows]
             alike = [name for name in known if name.lower() == written.lower()]
             self.name = written if written in known or not alike else alike[0]
@@ -46,7 +57,8 @@ class TargetRemoval:
             if not alike:
                 gone = set(known) - set(config.target_names)
                 raise ConfigError(f"the ledger has no target '{written}'; {suggest(written, gone)}")
-            [(_, *self._counts)] = connection.execute(_HOLDINGS, [config.name, self.name])
+            holdings = connection.execute(_HOLDINGS, [config.name, self.name]).fetchone()
+            self._counts = holdings[1:] if holdings else (0, 0, 0, 0)
         self._require_idle()
 
     def preview(self) -> Iterator[str]:
@@ -65,11 +77,17 @@ class TargetRemoval:
         self._offsets.forget(self.name)
         if folded not in map(str.lower, config.target_names):  # These are shared by every spelling.
             with Jobs(config) as jobs:
-                for table in ("fingerprints", "reprojections", "reconciler"):
+                for table in ("fingerprints", "reconciler"):
                     jobs.source.execute(f"DELETE FROM {schema}.{table} WHERE target = %s", [folded])
                 for table in ("jobs", "jobs_begun"):
-                    jobs.source.execute(f"DELETE FROM {schema}.{table} WHERE id = %s", [f"start:{folded}"])
+                    jobs.source.execute(
+                        f"DELETE FROM {schema}.{table} WHERE id = %s", [first_backfill(folded)]
+                    )
+                jobs.source.execute(
+                    f"DELETE FROM {schema}.jobs WHERE starts_with(id, %s)", [f"{REPAIR}{folded}:"]
+                )
         with closing(ledger.connect(config, timeout=None)) as connection:
+            doubts.forget(connection, config, self.name)
             connection.execute(
                 "DELETE FROM targets WHERE (deployment, name) = (%s, %s)", [config.name, self.name]
             )
@@ -78,14 +96,26 @@ class TargetRemoval:
         if members := self._offsets.members(self.name):
             raise LanewayError(f"{members} worker(s) still run '{self.name}'; restart them without it")
         with Jobs(self._config) as jobs:
+            require_source(self._config, jobs.source)
             query = _ACTIVE_JOBS.format(schema_of(self._config))
             if job := jobs.source.execute(query, [self.name.lower()]).fetchone():
                 raise LanewayError(f"a job still works on '{self.name}'; run `laneway jobs cancel {job[0]}`")
 
 
+def _is_copy(config: Config) -> str | None:
+    with postgres.connect(config.source_dsn, "uninstall") as connection:
+        try:
+            require_source(config, connection, thorough=False)
+        except NotTheSource as refusal:
+            return str(refusal)
+    return None
+
+
 def preview_uninstall(config: Config) -> list[str]:
     """Raises while a relay runs, since it would put the connector back."""
     found = health.backlog(config)
+    if copied := _is_copy(config):
+        return [f"{copied}.", "This removes its triggers, and leaves the connector to the source."]
     if found.relay_active:
         raise LanewayError("a worker still has the relay role; stop the workers, and run this again")
     with postgres.connect(config.source_dsn, "uninstall") as connection:
@@ -112,6 +142,7 @@ def preview_uninstall(config: Config) -> list[str]:
 def uninstall(config: Config) -> None:
     """The slot first: it is what fills a disk, and it needs no lock on the application's tables."""
     try:
-        debezium.take_away(config)
+        if not _is_copy(config):
+            debezium.take_away(config)
     finally:
         outbox.remove_triggers(config)

@@ -1,16 +1,20 @@
 """All of `laneway init`."""
 
 from collections.abc import Collection
+from contextlib import closing
 
 from ..outbox import debezium
 from ..outbox import install as outbox
+from ..outbox.identity import adopt, claim_source, require_source
 from ..schemas import kafka, postgres
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
 from ..streams import ledger
-from ..streams.drift.changes import adopt_running_targets
+from ..streams.doubts.settings import Fingerprint
+from ..streams.doubts.survey import Survey
 from ..streams.effects.enrolment import enrol
 from ..streams.jobs import store as jobs
+from ..streams.reports import read_reports
 from ..streams.topic import EventsTopic
 from .target_checks import examine_targets
 from .topics import create_topics
@@ -18,8 +22,11 @@ from .topics import create_topics
 PARTS = ("topics", "sql", "connector")
 
 
-def initialise(config: Config, parts: Collection[str] = PARTS) -> None:
+def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = False) -> None:
     """Create or update the topics, the SQL objects, the triggers and the connector. Safe to repeat."""
+    if not adopting and ("sql" in parts or "connector" in parts):
+        with postgres.connect(config.source_dsn, "init") as source:
+            require_source(config, source)
     if "sql" in parts:
         outbox.examine(config)
         examine_targets(config)
@@ -30,7 +37,7 @@ def initialise(config: Config, parts: Collection[str] = PARTS) -> None:
     if "topics" in parts:
         create_topics(config)
     if "sql" in parts:
-        _install_sql(config, declare="connector" not in parts or not config.relay.managed)
+        _install_sql(config, declare="connector" not in parts or not config.relay.managed, adopting=adopting)
     elif "ledger" in parts:
         ledger.install(config)
     if "connector" in parts:
@@ -41,14 +48,28 @@ def initialise(config: Config, parts: Collection[str] = PARTS) -> None:
             debezium.set_up(config, EventsTopic(config).topic().id)
 
 
-def _install_sql(config: Config, declare: bool) -> None:
+def _install_sql(config: Config, declare: bool, adopting: bool) -> None:
     outbox.install(config)
     ledger.install(config)
     jobs.install(config)
-    adopt_running_targets(config)
+    if adopting:
+        with postgres.connect(config.source_dsn, "adopt") as source:
+            adopt(config, source)
     for target in config.target_names:
         if is_effect(config, target):
             enrol(config, target)
+    _survey(config)
     if declare and config.relay.kind == "debezium":
         with postgres.connect(config.source_dsn, "init") as connection:
             debezium.declare(connection, config)
+
+
+def _survey(config: Config) -> None:
+    """So that a target is in doubt from now on, and not only from its first worker on."""
+    with closing(jobs.connect(config)) as source, closing(ledger.connect(config)) as connection:
+        claim_source(config, source)
+        with closing(Survey(config, source, connection)) as survey:
+            survey.look(config.target_names)
+        for target in config.target_names:
+            if read_reports(connection, config, target) and (fingerprint := Fingerprint.of(config, target)):
+                fingerprint.adopt(source)

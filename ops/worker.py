@@ -13,6 +13,8 @@ from typing import Literal
 import structlog
 
 from ..outbox import install as outbox
+from ..outbox.identity import require_source
+from ..schemas import postgres
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.pulse import Pulse
@@ -20,7 +22,7 @@ from ..sinks.registry import is_effect, sink_factory
 from ..streams import ledger
 from ..streams.agent import run_target
 from ..streams.dlq import run_dlq_publisher
-from ..streams.drift.watch import watch_changes
+from ..streams.doubts.watch import Watch
 from ..streams.effects.results import deliveries
 from ..streams.notices import run_notices
 from ..streams.observers import OBSERVERS
@@ -137,6 +139,8 @@ def _parts(
         ledger.connect(config).close()
     events_topic = EventsTopic(config)
     events_topic.topic()  # Raises if Kafka does not answer, or does not have it.
+    with postgres.connect(config.source_dsn, "source") as source:
+        require_source(config, source)
     parts: dict[str, Part] = {}
     helpers: dict[str, Part] = {}
     if "relay" in roles:
@@ -150,13 +154,14 @@ def _parts(
     if "lanes" in roles and targets:
         verify_targets(config, targets)
         keys = outbox.type_keys(config)
-        for target in targets:
-            make_sink = sink_factory(config, target, keys)
+        makers = {target: sink_factory(config, target, keys) for target in targets}
+        watch = Watch(config, {target: make_sink() for target, make_sink in makers.items()})
+        for target, make_sink in makers.items():
             topic = EventsTopic(config, target) if config.source_of(target) else events_topic
-            parts[f"target {target}"] = partial(run_target, config, target, make_sink, topic)
+            parts[f"target {target}"] = partial(run_target, config, target, make_sink, topic, watch=watch)
             if is_effect(config, target):
                 helpers |= deliveries(config, target)
-        helpers["changes"] = partial(watch_changes, config, targets)
+        helpers["doubts"] = watch.run
         helpers["dlq"] = partial(run_dlq_publisher, config)
     if "control" in roles:
         from ..streams.control.host import run_control

@@ -41,6 +41,17 @@ def prepare(config: Config, topic_exists: bool) -> None:
             connector.stop()
 
 
+def leave(config: Config, former: str) -> None:
+    """For `adopt`: the connector's place in the log of the database `former` means nothing here."""
+    if config.relay.managed:
+        with closing(connector_of(config)) as connector:
+            if connector.status().state != "MISSING":
+                connector.forget()
+                connector.delete()
+    with connect(config.source_dsn, "adopt") as connection:
+        slot.drop(connection, config, former)
+
+
 def declare(connection: Connection, config: Config) -> None:
     """What the database needs for Debezium, whoever registers the connector."""
     table = f"{schema_of(config)}.relay"

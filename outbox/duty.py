@@ -11,10 +11,10 @@ import structlog
 
 from ..schemas import kafka
 from ..schemas.config import Config
-from ..schemas.errors import Halt, LanewayError, describe
+from ..schemas.errors import Halt
 from ..schemas.postgres import Connection
 from ..schemas.pulse import beat
-from .install import verify_triggers
+from .identity import holding
 from .queries import schema_of, statement
 
 LEASE_SECONDS = 10
@@ -22,7 +22,6 @@ RENEW_SECONDS = 2
 STANDBY_SECONDS = 0.5
 PRUNE_SECONDS = 60
 PRUNE_ROWS = 5000
-INSPECT_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -35,15 +34,25 @@ class Repartitioned(Halt):
     """The events topic has gained partitions while this process relayed into it."""
 
 
+def is_examined(source: Connection, config: Config, unless_unserved: bool = False) -> bool:
+    """Whether a relay has looked for lost transactions since the last restart, restore or failover."""
+    schema = schema_of(config)
+    query = f"SELECT FROM {schema}.relay, {schema}.examined WHERE examined_on = {schema}.server()"
+    if unless_unserved:  # No relay has ever run here.
+        query += f" UNION ALL SELECT FROM {schema}.relay WHERE examined_on IS NULL"
+    return source.execute(query).fetchone() is not None
+
+
 class Duty:
     """The lease only saves duplicates. Lane order holds even while two processes believe they have it."""
 
     def __init__(self, config: Config, connection: Connection, stop: threading.Event) -> None:
         self.config, self.connection, self.stop = config, connection, stop
-        self.topic_id = ""
+        self.topic_id, self.examined = "", False
         self.admin = kafka.admin(config)
         self._holder = uuid.uuid4()
-        self._renew_at = self._prune_at = self._inspect_at = 0.0
+        self._renew_at = self._prune_at = 0.0
+        self._displaced = threading.Event()
 
     @contextmanager
     def taken(self) -> Iterator[None]:
@@ -56,8 +65,9 @@ class Duty:
                     raise Relieved("shutting down")
         try:
             self.topic_id = self._topic().id
-            log.info("relay active", kind=self.config.relay.kind)
-            yield
+            with holding(self.config, self.connection) as self._displaced:
+                log.info("relay active", kind=self.config.relay.kind)
+                yield
         finally:
             with suppress(psycopg.Error):
                 self.connection.execute(
@@ -69,6 +79,8 @@ class Duty:
         """Call this often. It raises `Relieved` when the work is to end."""
         if self.stop.is_set():
             raise Relieved("shutting down")
+        if self._displaced.is_set():
+            raise Relieved("another database has become the source")
         if time.monotonic() >= self._renew_at:
             if not self._lease():
                 raise Relieved("another process took over")
@@ -76,13 +88,14 @@ class Duty:
             beat()
         if time.monotonic() >= self._prune_at:
             self._prune()
-        if time.monotonic() >= self._inspect_at:
-            self._inspect()
 
     def confirm_topic(self) -> None:
         """Offsets that were learnt before this call belong to `topic_id`."""
         if self._topic().id != self.topic_id:
             raise Relieved("the events topic was deleted and created again")
+        # A restore in place ends no session, and nothing may be noted as relayed before it is examined.
+        if self.examined and not is_examined(self.connection, self.config):
+            raise Relieved("the source was restored")
 
     def relayed(self) -> dict[int, int]:
         """By partition, the offset after the last event that is known to have left the outbox."""
@@ -113,14 +126,6 @@ class Duty:
             )
         self._renew_at = time.monotonic() + RENEW_SECONDS
         return bool(held)
-
-    def _inspect(self) -> None:
-        """A table that has lost its triggers is silent, and would look like one that nobody writes to."""
-        self._inspect_at = time.monotonic() + INSPECT_SECONDS
-        try:
-            verify_triggers(self.connection, self.config)
-        except LanewayError as error:
-            log.error("capture needs repair", error=describe(error))
 
     def _prune(self) -> None:
         """One page at a time, so that events do not wait long behind it."""

@@ -67,3 +67,13 @@ def depart(source: Connection, config: Config, folded: str, region: str | None, 
 def read_evidence(source: Connection, config: Config) -> list[Evidence]:
     query = f"SELECT type, cause, token, detail, weak, lasting FROM {schema_of(config)}.evidence"
     return [Evidence(*row) for row in source.execute(query)]
+
+
+def read_departures(source: Connection, config: Config, folded: str) -> list[tuple[int, str | None]]:
+    """The version and the region of each, oldest first."""
+    query = f"SELECT version, region FROM {schema_of(config)}.departures WHERE type = %s ORDER BY 1"
+    return source.execute(query, [folded]).fetchall()
+
+
+def last_departure(source: Connection, config: Config, folded: str) -> int:
+    return max((version for version, _ in read_departures(source, config, folded)), default=0)

@@ -1,97 +1,172 @@
-"""Notices a source that was restored to an earlier point, and repairs the targets where it can.
+"""Notices a source that went back, by a restore, a crash or a failover, and repairs the targets where it can.
 
 The topic then has events from transactions that the database no longer has. They lie past `relayed`, which
-was restored too, so the relay looks there whenever it finds itself on another server, before it moves on.
+went back too, so the relay looks there whenever it finds itself on another server, before it moves on.
+A record there that has no row in the outbox is either lost or a repeat, and a repeat has an earlier copy.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
+from datetime import timedelta
 from typing import Any
 
 import msgspec
 import structlog
-from confluent_kafka import OFFSET_BEGINNING, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError
 from ..schemas.event import Event
 from ..schemas.postgres import Connection
-from ..schemas.wire import Decoder, record_parts
-from .duty import Duty
+from ..schemas.wire import NODE_HEADER, Decoder, record_parts
+from . import evidence
+from .duty import Duty, is_examined
 from .queries import schema_of, statement
 from .records import constant_headers
 
 READ_RECORDS, RECAPTURE_ROWS = 2000, 200
+#: How far the clocks of Postgres and the relay may differ. Past that, a repeat is taken for a loss.
+CLOCK_SKEW = timedelta(minutes=1)
+WENT_BACK, FORGOTTEN = "went_back", "forgotten"
 log = structlog.get_logger()
 
 
 def repair_restore(duty: Duty) -> None:
     """Raises while there are records that only the application can send again."""
     config, connection, schema = duty.config, duty.connection, schema_of(duty.config)
-    [(server, examined_on)] = connection.execute(
-        "SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()),"
-        f" pg_relation_filepath(tableoid)), examined_on FROM {schema}.relay"
-    )
-    if examined_on != server:
-        # A database that no relay has served is new, or made anew: it has no history to have lost.
-        for events in _unsettled(duty) if examined_on else ():
-            connection.execute(statement(config, "forget"), [msgspec.json.encode(events).decode()])
-        connection.execute(f"UPDATE {schema}.relay SET examined_on = %s", [server])
+    if not is_examined(connection, config):
+        settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True}
+        with closing(kafka.consumer(config, config.group("_restores"), settings)) as consumer:
+            _examine(duty, consumer)
+    duty.examined = True
     repaired = connection.execute(statement(config, "mark_forgotten")).rowcount
     while taken := connection.execute(f"SELECT {schema}.recapture({RECAPTURE_ROWS})").fetchall()[0][0]:
         repaired += taken
         duty.keep()
     if repaired:
         log.warning("the source was restored; rows that changed since were captured again", rows=repaired)
+    left = connection.execute(f'SELECT DISTINCT lower(type COLLATE "C") FROM {schema}.forgotten').fetchall()
+    for folded in map(str.lower, config.types):
+        if (folded,) in left:
+            problem = f"the source lost events that were published; {_what_to_publish(config)}"
+            evidence.hold(connection, config, folded, FORGOTTEN, problem)
+        else:
+            detail = "the source lost events that were published, and their records were published again"
+            evidence.release(connection, config, folded, FORGOTTEN, detail, weak=True)
     require_none_forgotten(connection, config)
 
 
 def require_none_forgotten(connection: Connection, config: Config) -> None:
-    table = f"{config.postgres.schema_name}.forgotten"
     query = f"SELECT count(*), string_agg(DISTINCT type, ', ') FROM {schema_of(config)}.forgotten"
     [(count, types)] = connection.execute(query)
     if count:
         raise LanewayError(
             f"the source was restored to an earlier point, and the targets have later states of {count} "
-            f"records ({types}); publish the true state, or a delete, of each one in {table}, and then "
-            "empty that table"
+            f"records ({types}); {_what_to_publish(config)}"
         )
 
 
-def _unsettled(duty: Duty) -> Iterator[list[dict[str, Any]]]:
-    """Pages of this deployment's events that lie past the last ones known to have left the outbox."""
-    config = duty.config
-    starts = duty.relayed()
-    decode, source = (
-        Decoder(config.types, config.max_event_bytes).decode,
-        constant_headers(config)["ce_source"],
+def _what_to_publish(config: Config) -> str:
+    return (
+        f"publish the true state, or a delete, of each record in {config.postgres.schema_name}.forgotten, "
+        "and then empty that table"
     )
-    settings = {"auto.offset.reset": "earliest", "enable.partition.eof": True}
-    unread = set(range(config.partitions))
-    with closing(kafka.consumer(config, config.group("_restores"), settings)) as consumer:
-        consumer.assign(
-            [TopicPartition(config.events_topic, n, starts.get(n, OFFSET_BEGINNING)) for n in unread]
+
+
+def _examine(duty: Duty, consumer: Consumer) -> None:
+    config, connection, schema = duty.config, duty.connection, schema_of(duty.config)
+    [(served, examined_to)] = connection.execute(
+        "SELECT examined_on IS NOT NULL, CASE examined_topic WHEN %s THEN examined_to END"
+        f" FROM {schema}.relay",
+        [duty.topic_id],
+    )
+    relayed, before = duty.relayed(), dict(enumerate(examined_to or ()))
+    retained = {
+        n: consumer.get_watermark_offsets(
+            TopicPartition(config.events_topic, n), kafka.REQUEST_TIMEOUT_SECONDS
         )
-        while unread:
-            duty.keep()
-            page = []
-            for message in consumer.consume(READ_RECORDS, 0.1):
-                if error := message.error():
-                    if error.code() != KafkaError._PARTITION_EOF:
-                        raise KafkaException(error)
-                    unread.discard(message.partition() or 0)
-                elif (
-                    (event := decode(message.key(), message.value(), kafka.headers_of(message), 0, 0))
-                    and event.record
-                    and event.header("ce_source") == source
-                ):
-                    page.append(_row(event))
-            if page:
-                yield page
+        for n in range(config.partitions)
+    }
+    starts = {n: max(relayed.get(n, 0), before.get(n, 0)) for n in retained}
+    connection.execute(f"TRUNCATE {schema}.unexplained")
+    found = 0
+    for page in _pages(duty, consumer, {n: range(starts[n], end) for n, (_, end) in retained.items()}):
+        rows = msgspec.json.encode(list(map(_row, page))).decode()
+        found += connection.execute(statement(config, "unexplained"), [rows]).rowcount
+        if found and not served:
+            break
+    if found and served:
+        _drop_repeats(duty, consumer, starts)
+    with connection.transaction():
+        tables = [name.lower() for name, settings in config.types.items() if settings.table]
+        if found and not served:  # Nothing tells which of these events this database still has.
+            for folded in map(str.lower, config.types):
+                detail = "the events topic has events from before Laneway's schema was made"
+                evidence.note(connection, config, folded, WENT_BACK, detail)
+        for folded, count in connection.execute(statement(config, "forget")).fetchall() if served else ():
+            if folded in tables:
+                detail = f"the source went back, and lost {count} event(s) that had been sent"
+                evidence.note(connection, config, folded, WENT_BACK, detail)
+        if served and any(starts[n] < first for n, (first, _) in retained.items()):
+            for folded in tables:
+                detail = "the source restarted, and Kafka no longer has all that could show a loss"
+                evidence.note(connection, config, folded, WENT_BACK, detail, weak=True)
+        connection.execute(
+            f"UPDATE {schema}.relay SET examined_on = {schema}.server(), examined_topic = %s,"
+            " examined_to = %s::bigint[]",
+            [duty.topic_id, [end for _, end in retained.values()]],
+        )
+        connection.execute(f"INSERT INTO {schema}.examined DEFAULT VALUES ON CONFLICT DO NOTHING")
+        connection.execute(f"TRUNCATE {schema}.unexplained")
+
+
+def _drop_repeats(duty: Duty, consumer: Consumer, starts: Mapping[int, int]) -> None:
+    """No event has left the outbox with a higher version than `relayed` has, so only lower ones can be."""
+    connection, schema, topic = duty.connection, schema_of(duty.config), duty.config.events_topic
+    oldest = connection.execute(
+        f"SELECT partition, min(time) FROM {schema}.unexplained"
+        f" WHERE version <= (SELECT max(version) FROM {schema}.relayed) AND time IS NOT NULL GROUP BY 1"
+    ).fetchall()
+    times = [TopicPartition(topic, n, int((time - CLOCK_SKEW).timestamp() * 1000)) for n, time in oldest]
+    places = consumer.offsets_for_times(times, kafka.REQUEST_TIMEOUT_SECONDS) if times else []
+    stretches = {it.partition: range(it.offset, starts[it.partition]) for it in places if it.offset >= 0}
+    for page in _pages(duty, consumer, stretches):
+        connection.execute(f"DELETE FROM {schema}.unexplained WHERE id = ANY (%s)", [list(map(_id, page))])
+
+
+def _pages(duty: Duty, consumer: Consumer, stretches: Mapping[int, range]) -> Iterator[list[Event]]:
+    """The events that a relay of this deployment has sent. A spool's were never in the database."""
+    config = duty.config
+    decode = Decoder(config.types, config.max_event_bytes).decode
+    source = constant_headers(config)["ce_source"]
+    unread = {n: TopicPartition(config.events_topic, n, it.start) for n, it in stretches.items() if it}
+    consumer.incremental_assign(list(unread.values()))
+    while unread:
+        duty.keep()
+        page = []
+        for message in consumer.consume(READ_RECORDS, 0.1):
+            n, offset, error = message.partition() or 0, message.offset() or 0, message.error()
+            if error and error.code() != KafkaError._PARTITION_EOF:
+                raise KafkaException(error)
+            if n not in unread:
+                continue
+            if not error and offset in stretches[n]:
+                event = decode(message.key(), message.value(), kafka.headers_of(message), n, offset)
+                ours = event and event.header("ce_source") == source and not event.header(NODE_HEADER)
+                if event and ours and event.record:
+                    page.append(event)
+            if error or offset + 1 >= stretches[n].stop:
+                consumer.incremental_unassign([unread.pop(n)])
+        if page:
+            yield page
+
+
+def _id(event: Event) -> str:
+    return (event.id or "").replace("\0", "")[:100]
 
 
 def _row(event: Event) -> dict[str, Any]:
-    texts = {"id": event.id or "", "link_key": event.link_key}
+    place = {"id": _id(event), "version": event.version, "partition": event.partition, "time": event.time}
     names = {"type": event.type, "tenant": event.tenant, "subject": record_parts(event.record)[2]}
-    return {"version": event.version} | names | {name: text.replace("\0", "") for name, text in texts.items()}
+    return place | names | {"link_key": event.link_key.replace("\0", "")}

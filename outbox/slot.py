@@ -48,10 +48,11 @@ def find(connection: Connection, config: Config) -> Slot | None:
     return Slot(*row) if row else None
 
 
-def drop(connection: Connection, config: Config) -> None:
+def drop(connection: Connection, config: Config, former: str | None = None) -> None:
+    """Also if it belongs to the database `former`."""
     for _ in range(DROP_ATTEMPTS):
         slot = find(connection, config)
-        if slot is None or not slot.ours:
+        if slot is None or not (slot.ours or slot.database == former):
             return
         try:
             if slot.reader:

@@ -201,9 +201,6 @@ class Config:
             if len(named) > 1:
                 problem = f"a target reads one topic, so list the source '{source}' alone"
                 raise self.error(f"targets.{name}.types", problem)
-            if settings.on_change == "backfill" or (settings.reconcile and settings.reconcile.sample):
-                problem = 'a source has no table; remove on_change = "backfill", and set reconcile.sample = 0'
-                raise self.error(f"targets.{name}", problem)
             return settings.model_copy(update={"types": (source,)})
         types: list[str] = []
         for pattern in settings.types:

@@ -1,12 +1,13 @@
 """How every part of Laneway makes Kafka clients: the user's properties, under those that promises need."""
 
 import logging
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import confluent_kafka
-from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from . import tokens
@@ -18,6 +19,11 @@ REQUEST_TIMEOUT_SECONDS = 5
 #: Room for the key and the headers beside the largest payload.
 ENVELOPE_BYTES = 65536
 Client = TypeVar("Client")
+_COORDINATOR_MOVING = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 _COMMON_PROPERTIES = [
     *("bootstrap.servers", "client.id", "security.protocol", "session.timeout.ms", "heartbeat.interval.ms"),
     *("sasl.mechanism", "sasl.username", "sasl.password", "ssl.ca.location", "compression.type", "linger.ms"),
@@ -104,6 +110,23 @@ def admin(config: Config) -> AdminClient:
             _refusals[config.kafka["bootstrap.servers"]] = describe(error.str())
 
     return _client(AdminClient, config, {}, {"error_cb": note})
+
+
+def committed(asker: Consumer, places: list[TopicPartition]) -> list[TopicPartition]:
+    """By a consumer that never joins its group: the admin client crashes the process on NOT_COORDINATOR."""
+    deadline = time.monotonic() + REQUEST_TIMEOUT_SECONDS
+    while True:
+        try:
+            found = asker.committed(places, timeout=REQUEST_TIMEOUT_SECONDS)
+            if error := next((each.error for each in found if each.error), None):
+                raise KafkaException(error)
+        except KafkaException as failure:
+            if failure.args[0].code() not in _COORDINATOR_MOVING or time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)
+        else:
+            asker.poll(0)  # Its log lines queue up until they are served.
+            return found
 
 
 def headers_of(message: Any) -> Headers:

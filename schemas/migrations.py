@@ -5,7 +5,7 @@ from pathlib import Path
 
 from psycopg import sql
 
-from .errors import LanewayError
+from .errors import Halt, LanewayError
 from .postgres import Connection
 
 _INIT_LOCK = 0x6C616E65
@@ -44,6 +44,10 @@ class Migrations:
         if current < latest:
             state = f"is at version {current} of {latest}" if current else "is not installed"
             raise LanewayError(f"the {self.component} in schema '{schema}' {state}; run `laneway init`")
+        # A restore loads the rows first, and then adds the keys and the triggers.
+        key = sql.Identifier(schema, "migrations_pkey").as_string()
+        if connection.execute("SELECT to_regclass(%s)", [key]).fetchone() == (None,):
+            raise LanewayError(f"the schema '{schema}' is being restored, or its restore was cut short")
 
     def _files(self) -> list[Path]:
         return sorted(self.folder.glob("[0-9][0-9][0-9]_*.sql"))
@@ -55,7 +59,7 @@ class Migrations:
         query = f"SELECT coalesce(max(version), 0) FROM {table} WHERE component = %s"
         current: int = connection.execute(query, [self.component]).fetchall()[0][0]
         if current > len(self._files()):
-            raise LanewayError(
+            raise Halt(
                 f"the {self.component} in schema '{schema}' has format version {current}, and this release "
                 f"knows up to {len(self._files())}; upgrade Laneway"
             )

@@ -345,10 +345,18 @@ class TargetSettings(Settings):
     revision: int | Text | None = Field(
         None, description="A number or a text. Change it to say that the stored records are outdated."
     )
-    on_change: Annotated[Literal["report", "backfill"], AnyCase] = Field(
-        "report",
-        description='`"backfill"` rewrites the records by itself when the [target '
-        "changes](changing-a-target.md).",
+    on_change: Annotated[Literal["repair", "backfill", "report"], AnyCase] = Field(
+        "repair",
+        description='What follows when the [target changes](changing-a-target.md): `"repair"` writes what '
+        'differs, `"backfill"` writes every record, and `"report"` waits for an operator.',
+    )
+    on_removal: Annotated[Literal["ask", "keep", "remove"], AnyCase] = Field(
+        "ask",
+        description="What a [repair](doubts.md#decisions) does with rows that left by `DROP` or `DETACH`. "
+        '`"remove"` also lets it remove a large share of the copy.',
+    )
+    repair_rate: int = Field(
+        5000, ge=0, lt=2**31, description="The most keys a second of an automatic repair. 0 is no limit."
     )
     reconcile: ReconcileSettings | None = Field(None, description="A table: see below.")
     retry: RetrySettings = Field(default_factory=RetrySettings, description="A table: see below.")

@@ -17,6 +17,8 @@ MAX_SUBJECT_BYTES = 8192
 MAX_TENANT_BYTES = 255
 #: Set, to the payload's size in bytes, on a captured row that was too large to be sent.
 OVERSIZE_HEADER = "laneway_oversize"
+#: Set on an event that came through a spool, and so has its version from that node's clock.
+NODE_HEADER = "laneway_node"
 
 _DELETED: Mapping[bytes | None, bool] = {b"upsert": False, b"delete": True}
 NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")

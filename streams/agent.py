@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 from random import Random
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 import structlog
@@ -31,11 +31,13 @@ from .feed import Feed, TopicReplaced
 from .ledger.owner import History, OwnerLedger, record_halt
 from .policies import policy_for
 from .rules.machine import Machine
-from .rules.steps import Ask, Interrupted, Prove, Step
+from .rules.steps import Ask, Interrupted, Prove, Step, Write
 from .sources.feed import SourceFeed, SourceLedger
-from .sources.history import kafka_id
 from .topic import EventsTopic
 from .writer import Writer
+
+if TYPE_CHECKING:
+    from .doubts.watch import Watch
 
 #: How long work in flight may hold up a rebalance, and a shutdown, before it is left to be repeated.
 REVOKE_GRACE_SECONDS, STOP_GRACE_SECONDS = 2.0, 10.0
@@ -53,20 +55,21 @@ def run_target(
     make_sink: Callable[[], Sink],
     events_topic: EventsTopic,
     stop: threading.Event,
+    watch: "Watch | None" = None,
 ) -> None:
     """Work until `stop` is set. Rides out outages, and raises `Halt` where a promise cannot be kept."""
     while not stop.is_set():
         try:
             topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
-            _Agent(config, target, make_sink, events_topic, topic).run(stop)
+            _Agent(config, target, make_sink, events_topic, topic, watch).run(stop)
         except TopicReplaced:
             log.warning("the topic was deleted or changed", target=target, topic=events_topic.name)
         except (Halt, ConfigError) as halt:
             with suppress(psycopg.Error, LanewayError):
                 record_halt(config, target, describe(halt))
             raise
-        except (KafkaException, LanewayError, psycopg.OperationalError) as error:
+        except (KafkaException, LanewayError, psycopg.Error) as error:
             log.warning("target paused", target=target, reason=describe(error))
             beat(describe(error))
             stop.wait(RESTART_DELAY)
@@ -80,11 +83,17 @@ class _Agent:
         make_sink: Callable[[], Sink],
         events_topic: EventsTopic,
         topic: Topic,
+        watch: "Watch | None",
     ) -> None:
         self._config, self._target, self._topic = config, target, topic
+        #: Whether the step that runs is ours, and not the rules'. And when the next one may.
+        self._knocking, self._knock_at = False, 0.0
         settings, sink = config.target(target), make_sink()
         backend = backend_of(sink)
         enrolment = enrol(config, target, backend.links) if isinstance(backend, Effect) else None
+        if watch:
+            watch.admit(target)
+        self._marks = marks = watch.marks.get(target) if watch else None
         self._machine = Machine(policy_for(target, settings, sink), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
@@ -96,16 +105,15 @@ class _Agent:
         if events_topic.source:
             self._ledger = ledger = SourceLedger(config, target, topic, self._check_history, sink.heal)
             self._feed = SourceFeed(config, target, events_topic, topic, self._machine, wind_down, ledger)
-            if enrolment and enrolment.first_topic == kafka_id(topic.id):
-                self._feed.first_offsets = dict(enumerate(enrolment.first_offsets))
         else:
             self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
             self._ledger = OwnerLedger(config, target, topic.id, self._check_history, sink.heal)
-        self._writer = Writer(target, make_sink, settings.timeout)
+        self._feed.marks = marks
+        self._writer = Writer(target, make_sink, settings.timeout, marks)
         self._clerk = Background(f"ledger {target}")
         self._effects: Runtime | None = None
         if enrolment and isinstance(backend, Effect):
-            self._feed.first_version = enrolment.first_version
+            self._feed.skips = enrolment.past.test(topic.id)
             self._effects = Runtime(config, target, backend, enrolment)
 
     def run(self, stop: threading.Event) -> None:
@@ -133,6 +141,7 @@ class _Agent:
             if self._effects:
                 self._effects.winding_down.clear()
             self._perform(self._machine.start(time.monotonic()))
+            self._knock()
         commit_at = self._feed.commit()
         if self._running is not None:
             self._collect(_YIELD if self._feed.poll(0) else _BUSY_WAIT)
@@ -146,6 +155,14 @@ class _Agent:
                 log.warning("target paused", target=self._target, reason=self._pause)
             else:
                 log.info("target resumed", target=self._target)
+
+    def _knock(self) -> None:
+        """An idle target looks for its marks too, with a write of nothing."""
+        idle = self._running is None and self._machine.positions and time.monotonic() >= self._knock_at
+        if idle and self._marks and self._marks.due:
+            self._knocking = True
+            self._running = self._writer
+            self._writer.submit(Write([]))
 
     def _perform(self, step: Step | None) -> None:
         while isinstance(step, Prove):
@@ -168,7 +185,11 @@ class _Agent:
             except Interrupted as interrupted:
                 answer = interrupted
             self._running = None
-            self._perform(self._machine.answer(answer, time.monotonic()))
+            if self._knocking:
+                self._knocking = False
+                self._knock_at = time.monotonic() + RESTART_DELAY * isinstance(answer, Exception)
+            else:
+                self._perform(self._machine.answer(answer, time.monotonic()))
         except StillRunning:
             pass
         except Halt as halt:

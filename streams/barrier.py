@@ -1,9 +1,7 @@
 """The barrier: has a target caught up?
 
-A change to a joined document starts as a dirty mark, and leaves that for the outbox.
-An event moves from the outbox to the topic, and from there to the sink, directly or through the ledger. It
-leaves each place only once the next one has it. So the places are read in that same order: an event that
-moves while we look is then met twice, never missed.
+An event moves from its origin to the topic, and from there to the sink, directly or through the ledger. It
+leaves each place only once the next one has it, so the places are read in that order. See `origins.end`.
 """
 
 import time
@@ -17,11 +15,14 @@ from confluent_kafka import KafkaException
 
 from ..outbox.install import verify_schema
 from ..outbox.queries import schema_of
-from ..schemas import kafka, postgres
+from ..schemas import postgres
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from . import ledger
+from .continuity import check_partition_count
 from .offsets import Offsets
+from .origins import present_end
+from .origins.end import End
 from .reports import Report, halt_of, live, read_reports, state_of, statement
 from .rules.steps import Position
 from .topic import SourceMissing
@@ -42,8 +43,8 @@ class Barrier(ABC):
     def __init__(self, config: Config, targets: Sequence[str]) -> None:
         self._config, self._schema = config, schema_of(config)
         self._offsets = Offsets(config).stay_connected()
-        #: A target that has passed stays passed.
-        self._waiting = list(targets)
+        #: A target that has passed stays passed, until `again`.
+        self._targets, self._waiting = targets, list(targets)
         self._connections: dict[str, postgres.Connection] = {}
 
     def wait(self, timeout: float) -> list[Obstacle]:
@@ -66,6 +67,9 @@ class Barrier(ABC):
 
     @abstractmethod
     def look(self) -> list[Obstacle]: ...
+
+    def again(self) -> None:
+        self._waiting = list(self._targets)
 
     def close(self) -> None:
         self._offsets.close()
@@ -111,98 +115,93 @@ class Barrier(ABC):
 class CatchUp(Barrier):
     """Passed when all that was committed by the first look is applied, filtered, superseded or discarded."""
 
-    _last_mark: int | None = None
-    _horizon: int | None = None
-    _topic: kafka.Topic | None = None
-    _ends: dict[int, int]
-    _since: datetime
-
     def __init__(self, config: Config, targets: Sequence[str]) -> None:
-        super().__init__(config, [each for each in targets if config.source_of(each) is None])
-        self._foreign = [_SourceCatchUp(config, each) for each in targets if config.source_of(each)]
+        super().__init__(config, targets)
+        #: By source, or None for the events topic: the end of what the targets take, and that topic.
+        self._ends: dict[str | None, tuple[End, Offsets]] = {}
+        self._since: datetime | None = None
+        for source in dict.fromkeys(map(config.source_of, targets)):
+            readers = [each for each in targets if config.source_of(each) == source]
+            end = present_end(config, {name for each in readers for name in config.target(each).types})
+            self._ends[source] = (
+                end,
+                Offsets(config, readers[0]).stay_connected() if source else self._offsets,
+            )
 
     def look(self) -> list[Obstacle]:
-        found = [obstacle for barrier in self._foreign for obstacle in barrier.look()]
-        return found if self._foreign and not self._waiting else self._look() + found
+        self._since = self._since or self._ledger.execute("SELECT now()").fetchall()[0][0]
+        before = {source: self._locate(source) for source in set(map(self._config.source_of, self._waiting))}
+
+        def judge(target: str) -> Obstacle | None:
+            source = self._config.source_of(target)
+            if reason := before[source]:
+                return Obstacle(target if source else None, reason)
+            return self._judge(target, *self._ends[source])
+
+        return list(dict.fromkeys(self._each(judge)))
 
     def close(self) -> None:
         super().close()
-        for barrier in self._foreign:
-            barrier.close()
+        for _, offsets in self._ends.values():
+            offsets.close()
 
-    def _look(self) -> list[Obstacle]:
-        outbox = f"{self._schema}.outbox"
-        if self._horizon is None:
-            if dirty := self._dirty():
-                return [dirty]
-            self._since = self._ledger.execute("SELECT now()").fetchall()[0][0]
-            self._horizon = self._source.execute(f"SELECT max(version) FROM {outbox}").fetchall()[0][0] or 0
-        topic = self._offsets.topic()
-        if topic != self._topic:
-            query = f"SELECT version FROM {outbox} WHERE version <= %s ORDER BY version LIMIT 1"
-            if row := self._source.execute(query, [self._horizon]).fetchone():
-                return [in_outbox(row[0])]
-            self._ends, self._topic = self._offsets.ends(topic), topic
-        return self._each(lambda target: self._judge(target, topic))
+    def _locate(self, source: str | None) -> str | None:
+        end, offsets = self._ends[source]
+        try:
+            return end.locate(lambda: self._source, self._schema, offsets, offsets.topic())
+        except SourceMissing as missing:
+            return str(missing)
 
-    def _dirty(self) -> Obstacle | None:
-        """A mark from before the first look, of a type that one of the targets takes."""
-        taken = {name for target in self._waiting for name in self._config.target(target).types}
-        if not (joined := [name.lower() for name in taken if self._config.types[name].query]):
-            return None
-        if self._last_mark is None:
-            [(self._last_mark,)] = self._source.execute(
-                f"SELECT coalesce(max(id), 0) FROM {self._schema}.dirty"
-            )
-        row = self._source.execute(
-            f"SELECT type, error FROM {self._schema}.dirty"
-            f" LEFT JOIN {self._schema}.routes USING (type, route)"
-            " WHERE type = ANY (%s) AND coalesce(origin, id) <= %s LIMIT 1",
-            [joined, self._last_mark],
-        ).fetchone()
-        if row is None:
-            return None
-        why = f"they cannot be refreshed: {row[1]}" if row[1] else "`laneway status` shows the relay"
-        return Obstacle(None, f"documents of '{row[0]}' are still marked dirty; {why}")
-
-    def _judge(self, target: str, topic: kafka.Topic) -> Obstacle | None:
-        committed = self._offsets.committed(target, topic)
-        if lag := self._lag(target, committed, self._ends):
+    def _judge(self, target: str, end: End, offsets: Offsets) -> Obstacle | None:
+        assert end.topic
+        committed = offsets.committed(target, end.topic)
+        if lag := self._lag(target, committed, end.offsets):
             return lag
         values = {"deployment": self._config.name, "target": target, "since": self._since}
-        ends = [self._ends[n] for n in range(topic.partitions)]
+        ends = [end.offsets[n] for n in range(end.topic.partitions)]
         if lane := self._ledger.execute(statement("held_before"), values | {"ends": ends}).fetchone():
-            return Obstacle(target, f"an event is {held_in(*lane)}{self._trouble(target, self._ends)}")
+            return Obstacle(target, f"an event is {held_in(*lane)}{self._trouble(target, end.offsets)}")
         reports = read_reports(self._ledger, self._config, target)
         if halt := halt_of(reports):
             return Obstacle(target, f"it is halted: {halt.detail}")
-        if any(each.topic_id not in (None, topic.id) for n, each in reports.items() if n in self._ends):
+        if any(each.topic_id not in (None, end.topic.id) for n, each in reports.items() if n in end.offsets):
             return Obstacle(target, "the topic was created again, and no worker has checked for a gap since")
         return lost_writes(target, committed, reports, committed)
 
 
-class _SourceCatchUp(CatchUp):
-    """A source has no outbox: it is passed with all that its topic held at the first look."""
+class Passage(Barrier):
+    """One target's, which a parked lane does not hold up: has it applied or parked every event before an end?
+
+    Several ends may be under way, so that a job need not stand still for each.
+    """
 
     def __init__(self, config: Config, target: str) -> None:
-        super().__init__(config, [])
-        self._waiting, self._offsets = [target], Offsets(config, target).stay_connected()
+        super().__init__(config, [target])
+        self._offsets = Offsets(config, target).stay_connected()
+        self._target, self.offsets = target, self._offsets
+        self.ends: list[End] = []
 
-    def _look(self) -> list[Obstacle]:
-        if not self._waiting:
-            return []
-        try:
-            topic = self._offsets.topic()
-        except SourceMissing as missing:
-            return [Obstacle(self._waiting[0], str(missing))]
-        if topic != self._topic:
-            self._since = self._ledger.execute("SELECT now()").fetchall()[0][0]
-            self._ends, self._topic = self._offsets.ends(topic), topic
-        return self._each(lambda target: self._judge(target, topic))
-
-
-def in_outbox(version: int) -> Obstacle:
-    return Obstacle(None, f"version {version} is still in the outbox; `laneway status` shows the relay")
+    def look(self) -> list[Obstacle]:
+        """Drop the ends that are passed, and say what stands before the oldest that is left."""
+        offsets, target = self._offsets, self._target
+        topic = offsets.topic()
+        check_partition_count(self._config, target, topic.partitions)
+        before = [end.locate(lambda: self._source, self._schema, offsets, topic) for end in self.ends]
+        committed = offsets.committed(target, topic)
+        reports = read_reports(self._ledger, self._config, target)
+        if halt := halt_of(reports):
+            return [Obstacle(target, f"is halted: {halt.detail}")]
+        if lost := lost_writes(target, committed, reports, committed):
+            return [lost]
+        for reason in before:
+            if (
+                obstacle := Obstacle(None, reason)
+                if reason
+                else self._lag(target, committed, self.ends[0].offsets)
+            ):
+                return [obstacle]
+            self.ends.pop(0)
+        return []
 
 
 def held_in(link_key: str, letter: int | None, code: str | None, error: str | None) -> str:

@@ -13,15 +13,10 @@ from .sources.history import incomparable
 log = structlog.get_logger()
 
 
-def missed_events(target: str, cause: str, backfill: bool = True) -> Halt:
-    if not backfill:
-        return Halt(
-            f"{cause}. Run `laneway rewind --target {target}` to accept the gap, and have the topic's owner "
-            "send those records again"
-        )
+def missed_events(target: str, cause: str) -> Halt:
     return Halt(
-        f"{cause}. Run `laneway rewind --target {target}` to accept the gap, start its workers, and "
-        f"then run `laneway backfill --target {target}`"
+        f"{cause}. Run `laneway rewind --target {target}` to go on past the gap, and start its workers. "
+        "Its copy is then in doubt until it is repaired"
     )
 
 
@@ -54,7 +49,7 @@ def check_history(config: Config, target: str, topic: Topic, history: History, s
     if history.topic_id != topic.id:
         if source:
             cause = f"{name} is not the topic that it was, or sources.{source} makes its versions another way"
-            raise missed_events(target, cause, backfill=False)
+            raise missed_events(target, cause)
         if (relayed := _relayed(config, history.topic_id, history.partition)) > reached:
             raise missed_events(
                 target,
@@ -63,7 +58,7 @@ def check_history(config: Config, target: str, topic: Topic, history: History, s
         reached = 0
     if start is not None and start > reached:
         cause = f"retention deleted offsets {reached} to {start - 1} of {where} unread"
-        raise missed_events(target, cause, backfill=source is None)
+        raise missed_events(target, cause)
 
 
 def _relayed(config: Config, topic_id: str, partition: int) -> int:

@@ -2,7 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import closing
+from itertools import filterfalse
 from typing import Any
 
 import structlog
@@ -13,7 +15,10 @@ from ..schemas.config import Config
 from ..schemas.errors import describe
 from ..schemas.event import Event
 from ..schemas.wire import Decoder
+from . import ledger
 from .continuity import check_partition_count, missed_events
+from .doubts.marks import Marks
+from .reports import read_reports
 from .rules.machine import Machine
 from .rules.steps import Fenced, Interrupted, Position
 from .topic import EventsTopic, read_metadata, write_metadata
@@ -63,8 +68,9 @@ class Feed:
         self._log = log.bind(target=target)
         #: For partitions that had no committed offset: where they begin.
         self.unanchored: dict[int, int] = {}
-        #: Lower versions are history that the target was told to skip.
-        self.first_version = 0
+        #: Whether an event is history that the target was told to skip.
+        self.skips: Callable[[Event], bool] | None = None
+        self.marks: Marks | None = None
         self._assigned: set[int] = set()
         self._just_assigned: dict[int, int] = {}
         self._committed: dict[int, Position] = {}
@@ -154,10 +160,11 @@ class Feed:
                 headers = kafka.headers_of(message)
                 if (event := decode(message.key(), message.value(), headers, partition, offset)) is not None:
                     events.append(event)
-        if self.first_version:
-            events = [event for event in events if not 0 < event.version < self.first_version]
         if ends:
-            self._machine.feed(events, ends)
+            self._hand_on(events, ends)
+
+    def _hand_on(self, events: list[Event], ends: dict[int, int]) -> None:
+        self._machine.feed(list(filterfalse(self.skips, events)) if self.skips else events, ends)
 
     def _without_just_assigned(self, messages: list[Any]) -> list[Any]:
         """One call can span a revocation and an assignment, and its records may be from either side."""
@@ -173,8 +180,10 @@ class Feed:
             (self._consumer.pause if paused else self._consumer.resume)(self._consumer.assignment())
 
     def _offsets(self, positions: Mapping[int, Position]) -> list[TopicPartition]:
+        name, id = self._events_topic.name, self._topic.id
+        newest, top = (self.marks.newest, self.marks.top) if self.marks else ((), 0)
         return [
-            TopicPartition(self._events_topic.name, partition, offset, write_metadata(self._topic.id, mark))
+            TopicPartition(name, partition, offset, write_metadata(id, mark, newest, top))
             for partition, (offset, mark) in positions.items()
         ]
 
@@ -199,11 +208,16 @@ class Feed:
             if found.offset >= 0 and (metadata is None or metadata.topic == self._topic.id):
                 starts[found.partition] = Position(found.offset, metadata.ledger if metadata else 0)
                 self.unanchored.pop(found.partition, None)
+                if metadata and self.marks:
+                    self.marks.learn(metadata.marks, metadata.top)
         first = self._events_topic.starts(
             each.partition for each in partitions if each.partition not in starts
         )
         self.unanchored |= first
-        starts |= {partition: Position(offset, 0) for partition, offset in first.items()}
+        reported = self._reported(first)  # Kafka forgets the offsets of a group that stays away for days.
+        for partition, offset in first.items():
+            starts[partition] = Position(max(offset, reported.get(partition, 0)), 0)
+            self._committed.pop(partition, None)
         placed = [TopicPartition(self._events_topic.name, p, at.offset) for p, at in starts.items()]
         consumer.incremental_assign(placed)
         # A pause outlives a revocation, so say it either way.
@@ -212,6 +226,13 @@ class Feed:
         self._just_assigned |= {partition: at.offset for partition, at in starts.items()}
         self._machine.assign(starts)
         self._log.info("partitions assigned", partitions=sorted(starts))
+
+    def _reported(self, partitions: Collection[int]) -> dict[int, int]:
+        if not partitions:
+            return {}
+        with closing(ledger.connect(self._config, timeout=10)) as connection:
+            reports = read_reports(connection, self._config, self._target)
+        return {n: each.offset_in(self._topic.id) or 0 for n, each in reports.items()}
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         if self._assigned:
@@ -241,7 +262,6 @@ class Feed:
                 self._target,
                 f"partition {partition} of {self._events_topic.name} has lost the next record to read: "
                 "retention deleted it, or the log was truncated",
-                backfill=self._events_topic.source is None,
             )
         if error.code() != KafkaError._TRANSPORT:  # Each lost connection; "all brokers down" says it once.
             self._log.warning("Kafka reports a problem", error=describe(error.str()))

@@ -1,6 +1,5 @@
 """Where a topic begins and ends, and where each target stands in it, as an outsider sees that."""
 
-import time
 from collections.abc import Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -20,14 +19,9 @@ from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # ty
 from ..schemas import kafka
 from ..schemas.errors import LanewayError
 from .rules.steps import Position
-from .topic import EventsTopic, read_metadata, write_metadata
+from .topic import EventsTopic, OffsetMetadata, read_metadata, write_metadata
 
 _TIMEOUT = kafka.REQUEST_TIMEOUT_SECONDS
-_COORDINATOR_MOVING = (
-    KafkaError.NOT_COORDINATOR,
-    KafkaError.COORDINATOR_NOT_AVAILABLE,
-    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
-)
 _READER = {
     "auto.offset.reset": "earliest",  # Retention may pass an offset between our asking and our reading.
     "enable.partition.eof": True,
@@ -72,14 +66,18 @@ class Offsets(EventsTopic):
         return self._list_offsets(range(topic.partitions), latest, isolation_level=level)
 
     def committed(self, target: str, topic: kafka.Topic) -> dict[int, Position]:
+        commits = self.commits(target, topic).items()
+        return {n: Position(offset, metadata.ledger if metadata else 0) for n, (offset, metadata) in commits}
+
+    def commits(self, target: str, topic: kafka.Topic) -> dict[int, tuple[int, OffsetMetadata | None]]:
         """Without the offsets that were committed in an earlier topic of this name."""
-        positions = {}
+        commits = {}
         for found in self._fetch(self._config.group(target), topic):
             if found.offset >= 0:
                 metadata = read_metadata(found.metadata)
                 if metadata is None or metadata.topic == topic.id:
-                    positions[found.partition] = Position(found.offset, metadata.ledger if metadata else 0)
-        return positions
+                    commits[found.partition] = found.offset, metadata
+        return commits
 
     def members(self, target: str) -> int:
         group = self._config.group(target)
@@ -118,27 +116,20 @@ class Offsets(EventsTopic):
         return kafka.consumer(self._config, self._config.group("_reader"), settings)
 
     def _fetch(self, group: str, topic: kafka.Topic) -> list[TopicPartition]:
-        """By a consumer that never joins: the admin client crashes the process on NOT_COORDINATOR."""
-        places = [TopicPartition(self.name, n) for n in range(topic.partitions)]
-        deadline = time.monotonic() + _TIMEOUT
         asker = self._askers.pop(group, None) if self._askers else None
         with ExitStack() as leaving:
             asker = kafka.consumer(self._config, group) if asker is None else asker
             leaving.callback(asker.close)
-            while True:
-                try:
-                    found = asker.committed(places, timeout=_TIMEOUT)
-                    if error := next((each.error for each in found if each.error), None):
-                        raise KafkaException(error)
-                    if self._askers is not None:
-                        asker.poll(0)  # Its log lines queue up until they are served.
-                        self._askers[group] = asker
-                        leaving.pop_all()
-                    return found
-                except KafkaException as failure:
-                    if failure.args[0].code() not in _COORDINATOR_MOVING or time.monotonic() > deadline:
-                        raise kafka.unreachable(self._config, failure) from None
-                time.sleep(0.1)
+            try:
+                found = kafka.committed(
+                    asker, [TopicPartition(self.name, n) for n in range(topic.partitions)]
+                )
+            except KafkaException as failure:
+                raise kafka.unreachable(self._config, failure) from None
+            if self._askers is not None:
+                self._askers[group] = asker
+                leaving.pop_all()
+            return found
 
     def _result(self, answer: Future[Any]) -> Any:
         try:

@@ -25,6 +25,9 @@ class Report(NamedTuple):
     held: int
     partition_count: int
 
+    def offset_in(self, topic_id: str) -> int | None:
+        return self.next_offset if self.topic_id == topic_id else None
+
 
 @cache
 def statement(name: str) -> str:

@@ -4,10 +4,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 
+from ..outbox.identity import require_source
+from ..schemas import postgres
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError
 from ..schemas.kafka import Topic
 from . import ledger
+from .doubts.remedies import Shown, shown
+from .doubts.store import GAP, open_doubt, read_doubts
+from .doubts.survey import Survey
+from .jobs import store as jobs
 from .offsets import Offsets
 from .reports import Report, read_reports, statement
 from .rules.steps import Position
@@ -28,9 +34,12 @@ class Rewound:
     moved: bool
     """Whether the partition count has changed."""
     parked: int
+    doubts: list[Shown]
 
 
 def rewind(config: Config, target: str, dry_run: bool = False) -> Rewound:
+    with postgres.connect(config.source_dsn, "source") as source:
+        require_source(config, source)
     offsets = Offsets(config, target)
     topic = offsets.topic()
     if topic.partitions != config.partitions and not offsets.source:
@@ -57,7 +66,14 @@ def rewind(config: Config, target: str, dry_run: bool = False) -> Rewound:
         starts, ends = offsets.starts(range(topic.partitions)), offsets.ends(topic)
         gaps = list(_gaps(topic, reports, offsets.committed(target, topic), starts, ends))
         if not dry_run:
-            if gaps:  # A record that was missed may have changed any of them.
+            with (
+                closing(jobs.connect(config)) as source,
+                closing(Survey(config, source, connection)) as survey,
+            ):
+                survey.at_kafka([target])  # The move wipes out what shows a gap.
+            if gaps:
+                open_doubt(connection, config, target, GAP, f"it may be missing {gaps[0]}")
+                # A record that was missed may have changed any of them.
                 connection.execute(_FORGET_VALUES, [config.name, target])
             # Kafka first. If we die between the two, a halt that rests on the ledger still stands, and one
             # that rests on the offsets is repaired. The other way round, the target would not read again.
@@ -66,12 +82,14 @@ def rewind(config: Config, target: str, dry_run: bool = False) -> Rewound:
                 statement("rewind"),
                 {"deployment": config.name, "target": target, "partitions": topic.partitions},
             )
+        doubts = shown(config, read_doubts(connection, config, [target]))
     return Rewound(
         topic.partitions,
         sum(ends.values()) - sum(starts.values()),
         gaps,
         any(each.partition_count != topic.partitions for each in reports.values()),
         sum(each.held for each in reports.values()),
+        doubts,
     )
 
 
@@ -86,7 +104,7 @@ def _gaps(
         yield "whatever it had not read when the topic was deleted"
     for n, start in sorted(starts.items()):
         report = reports.get(n)
-        reported = report.next_offset if report and report.topic_id == topic.id else None
+        reported = report.offset_in(topic.id) if report else None
         reached, mark = committed.get(n, (reported or 0, 0))
         if reached == start and reported is not None:  # A rewind that was killed may have put it there.
             reached = min(reached, reported)

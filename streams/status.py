@@ -11,12 +11,14 @@ from typing import Any, Literal, TypeVar
 import psycopg
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
+from ..outbox.fields import waiting_columns
 from ..outbox.health import Backlog, backlog
 from ..schemas import kafka, postgres
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, describe
 from . import ledger
-from .drift.changes import Change, read_changes
+from .doubts.remedies import Shown
+from .doubts.report import Change, read_changes, read_shown
 from .drift.reconciler import Reconciled, read_reconciler
 from .offsets import Offsets
 from .reports import Report, TargetState, hold_of, live, read_reports, state_of, statement
@@ -78,6 +80,7 @@ class TargetStatus:
     dead_letter_groups: list[DeadLetterGroup] | None = None
     waiting: list[WaitingGroup] | None = None
     undelivered: list[Undelivered] | None = None
+    doubts: list[Shown] | None = None
     changed: Change | None = None
     reconciler: Reconciled | None = None
 
@@ -90,6 +93,8 @@ class Status:
     targets: dict[str, TargetStatus]
     errors: dict[str, str] = field(default_factory=dict)
     """Why `source`, `ledger`, `kafka` or `connect` could not be read."""
+    waiting_columns: dict[str, list[str]] = field(default_factory=dict)
+    """By type: columns that stay in the database until the next `laneway init`."""
     format: int = FORMAT
 
 
@@ -113,7 +118,7 @@ def read_status(config: Config) -> Status:
 
     with ThreadPoolExecutor() as pool:
         source = pool.submit(backlog, config)
-        drift = pool.submit(_read_drift, config, targets)
+        drift = pool.submit(_read_drift, config, status)
         owners = pool.submit(_read_ledger, config, targets)
         groups = pool.submit(_read_kafka, config, targets)
     outcome("source", drift)
@@ -137,9 +142,16 @@ def read_status(config: Config) -> Status:
     return status
 
 
-def _read_drift(config: Config, targets: Mapping[str, TargetStatus]) -> None:
+def _read_drift(config: Config, status: Status) -> None:
+    doubts, trouble = read_shown(config)
+    for name, target in status.targets.items():
+        target.doubts = doubts.get(name)
+    if trouble:
+        raise trouble
+    with postgres.connect(config.source_dsn, "source") as source:
+        status.waiting_columns = waiting_columns(source, config)
     changes, rounds = read_changes(config), read_reconciler(config)
-    for name, target in targets.items():
+    for name, target in status.targets.items():
         target.changed, target.reconciler = changes.get(name), rounds.get(name)
 
 

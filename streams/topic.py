@@ -19,16 +19,30 @@ METADATA_FORMAT = 1
 _NO_LEADER = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE)
 
 
+class Mark(msgspec.Struct, frozen=True, array_like=True):
+    """A write that a backend has acknowledged. `doubts.marks` says what it is for."""
+
+    record: str
+    version: int
+    """0 for a record whose fence has yet to be read."""
+    stored: bool
+    """Whether the record had data at that version."""
+    at: float
+
+
 class OffsetMetadata(msgspec.Struct):
     laneway: int
     topic: str = ""
     """The topic's id. An offset means nothing in another topic of the same name."""
     ledger: int = 0
     """See `Position.mark`."""
+    marks: tuple[Mark, ...] = ()
+    top: int = 0
+    """These two are those of `Marks`."""
 
 
-def write_metadata(topic_id: str, mark: int) -> str:
-    return msgspec.json.encode(OffsetMetadata(METADATA_FORMAT, topic_id, mark)).decode()
+def write_metadata(topic_id: str, mark: int, marks: tuple[Mark, ...] = (), top: int = 0) -> str:
+    return msgspec.json.encode(OffsetMetadata(METADATA_FORMAT, topic_id, mark, marks, top)).decode()
 
 
 def read_metadata(text: str | None) -> OffsetMetadata | None:

@@ -11,7 +11,8 @@ from ..outbox.floor import OpenWriters
 from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError
-from .barrier import Barrier, Obstacle, held_in, in_outbox, lost_writes
+from .barrier import Barrier, Obstacle, held_in, lost_writes
+from .origins.end import in_outbox
 from .reports import read_reports, statement
 from .search import Place, Search
 
@@ -34,7 +35,8 @@ class Visibility(Barrier):
         self._writers = OpenWriters(self._source, f"{self._schema}.versions")
         #: Set once the version can no longer arrive: if it is in the topic, it is before these offsets.
         self._last_ends: dict[int, int] | None = None
-        self._type = ""
+        #: The version's, once it has been found.
+        self.type = ""
         #: Where the ledger was seen to hold it, which is proof enough for that target.
         self._parked_in: dict[str, int] = {}
 
@@ -63,7 +65,7 @@ class Visibility(Barrier):
         query = f"SELECT type FROM {self._schema}.outbox WHERE version = %s"
         queued = self._source.execute(query, [version]).fetchone()
         if queued:
-            self._type = queued[0]
+            self.type = queued[0]
         ends = self._last_ends or self._offsets.ends(search.topic)
         if issued and not queued and not writers:
             self._last_ends = ends
@@ -71,10 +73,10 @@ class Visibility(Barrier):
         starts = self._offsets.starts(ends)
         search.run(starts, ends, SEARCH_SECONDS if queued else seconds)
         if search.found:
-            self._type = search.found.type
+            self.type = search.found.type
             return None
         if queued:
-            return in_outbox(version)
+            return Obstacle(None, in_outbox(version))
         searched = search.covers(starts, ends)
         if not issued:  # Unless a foreign producer sent it.
             return Obstacle(None, f"version {version} was never issued by this database", final=searched)
@@ -103,7 +105,7 @@ class Visibility(Barrier):
         return Obstacle(None, f"version {self._version} {reason}", final=True)
 
     def _judge(self, target: str, search: Search, missing: Obstacle | None) -> Obstacle | None:
-        if self._type and self._type.lower() not in map(str.lower, self._config.target(target).types):
+        if self.type and self.type.lower() not in map(str.lower, self._config.target(target).types):
             return None
         committed = self._offsets.committed(target, search.topic)
         values = {"deployment": self._config.name, "target": target, "version": self._version}

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..sinks.base import Failure, Retry, Sink, Unavailable
 from .background import Background, StillRunning
+from .doubts.marks import Marks
 from .observers import OBSERVERS, Wrote
 from .rules.steps import ReadFences, Write
 
@@ -20,8 +21,8 @@ MAX_HUNG_CALLS = 3
 class _Session:
     """One sink instance at a time, on one thread."""
 
-    def __init__(self, target: str, make_sink: Callable[[], Sink]) -> None:
-        self._target, self._make_sink = target, make_sink
+    def __init__(self, target: str, make_sink: Callable[[], Sink], marks: Marks | None) -> None:
+        self._target, self._make_sink, self._marks = target, make_sink, marks
         self._sink: Sink | None = None
         self.abandoned = False
 
@@ -34,17 +35,25 @@ class _Session:
         return answer
 
     def _call(self, step: Write | ReadFences, prepare: Callable[[Sink], None] | None) -> Any:
-        opening = self._sink is None
+        opening = opened = self._sink is None
+        marks = self._marks if isinstance(step, Write) else None
         try:
             if self._sink is None:
                 self._sink = self._make_sink()
                 self._sink.open()
                 opening = False
+            if opened and self._marks:
+                self._marks.due = True
+            if marks and not self.abandoned:
+                marks.before(self._sink, step.events)
             if not step.events or self.abandoned:
                 return []
             if prepare:
                 prepare(self._sink)
-            answer = list((self._sink.write if isinstance(step, Write) else self._sink.versions)(step.events))
+            call = self._sink.write if isinstance(step, Write) else self._sink.versions
+            answer: list[Any] = list(call(step.events))
+            if marks and not self.abandoned:
+                marks.after(self._sink, step.events, answer)
         except BaseException as error:  # Even SystemExit from a user's code stops only its lane.
             failure = error if isinstance(error, Failure) else _unexpected(error)
             if opening and not isinstance(failure, Unavailable):
@@ -68,8 +77,10 @@ def _unexpected(error: BaseException) -> Retry:
 
 
 class Writer:
-    def __init__(self, target: str, make_sink: Callable[[], Sink], timeout: float) -> None:
-        self._target, self._make_sink, self._timeout = target, make_sink, timeout
+    def __init__(
+        self, target: str, make_sink: Callable[[], Sink], timeout: float, marks: Marks | None = None
+    ) -> None:
+        self._target, self._make_sink, self._timeout, self._marks = target, make_sink, timeout, marks
         self._hung: list[threading.Thread] = []
         self._deadline = 0.0
         self._begin()
@@ -106,7 +117,7 @@ class Writer:
 
     def _begin(self) -> None:
         self._session, self._background = (
-            _Session(self._target, self._make_sink),
+            _Session(self._target, self._make_sink, self._marks),
             Background(f"sink {self._target}"),
         )
 

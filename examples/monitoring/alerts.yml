@@ -71,6 +71,20 @@ groups:
         annotations:
           summary: "Documents of {{ $labels.type }} are not being refreshed."
           runbook: docs/runbook.md#lanewaydocumentsstale
+      - alert: LanewayDoubtWaits
+        expr: max by (deployment, target) (laneway_doubts{needs_operator="true"}) > 0
+        for: 15m
+        labels: {severity: ticket}
+        annotations:
+          summary: "The copy in {{ $labels.target }} may be wrong, and waits for an operator."
+          runbook: docs/runbook.md#lanewaydoubtwaits
+      - alert: LanewayRepairSlow
+        expr: max by (deployment, target) (laneway_doubts{needs_operator="false"}) > 0
+        for: 2h
+        labels: {severity: ticket}
+        annotations:
+          summary: "The copy in {{ $labels.target }} has been under repair for two hours."
+          runbook: docs/runbook.md#lanewayrepairslow
       - alert: LanewayDrift
         expr: sum by (deployment, target) (max by (deployment, target, outcome) (increase(laneway_drift_total{outcome!="repaired"}[2h]))) > 0
         labels: {severity: ticket}

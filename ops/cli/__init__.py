@@ -10,6 +10,7 @@ import typer
 from ...schemas.errors import ConfigError, LanewayError, redact
 from . import (
     accept,
+    adopt,
     backfill,
     check,
     console,
@@ -40,7 +41,14 @@ _PANELS: dict[str, list[Callable[..., None]]] = {
     "Set up and run": [new.new, init.init, check.check, run.run, demo.demo],
     "Look": [status.status, console.console, trace.trace, trace.tail, wait.wait, pause.audit],
     "Repair": [pause.pause, pause.resume, backfill.backfill, verify.verify, rewind.rewind, accept.accept],
-    "Change for good": [mutate.mutate, erase.erase, retire.repartition, retire.remove, retire.uninstall],
+    "Change for good": [
+        mutate.mutate,
+        erase.erase,
+        adopt.adopt,
+        retire.repartition,
+        retire.remove,
+        retire.uninstall,
+    ],
 }
 for _panel, _commands in _PANELS.items():
     for _command in _commands:

@@ -1,32 +1,35 @@
 """`laneway accept`."""
 
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from .options import ConfigPath, audit, load, once, say, target_option
+from .options import ConfigPath, audit, load, once, say, target_option, type_option
 
 
 def accept(
     context: typer.Context,
-    target: Annotated[list[str], target_option("The target that has changed.")],
+    target: Annotated[list[str], target_option("The target that is in doubt.")],
+    type: Annotated[list[str] | None, type_option("Only this type.")] = None,
+    causes: Annotated[
+        list[str] | None,
+        typer.Option("--cause", help="Repeatable.", show_default="those that wait for an operator"),
+    ] = None,
     path: ConfigPath = None,
 ) -> None:
-    """Take a target's new settings as its own, and leave its records as they are."""
-    from ...streams.drift.changes import Fingerprint
-    from ...streams.drift.fingerprint import parts_of
-    from ...streams.jobs import store
+    """End a target's doubts, and leave its records as they are."""
+    from ...streams.doubts import accepting
+    from ...streams.origins.tables import type_name
 
     config = load(context, path)
-    name = config.target_name(once("--target", target) or "")
-    fingerprint = Fingerprint(config, name, parts_of(config, name))
-    with closing(store.connect(config)) as source:
-        if change := fingerprint.change(source):
-            fingerprint.accept(source)
-            audit(config, "accept", target=name, settings=change.settings)
-    say(
-        f"{name}: accepted the change of {', '.join(change.settings)}"
-        if change
-        else f"{name} has not changed"
-    )
+    name, written = config.target_name(once("--target", target) or ""), once("--type", type)
+    chosen = written and type_name(config, written, sources_too=True)
+    ended, left = accepting.accept(config, name, chosen, causes or ())
+    if ended:
+        audit(config, "accept", target=name, doubts=[f"{each.type}: {each.cause}" for each in ended])
+    for each in ended:
+        say(f"{name}: accepted for '{each.type}': {each.detail}")
+    for each in left:
+        say(f"{name}: {each}")
+    if not ended:
+        say(f"{name} has nothing to accept")

@@ -48,7 +48,7 @@ def backfill(
     path: ConfigPath = None,
 ) -> None:
     """Send a target the rows as they are now, beside its live events, and wait for the end."""
-    from ...streams.jobs.scope import parse_key
+    from ...streams.origins.scope import parse_key
 
     config = load(context, path)
     intent: dict[str, Any] = {

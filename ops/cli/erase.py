@@ -35,7 +35,7 @@ def erase(
     """Delete one record from every target and from the ledger, and report what remains."""
     from ...schemas.commands import Refusal
     from ...streams.drift.erasure import Erasure
-    from ...streams.jobs.scope import parse_key
+    from ...streams.origins.scope import parse_key
 
     config = load(context, path)
     written = parse_key("--key", once("--key", key) or "")

@@ -101,8 +101,8 @@ def mutate(
     """Give every matching source row the same values, in short transactions, and wait for the end."""
     from ...schemas.commands import Refusal, validated
     from ...streams.jobs import Jobs
-    from ...streams.jobs.kind import Context
     from ...streams.jobs.mutate import Change, Mutation
+    from ...streams.origins.base import Reading
 
     config = load(context, path)
     if bool(where) == everything:
@@ -119,7 +119,7 @@ def mutate(
     with Jobs(config) as jobs:
         try:
             count, examples = Mutation(
-                Context(config, jobs.source, "", uuid4()), validated(Change, change)
+                Reading(config, jobs.source, "", uuid4()), validated(Change, change)
             ).preview()
         except Refusal as refusal:
             raise ConfigError(str(refusal)) from None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from .options import ConfigPath, DryRun, audit, load, target_option
+from .options import ConfigPath, DryRun, audit, load, say, target_option
 
 
 def rewind(
@@ -32,9 +32,7 @@ def rewind(
         typer.echo(f"Its {done.parked} parked event(s) stay in the ledger, and drain as usual.")
     for gap in done.gaps:
         typer.echo(f"It may be missing {gap}.")
-    if not done.gaps:
+    for doubt in done.doubts:
+        say(str(doubt))
+    if not (done.gaps or done.doubts):
         typer.echo("No gap was found.")
-    elif config.source_of(target):
-        typer.echo("Only the topic's owner can send those records again.")
-    else:
-        typer.echo(f"Once it runs, fill it with `laneway backfill --target {target}`.")

@@ -15,7 +15,17 @@ from .options import AsJson, ConfigPath, load, say
 if TYPE_CHECKING:
     from ...streams.status import Status
 
-_HEADINGS = ("TARGET", "STATE", "WORKERS", "LAG", "OLDEST", "PARKED LANES", "PARKED EVENTS", "DEAD LETTERS")
+_HEADINGS = (
+    "TARGET",
+    "STATE",
+    "WORKERS",
+    "LAG",
+    "OLDEST",
+    "PARKED LANES",
+    "PARKED EVENTS",
+    "DEAD LETTERS",
+    "DOUBTS",
+)
 
 
 def status(
@@ -25,7 +35,7 @@ def status(
     as_json: AsJson = False,
     path: ConfigPath = None,
 ) -> None:
-    """Show the outbox, and each target's state, lag, parked lanes and dead letters."""
+    """Show the outbox, and each target's state, lag, parked lanes, dead letters and doubts."""
     from ...streams.status import read_status
 
     config = load(context, path)
@@ -37,7 +47,14 @@ def status(
             if watch:
                 typer.echo("\x1b[H\x1b[2J" if sys.stdout.isatty() else "\n", nl=False)
                 say(f"{found.name} at {datetime.now(UTC):%H:%M:%S} UTC")
-            for line in (_outbox(found), *_dirty(found), "", *_table(found), *_details(found)):
+            for line in (
+                _outbox(found),
+                *_dirty(found),
+                *_columns(found),
+                "",
+                *_table(found),
+                *_details(found),
+            ):
                 say(line)
         for server, error in found.errors.items():
             say(f"error: {server}: {error}", err=True)
@@ -75,6 +92,11 @@ def _dirty(found: "Status") -> Iterator[str]:
         yield line + (f"; they cannot be refreshed: {dirty.error}" if dirty.error else "")
 
 
+def _columns(found: "Status") -> Iterator[str]:
+    for name, columns in found.waiting_columns.items():
+        yield f"columns of {name} that stay in the database until `laneway init`: {', '.join(columns)}"
+
+
 def _table(found: "Status") -> Iterator[str]:
     rows: list[tuple[str, ...]] = [_HEADINGS]
     for name, target in found.targets.items():
@@ -82,6 +104,7 @@ def _table(found: "Status") -> Iterator[str]:
             *(name, target.state.replace("_", " "), None if target.workers is None else len(target.workers)),
             *(target.lag, _age(target.oldest_pending_seconds)),
             *(target.parked_lanes, target.parked_events, target.dead_letters),
+            None if target.doubts is None else len(target.doubts),
         )
         rows.append(tuple("?" if cell is None else str(cell) for cell in cells))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -97,14 +120,14 @@ def _details(found: "Status") -> Iterator[str]:
             or groups
             or target.waiting
             or target.undelivered
-            or target.changed
+            or target.doubts
             or target.reconciler
         ):
             yield ""
         if target.reason:
             yield f"{name}: {target.reason}"
-        if target.changed:
-            yield f"{name}: {target.changed.message}"
+        for doubt in target.doubts or ():
+            yield f"{name}: {doubt}"
         if rounds := target.reconciler:
             totals = ", ".join(f"{n} {what.replace('_', ' ')}" for what, n in rounds.totals.items())
             yield "; ".join(filter(None, [f"{name}: reconciler: {totals or 'no round yet'}", rounds.error]))

@@ -29,7 +29,7 @@ def trace(
     """Show where one record stands in the source, the outbox and each target, and what blocks it."""
     from ...schemas.commands import Refusal
     from ...streams import trace as tracing
-    from ...streams.jobs.scope import parse_key
+    from ...streams.origins.scope import parse_key
 
     config, written = load(context, path), parse_key("--key", once("--key", key) or "")
     try:
@@ -48,6 +48,8 @@ def trace(
             for label, value in (("remote id", standing.remote_id), ("to fix", standing.fix)):
                 if value:
                     say(f"  {label}: {value}")
+            for doubt in standing.doubts:
+                say(f"  {doubt}")
         if not found.targets:
             say("No target receives this type.")
     for server, error in found.errors.items():
@@ -73,8 +75,8 @@ def tail(
     """Print the newest events of the topic, and those that follow."""
     from ...schemas.commands import Refusal
     from ...schemas.wire import key_text
-    from ...streams.jobs.scope import parse_key
-    from ...streams.jobs.tables import type_name
+    from ...streams.origins.scope import parse_key
+    from ...streams.origins.tables import type_name
     from ...streams.recent import Recent
 
     config = load(context, path)

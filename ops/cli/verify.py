@@ -19,6 +19,9 @@ _ASIDES = {
     "expired": "are absent, as the target's ttl allows",
     "unsendable": "are too large, or their query or transform fails, so they were not compared",
     "foreign": "stored keys cannot be shown to be this target's, and were left alone",
+    "kept": "have no row any more, and were kept on purpose; --repair --remove-kept removes them",
+    "ahead": "had a fence at a version that the source never gave",
+    "discarded": "differ because an operator discarded their last event",
 }
 
 
@@ -30,6 +33,9 @@ def verify(
         int | None, typer.Option(metavar="N", help="Only N random rows of each type, and N stored keys.")
     ] = None,
     repair: Annotated[bool, typer.Option("--repair", help="Rewrite or delete what has drifted.")] = False,
+    remove_kept: Annotated[
+        bool, typer.Option("--remove-kept", help="With --repair, also delete what an operator has kept.")
+    ] = False,
     id: NewId = None,
     rate: Rate = None,
     detach: Detach = False,
@@ -43,6 +49,7 @@ def verify(
     name = config.target_name(once("--target", target) or "")
     given = {"kind": "verify", "target": name, "type": once("--type", type), "sample": sample}
     intent = {field: value for field, value in given.items() if value is not None} | {"repair": repair}
+    intent["remove_kept"] = remove_kept
     job = carry_out(config, intent, id, rate, detach, as_json, lambda job: _show(config, job, as_json))
     if job.state == "completed" and remaining(job.progress.counts):
         raise typer.Exit(1)
@@ -68,7 +75,7 @@ def _show(config: "Config", job: "Job", as_json: bool) -> None:
         if counts[name]:
             say(f"{counts[name]:,} {meaning}")
     if left and job.intent.get("repair"):
-        say(f"{left:,} could not be repaired; `laneway dlq list --target {target}` shows what it refused")
+        say(f"{left:,} could not be repaired; `laneway status` shows the target's doubts and dead letters")
     elif left:
         say(f"To repair them, run `laneway verify --target {target} --repair`.")
 

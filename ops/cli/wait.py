@@ -22,17 +22,15 @@ def wait(
     as_json: AsJson = False,
     path: ConfigPath = None,
 ) -> None:
-    """Wait until a version, or everything committed so far, is visible in the targets."""
-    from ...streams.barrier import CatchUp
-    from ...streams.visibility import Visibility
+    """Wait until a version, or everything committed so far, is in the targets, and no copy is in doubt."""
+    from ...streams.doubts.truth import Truth
 
     config = load(context, path)
     if not (chosen := chosen_targets(config, targets)):
         raise config.error("targets", "there is nothing to wait for; add a [targets.NAME] table")
     if version is not None and not targets:
         chosen = [each for each in chosen if config.source_of(each) is None] or chosen
-    barrier = CatchUp(config, chosen) if version is None else Visibility(config, chosen, version)
-    with closing(barrier):
+    with closing(Truth(config, chosen, version)) as barrier:
         obstacles = barrier.wait(timeout)
     if as_json:
         listed = [{"target": target, "reason": redact(reason)} for target, reason, _ in obstacles]

@@ -6,8 +6,8 @@ from flask.typing import ResponseReturnValue
 from ...schemas.commands import Command, Refusal
 from ...schemas.errors import ConfigError, describe
 from ...streams import trace as tracing
-from ...streams.jobs.scope import parse_key
 from ...streams.ledger import audit
+from ...streams.origins.scope import parse_key
 from .charts import lag_chart, rate_chart
 from .site import number, send, site
 

@@ -9,11 +9,11 @@ from flask.typing import ResponseReturnValue
 from ...schemas.commands import Refusal
 from ...schemas.job_commands import JobCommand
 from ...sinks.registry import is_effect
+from ...streams.doubts.report import read_shown
 from ...streams.drift import findings
-from ...streams.drift.changes import read_changes
 from ...streams.drift.reconciler import read_reconciler
 from ...streams.jobs import Job, Jobs
-from ...streams.jobs.scope import parse_key
+from ...streams.origins.scope import parse_key
 from ..cli import job_output
 from .site import send, site
 
@@ -49,13 +49,13 @@ def act(action: str) -> ResponseReturnValue:
 @pages.get("/drift")
 def drift() -> str:
     config, latest = site().config, {}
-    names = [name for name in config.target_names if not (is_effect(config, name) or config.source_of(name))]
+    names = [name for name in config.target_names if not is_effect(config, name)]
     with Jobs(config) as jobs:
         verifications = [job for job in _newest(jobs)[0] if job.kind == "verify"]
         for name in names:
             if job := next((each for each in verifications if each.intent["target"] == name.lower()), None):
                 latest[name] = job, findings.examples(jobs.source, config, job)
-    known = {"changes": read_changes(config), "rounds": read_reconciler(config), "sample": SAMPLE}
+    known = {"doubts": read_shown(config)[0], "rounds": read_reconciler(config), "sample": SAMPLE}
     return render_template("drift.html", names=names, latest=latest, show=job_output, **known)
 
 

@@ -10,6 +10,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from ...schemas.wire import NODE_HEADER
+
 #: The column `state`. Those below FORWARDED are owed.
 PENDING, HELD, REFUSED, DAMAGED, FORWARDED, RECONCILED, REJECTED = range(7)
 #: What users call each of them.
@@ -97,7 +99,7 @@ def record(
         ("ce_sequence", b"%d" % version),
         ("ce_source", f"/laneway/{deployment}"),
         ("content-type", b"application/json"),
-        ("laneway_node", entry.node),
+        (NODE_HEADER, entry.node),
         ("laneway_spool_id", entry.id),
     ]
     optional = (

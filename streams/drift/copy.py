@@ -23,13 +23,17 @@ STOP_SECONDS = 25.0
 RIVAL_SECONDS = 60.0
 
 
+class StoresNothing(Refusal):
+    pass
+
+
 class Copy:
     """Only one process can open an embedded backend, so no worker can bring it up to date while we read.
-    The target's lane agent then runs here."""
+    The target's lane agent then runs here, unless this is its worker."""
 
-    def __init__(self, config: Config, target: str) -> None:
+    def __init__(self, config: Config, target: str, beside_worker: bool = False) -> None:
         """Raises `Refusal` for a target that has no copy to read."""
-        self._config, self._target = config, target
+        self._config, self._target, self._beside_worker = config, target, beside_worker
         if is_effect(config, target):
             raise Refusal(
                 f"'{target}' is an effect: it makes calls, and keeps no copy to compare; "
@@ -44,7 +48,7 @@ class Copy:
                 f"to send them all again, run `laneway backfill --target {target}`"
             )
         if not backend.stores:
-            raise Refusal(f"'{target}' stores nothing, so there is nothing to compare")
+            raise StoresNothing(f"'{target}' stores nothing, so there is nothing to compare")
         self.reader, self.expires = cast(Readable, self.sink), backend.expires
         self.embedded, self.fenced = backend.embedded, has_fences(self.sink)
         self._stop, self._agent = threading.Event(), threading.Thread(target=self._work, daemon=True)
@@ -72,7 +76,7 @@ class Copy:
 
     def catch_up(self, offsets: Offsets) -> None:
         """Call it while waiting for the target."""
-        if not self.embedded:
+        if not self.embedded or self._beside_worker:
             return
         if self._agent.ident is None:
             self._agent.start()
@@ -93,7 +97,9 @@ class Copy:
 
     def _work(self) -> None:
         try:
-            run_target(self._config, self._target, self._make_sink, Offsets(self._config), self._stop)
+            run_target(
+                self._config, self._target, self._make_sink, Offsets(self._config, self._target), self._stop
+            )
         except LanewayError as error:
             self._failure = error
 

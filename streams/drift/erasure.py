@@ -12,16 +12,17 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ...outbox.identity import require_source
 from ...outbox.queries import schema_of
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...schemas.wire import MAX_VERSION, record_parts
 from ...sinks.registry import is_effect
 from .. import ledger
+from ..barrier import Passage
 from ..jobs import store
-from ..jobs.tables import refusing, type_name
 from ..ledger.stored import record_digest
-from .passed import Passed
+from ..origins.tables import refusing, type_name
 from .subject import Subject
 
 PAUSE = 0.5
@@ -54,6 +55,7 @@ class Erasure:
         self._doubted: set[str] = set()
         with ExitStack() as opened:
             self._source = opened.enter_context(closing(store.connect(config)))
+            require_source(config, self._source)
             self._ledger = opened.enter_context(closing(ledger.connect(config)))
             self._subject = subject = Subject(config, self._source, self.type, written, tenant)
             self._opened = opened.pop_all()
@@ -112,6 +114,7 @@ class Erasure:
                 outcome.state = "erased"
 
     def _publish(self, keep_row: bool) -> int:
+        self._subject.origin.version_above()  # A spool's versions run ahead of the sequence.
         with self._source.transaction():
             if self._subject.row_exists() and not keep_row:
                 raise Refusal("the source has a row for this record again; delete it first")
@@ -130,9 +133,13 @@ class Erasure:
 
     def _wait(self, seconds: float) -> dict[str, str]:
         """Why each target that is still behind is."""
-        with closing(Passed(self._config, self.targets)) as barrier:
-            obstacles = barrier.wait(seconds)
-        return {name: o.reason for o in obstacles for name in self.targets if o.target in (None, name)}
+        deadline, late = time.monotonic() + seconds, dict[str, str]()
+        for name in self.targets:
+            with closing(Passage(self._config, name)) as barrier:
+                barrier.ends.append(self._subject.origin.end())
+                for obstacle in barrier.wait(max(deadline - time.monotonic(), 0)):
+                    late[name] = obstacle.reason
+        return late
 
     def _purge(self, below: int, dry_run: bool = False) -> None:
         type, tenant, subject = record_parts(self.record)

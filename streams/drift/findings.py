@@ -9,20 +9,32 @@ from ...schemas.errors import describe
 from ...schemas.event import exact_json
 from ...schemas.postgres import Connection
 from ...schemas.wire import record_parts
-from ..jobs.kind import Context
 from ..jobs.records import Job
 from ..ledger.stored import record_digest
+from ..origins.base import Reading
 from .judge import PROBLEMS, Drift
 
 MAX_EXAMPLES, MAX_FIELDS, MAX_NAME_CHARS = 10, 20, 100
-COUNTS = ("equal", *PROBLEMS, "repaired", "in_flight", "parked", "expired", "unsendable", "foreign")
+COUNTS = (
+    "equal",
+    *PROBLEMS,
+    "repaired",
+    "in_flight",
+    "parked",
+    "expired",
+    "unsendable",
+    "foreign",
+    "kept",
+    "ahead",
+    "discarded",
+)
 
 
-def keep_examples(context: Context, drift: Sequence[Drift]) -> None:
+def keep_examples(context: Reading, drift: Sequence[Drift]) -> None:
     schema = schema_of(context.config)
     for problem in PROBLEMS:
         for each in [each for each in drift if each.problem == problem][:MAX_EXAMPLES]:
-            _, tenant, subject = record_parts(each.record)
+            _, tenant, subject = record_parts(each.event.record)
             fields = [describe(name or '""')[:MAX_NAME_CHARS] for name in each.fields[:MAX_FIELDS]]
             context.source.execute(
                 f"INSERT INTO {schema}.job_examples SELECT uid, %s, %s, %s, %s, %s, %s FROM {schema}.jobs j"
@@ -31,8 +43,8 @@ def keep_examples(context: Context, drift: Sequence[Drift]) -> None:
                 " ON CONFLICT DO NOTHING",
                 [
                     problem,
-                    record_digest(each.record),
-                    each.type,
+                    record_digest(each.event.record),
+                    each.event.type,
                     tenant,
                     subject,
                     fields,

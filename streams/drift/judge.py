@@ -11,7 +11,7 @@ The source alone cannot tell that: a row that is inserted and deleted again leav
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
@@ -20,12 +20,12 @@ from ...schemas.event import Event, Unreadable
 from ...schemas.wire import record_parts
 from ...sinks.base import Failure, Unavailable
 from .. import ledger
-from ..jobs.kind import Context
-from ..jobs.restating import Chunk, key_of, lock_unchanged, restate
-from ..jobs.tables import Key, Table
+from ..barrier import Passage
+from ..jobs.handover import given_up
 from ..ledger import stored
+from ..origins.base import Chunk, Origin, Reading
+from ..origins.tables import Key
 from .copy import Copy
-from .passed import Passed
 
 Problem = Literal["missing", "different", "orphaned"]
 PROBLEMS: tuple[Problem, ...] = ("missing", "different", "orphaned")
@@ -46,27 +46,42 @@ _SUBJECTS = _HELD.format("h.subject") + " AND h.subject = ANY (%(wanted)s)"
 class Drift(NamedTuple):
     problem: Problem
     key: Key
-    type: str
-    record: str
+    event: Event
+    """The record as its origin had it."""
     fields: Sequence[str]
+    fence: int | None
+    parked: bool
 
 
 @dataclass
 class Verdict:
     drift: list[Drift] = field(default_factory=list)
+    parked: list[Drift] = field(default_factory=list)
+    equal: list[Event] = field(default_factory=list)
+    unsendable: list[Event] = field(default_factory=list)
+    busy: list[Key] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
-    """Of the records that are `equal`, `in_flight`, `parked`, `expired` or `unsendable`."""
+    """Of the records that are `equal`, `in_flight`, `parked`, `expired`, `unsendable` or `discarded`, and of
+    the drifted ones whose fence is `ahead` of the source."""
 
 
 def same(one: object, other: object) -> bool:
-    """Unlike `==`, it tells true from 1, and takes NaN for NaN."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same(value, other[name]) for name, value in one.items())
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same, one, other))
-    if one == other:
-        return isinstance(one, bool) == isinstance(other, bool)
-    return one != one and other != other
+    """Unlike `==`, it tells true from 1, takes NaN for NaN, and needs no stack."""
+    pairs: list[tuple[Any, Any]] = [(one, other)]
+    for one, other in pairs:
+        if isinstance(one, dict) and isinstance(other, dict):
+            if one.keys() != other.keys():
+                return False
+            pairs += [(value, other[name]) for name, value in one.items()]
+        elif isinstance(one, list) and isinstance(other, list):
+            if len(one) != len(other):
+                return False
+            pairs += zip(one, other, strict=True)
+        elif (
+            isinstance(one, bool) != isinstance(other, bool) if one == other else one == one or other == other
+        ):
+            return False
+    return True
 
 
 def difference(expected: Record, found: Record) -> tuple[Problem, list[str]]:
@@ -78,88 +93,93 @@ def difference(expected: Record, found: Record) -> tuple[Problem, list[str]]:
     )
 
 
-def _drift(table: Table, event: Event, expected: Record, found: Record) -> Drift:
-    problem, fields = difference(expected, found)
-    key = key_of(table, record_parts(event.record)[2], event.tenant)
-    return Drift(problem, key, event.type, event.record, fields)
-
-
 class Judge:
-    def __init__(self, context: Context, target: str, copy: Copy) -> None:
+    def __init__(self, context: Reading, target: str, copy: Copy) -> None:
         self._context, self._target, self._copy = context, target, copy
         #: A sink must answer each call within the timeout, so a slow one needs small calls.
         self.page = min(READ_EVENTS, context.config.target(target).batch_size)
-        self.barrier = Passed(context.config, [target])
+        self.barrier = Passage(context.config, target)
 
     def close(self) -> None:
         self.barrier.close()
 
-    def judge(self, table: Table, keys: Sequence[Key]) -> Verdict:
+    def judge(self, origin: Origin, chunk: Chunk) -> Verdict:
         """Raises `Unavailable`."""
         verdict, ahead = Verdict(), dict[str, int]()
         for _ in range(ROUNDS):
-            keys = [
-                key
-                for chunk in self._chunks(table, keys, verdict)
-                for key in self._compare(chunk, verdict, ahead)
-            ]
-        verdict.counts["in_flight"] += len(keys)
+            chunks = self._chunks(origin, chunk, verdict)
+            chunk = Chunk(
+                chunk.end, busy=[k for each in chunks for k in self._compare(origin, each, verdict, ahead)]
+            )
+        verdict.counts.update(in_flight=len(chunk.busy), parked=len(verdict.parked))
+        verdict.counts.update(equal=len(verdict.equal), unsendable=len(verdict.unsendable))
         return verdict
 
-    def _chunks(self, table: Table, keys: Sequence[Key], verdict: Verdict) -> Iterator[Chunk]:
+    def _chunks(self, origin: Origin, chunk: Chunk, verdict: Verdict) -> Iterator[Chunk]:
         waited = 0.0
-        while keys and waited < BUSY_SECONDS:
+        yield chunk
+        while chunk.busy and waited < BUSY_SECONDS:
             self._context.attend(None)
-            chunk = restate(self._context, table, keys, stamped=not self._copy.fenced)
-            keys = chunk.busy
+            chunk = origin.reread(chunk.busy, stamped=not self._copy.fenced)
             if chunk.events:
                 yield chunk
             else:
                 time.sleep(pause := min(FIRST_PAUSE + waited, MAX_PAUSE))
                 waited += pause
-        verdict.counts["in_flight"] += len(keys)
+        verdict.busy += chunk.busy
 
-    def _compare(self, chunk: Chunk, verdict: Verdict, ahead: dict[str, int]) -> list[Key]:
+    def _compare(self, origin: Origin, chunk: Chunk, verdict: Verdict, ahead: dict[str, int]) -> list[Key]:
         """Returns the keys that need another round. `ahead` has their fences."""
-        suspects = self._suspects(chunk.events, verdict.counts)
-        if not suspects:
+        if not (suspects := self._suspects(chunk.events, verdict)):
             return []
-        self._wait()
+        self._wait(origin)
         events = [event for event, _ in suspects]
-        parked = self._parked(chunk.table, events)
+        parked, discarded = self._in_ledger(origin, events)
         found = self._ask(self._copy.reader.read, events)
         fences = self._ask(self._copy.sink.versions, events)
         if not self._copy.fenced:
             with self._context.source.transaction():
-                unchanged = {event.version for event in lock_unchanged(self._context, chunk, events)[0]}
+                unchanged = {event.version for event in origin.unchanged(chunk, events)[0]}
         again = []
         for (event, expected), now, fence in zip(suspects, found, fences, strict=True):
             if same(expected, now):
-                verdict.counts["equal"] += 1
-            elif event.record in parked:
-                verdict.counts["parked"] += 1
+                verdict.equal.append(event)
+                continue
+            problem, fields = difference(expected, now)
+            drift = Drift(problem, origin.key_of(event), event, fields, fence, event.record in parked)
+            later = (fence or 0) > event.version if self._copy.fenced else event.version not in unchanged
+            if drift.parked:
+                verdict.parked.append(drift)
+            elif (event.record, event.version) in discarded:
+                verdict.counts["discarded"] += 1
             elif now is None and self._copy.expires:
                 verdict.counts["expired"] += 1
-            elif (
-                # One that stood there before our version was drawn comes from no event of ours.
-                (fence and fence > event.version and fence != ahead.get(event.record))
-                if self._copy.fenced
-                else event.version not in unchanged
-            ):
+            elif later and not origin.complete:
+                verdict.counts["in_flight"] += 1
+            # A fence that stood there before our version was drawn comes from no event of ours.
+            elif later and (fence is None or fence != ahead.get(event.record)):
                 ahead[event.record] = fence or 0
-                again.append(_drift(chunk.table, event, None, None).key)
+                again.append(drift.key)
             else:
-                verdict.drift.append(_drift(chunk.table, event, expected, now))
+                verdict.drift.append(drift)
+                verdict.counts["ahead"] += later
         return again
 
-    def _suspects(self, events: Sequence[Event], counts: Counter[str]) -> list[tuple[Event, Record]]:
+    def _suspects(self, events: Sequence[Event], verdict: Verdict) -> list[tuple[Event, Record]]:
         """Each with what the target should hold. That is worked out once, as a transform may be costly."""
         readable = [event for event in events if not isinstance(event, Unreadable)]
-        answers = zip(readable, self._ask(self._expected, readable), strict=True)
-        known = [(event, answer) for event, answer in answers if not isinstance(answer, Failure)]
-        found = self._ask(self._copy.reader.read, [event for event, _ in known])
-        suspects = [pair for pair, now in zip(known, found, strict=True) if not same(pair[1], now)]
-        counts.update(unsendable=len(events) - len(known), equal=len(known) - len(suspects))
+        verdict.unsendable += [event for event in events if isinstance(event, Unreadable)]
+        known, suspects = [], []
+        for event, answer in zip(readable, self._ask(self._expected, readable), strict=True):
+            if isinstance(answer, Failure):
+                verdict.unsendable.append(event)
+            else:
+                known.append((event, answer))
+        for pair, now in zip(known, self._ask(self._copy.reader.read, [e for e, _ in known]), strict=True):
+            if same(pair[1], now):
+                verdict.equal.append(pair[0])
+            else:
+                suspects.append(pair)
         return suspects
 
     def _expected(self, events: Sequence[Event]) -> Sequence[Record | Failure]:
@@ -178,8 +198,8 @@ class Judge:
             answers += call(events[start : start + self.page])
         return answers
 
-    def _wait(self) -> None:
-        self.barrier.again()
+    def _wait(self, origin: Origin) -> None:
+        self.barrier.ends[:] = [origin.end()]
         pause = FIRST_PAUSE
         while obstacles := self.barrier.look():
             self._copy.catch_up(self.barrier.offsets)
@@ -187,8 +207,10 @@ class Judge:
             time.sleep(pause)
             pause = min(pause * 1.5, MAX_PAUSE)
 
-    def _parked(self, table: Table, events: Sequence[Event]) -> set[str]:
-        """The records whose lane is parked, or that have an event in another lane that is."""
+    def _in_ledger(self, origin: Origin, events: Sequence[Event]) -> tuple[set[str], set[Hashable]]:
+        """The records whose lane is parked, or that have an event in another lane that is. And the
+        discards."""
+        config = self._context.config
         names = {"deployment": self._context.config.name, "target": self._target}
         with closing(ledger.connect(self._context.config)) as connection:
 
@@ -198,10 +220,11 @@ class Judge:
                 return [each in found for each in wanted]
 
             # Where the copy does not tell a record's tenant, any tenant's event may be its.
-            unsure = [event for event in events if table.tenant and not event.tenant]
+            unsure = [event for event in events if config.all_types[event.type].tenant and not event.tenant]
             hits = [
                 *zip(events, among(_LANES, [stored.lane_digest(e.lane) for e in events]), strict=True),
                 *zip(events, among(_RECORDS, [stored.record_digest(e.record) for e in events]), strict=True),
                 *zip(unsure, among(_SUBJECTS, [record_parts(e.record)[2] for e in unsure]), strict=True),
             ]
-        return {event.record for event, hit in hits if hit}
+            discarded = set() if origin.complete else given_up(connection, config, self._target, events)
+        return {event.record for event, hit in hits if hit}, discarded

@@ -132,7 +132,7 @@ def _verify(jobs: Jobs, target: str, settings: ReconcileSettings) -> None:
         if row[0] in jobs.ids():
             jobs.acknowledge(row[0])
         intent = {"kind": "verify", "target": target, "sample": settings.sample, "repair": settings.repair}
-        job = jobs.start(f"reconcile:{name}:{secrets.token_hex(4)}", intent, actor=ACTOR)
+        job = jobs.start(f"reconcile:{name}:{secrets.token_hex(4)}", intent | {"unasked": True}, actor=ACTOR)
         source.execute(f"UPDATE {table} SET job = %s, counted = false WHERE target = %s", [job.id, name])
 
 

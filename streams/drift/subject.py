@@ -9,10 +9,10 @@ from ...schemas.config import Config
 from ...schemas.event import Event, KeyValue
 from ...schemas.postgres import Connection
 from ...schemas.wire import record_id, record_parts, subject_of
-from ..jobs.kind import Context
-from ..jobs.restating import restate
-from ..jobs.scope import Scope
-from ..jobs.tables import Key, describe_table, refusing
+from ..origins import origins_of
+from ..origins.base import Reading
+from ..origins.scope import Scope
+from ..origins.tables import Key, describe_table, refusing
 
 PAUSE, BUSY_SECONDS = 0.1, 5.0
 
@@ -23,7 +23,7 @@ class Subject:
     def __init__(
         self, config: Config, source: Connection, type: str, written: Any, tenant: str | None
     ) -> None:
-        self._config, self._source, self.type = config, source, type
+        self.type, [self.origin] = type, origins_of(Reading(config, source, "look", uuid4()), [type])
         settings = config.all_types[type]
         if settings.tenant and tenant is None:
             raise Refusal(f"'{type}' has tenants; give --tenant, or --tenant '' for a record without one")
@@ -49,12 +49,10 @@ class Subject:
         return self._table is not None and not self._look().deleted
 
     def _look(self) -> Event:
-        assert self._table
-        context = Context(self._config, self._source, "look", uuid4())
         deadline = time.monotonic() + BUSY_SECONDS
         while time.monotonic() < deadline:
             with refusing(f"this is no key of '{self.type}'"):
-                if events := restate(context, self._table, [self._key], stamped=False).events:
+                if events := self.origin.reread([self._key]).events:
                     return events[0]
             time.sleep(PAUSE)
         raise Refusal("an open transaction is writing this record; run this again once it has ended")

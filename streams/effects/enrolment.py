@@ -6,20 +6,20 @@ from typing import NamedTuple
 from uuid import UUID
 
 from ...outbox import install as outbox
-from ...outbox.queries import schema_of
 from ...schemas import postgres
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError
 from ...schemas.event import Event
 from ...sinks.registry import effect_options
 from .. import ledger
+from ..doubts import store as doubts
 from ..offsets import Offsets
-from ..sources.history import kafka_id
+from ..origins.past import Past, past_of
 from .needs import compile_needs
 from .steps import Wanted
 
 _FIND = """
-    SELECT t.id, e.start, e.first_version, e.namespace, e.first_topic, e.first_offsets
+    SELECT t.id, e.start, e.namespace, e.first_version, e.first_topic, e.first_offsets, e.first_outbox
     FROM targets t JOIN effect_targets e ON e.target_id = t.id
     WHERE (t.deployment, t.name) = (%s, %s)
 """
@@ -28,8 +28,8 @@ _CREATE = """
         INSERT INTO targets (deployment, name, heal, partitions) VALUES (%s, %s, false, %s)
         ON CONFLICT (deployment, name) DO UPDATE SET name = excluded.name RETURNING id
     )
-    INSERT INTO effect_targets (target_id, start, first_version, first_topic, first_offsets)
-    SELECT id, %s, %s, %s, %s::bigint[] FROM target
+    INSERT INTO effect_targets (target_id, start, first_version, first_topic, first_offsets, first_outbox)
+    SELECT id, %s, %s, %s, %s::bigint[], %s::bigint[] FROM target
 """
 # The new epoch shuts out a frozen worker of the old name.
 _RENAME = """
@@ -43,12 +43,10 @@ _RENAME = """
 class Enrolment(NamedTuple):
     target_id: int
     start: str
-    first_version: int
     namespace: UUID
     wanted: Callable[[Event], Sequence[Wanted]]
-    first_topic: str | None = None
-    first_offsets: Sequence[int] = ()
-    """Where history ends in each partition of a source's topic, which has the id `first_topic`."""
+    past: Past
+    """What it was told to skip."""
 
 
 def enrol(config: Config, target: str, links: bool | None = None) -> Enrolment:
@@ -67,31 +65,21 @@ def enrol(config: Config, target: str, links: bool | None = None) -> Enrolment:
                     f"targets.{target}.renamed_from",
                     f"the ledger has no effect target '{options.renamed_from}'; correct it, or give `start`",
                 )
-            elif config.source_of(target):
-                connection.execute(_CREATE, [config.name, target, *_in_source(config, target, options.start)])
             else:
-                first = 0 if options.start == "earliest" else _next_version(config)
-                start = [config.partitions, options.start, first, None, None]
-                connection.execute(_CREATE, [config.name, target, *start])
+                connection.execute(_CREATE, [config.name, target, *_outset(config, target, options.start)])
         if links is not None:
             connection.execute("UPDATE effect_targets SET links = %s WHERE target_id = %s", [links, found[0]])
-    return Enrolment(found[0], found[1], found[2], found[3], wanted, found[4], found[5] or ())
+    return Enrolment(found[0], found[1], found[2], wanted, Past(*found[3:]))
 
 
-def _in_source(config: Config, target: str, start: str) -> list[object]:
-    if start == "backfill":
-        raise config.error(
-            f"targets.{target}.start", 'a source has no table to read; write "now" or "earliest"'
-        )
-    offsets = Offsets(config, target)
-    topic = offsets.topic()
-    ends = offsets.ends(topic) if start == "now" else {}
-    return [topic.partitions, start, 0, kafka_id(topic.id), [ends[n] for n in sorted(ends)]]
-
-
-def _next_version(config: Config) -> int:
-    with closing(postgres.connect(config.source_dsn, "source")) as source:
-        return int(source.execute(f"SELECT {schema_of(config)}.next_version()").fetchall()[0][0])
+def _outset(config: Config, target: str, start: str) -> list[object]:
+    partitions = config.partitions
+    if config.source_of(target):
+        if start == "backfill":
+            problem = 'a source has no table to read; write "now" or "earliest"'
+            raise config.error(f"targets.{target}.start", problem)
+        partitions = Offsets(config, target).topic().partitions
+    return [partitions, start, *(Past() if start == "earliest" else past_of(config, target))]
 
 
 def _rename(config: Config, connection: postgres.Connection, id: int, old: str, new: str) -> None:
@@ -109,3 +97,4 @@ def _rename(config: Config, connection: postgres.Connection, id: int, old: str, 
     if positions := offsets.committed(old, topic):
         offsets.place(new, topic, positions)
     connection.execute(_RENAME, {"id": id, "old": old, "new": new})
+    doubts.rename(connection, config, old, new)

@@ -1,8 +1,8 @@
 """Long, resumable work beside live traffic. docs/jobs.md describes this interface."""
 
 from ...schemas.commands import Refusal
+from ..origins.base import Waiting
 from .engine import Jobs
-from .kind import Waiting
 from .records import Conflict, Job, StaleSequence, StepReceipt
 from .runner import run_job
 

@@ -9,13 +9,15 @@ from uuid import uuid4
 
 from psycopg.types.json import Jsonb
 
+from ...outbox.identity import require_source
 from ...outbox.queries import schema_of
 from ...schemas.commands import MAX_ID_BYTES, Refusal, checked_text, validated
 from ...schemas.config import Config
 from ...schemas.errors import describe
 from ...schemas.postgres import Connection
+from ..origins.base import Reading, Waiting
 from . import store
-from .kind import KINDS, MAX_STEP_KEYS, Context, Kind, RestartRequired, Step, Waiting, kind_named
+from .kind import KINDS, MAX_STEP_KEYS, Kind, RestartRequired, Step, kind_named
 from .records import Conflict, Job, Progress, StaleSequence, State, StepReceipt, UnreadableJob
 
 MAX_NOTES = 20
@@ -92,8 +94,9 @@ class Jobs:
         content = checked.model_dump(mode="json", exclude_defaults=True)
         text = store.text_of(content, "intent")
         while (job := store.find(self.source, self.config, id)) is None:
+            require_source(self.config, self.source, thorough=False)
             uid = uuid4()
-            with closing(kind(Context(self.config, self.source, id, uid), checked)) as work:
+            with closing(kind(Reading(self.config, self.source, id, uid), checked)) as work:
                 shape, first = store.text_of(work.shape(), "shape"), work.plan()
             sealed = (uid, name, text, shape, _progress(Progress(cursor={}, counts={}), first))
             self.source.execute(
@@ -166,7 +169,7 @@ class Jobs:
     ) -> StepReceipt:
         """Take one step of at most `limit` keys. Raises `Waiting` if something holds it up.
 
-        `wait` is how long to wait for the target, in seconds, or a function like `Context.attend`.
+        `wait` is how long to wait for the target, in seconds, or a function like `Reading.attend`.
         """
         self._attend = wait if callable(wait) else _patient(wait)
         id, key = _label("id", id), _label("idempotency key", key)
@@ -253,8 +256,9 @@ class Jobs:
         source = self.source
         if self._work is None or self._work.context.uid != job.uid:
             self.put_down()
+            require_source(self.config, source, thorough=False)
             kind = kind_named(job.kind)
-            context = Context(self.config, source, job.id, job.uid, lambda reason: self._attend(reason))
+            context = Reading(self.config, source, job.id, job.uid, lambda reason: self._attend(reason))
             self._work = kind(context, validated(kind.Intent, job.intent))
         return self._work
 
@@ -286,7 +290,7 @@ def _change(work: Kind[Any, Any], job: Job) -> RestartRequired | None:
         shape = work.shape()
     except Refusal as gone:
         return RestartRequired(str(gone))
-    changed = [part for part in shape | job.shape if shape.get(part) != job.shape.get(part)]
+    changed = [part for part in shape if shape[part] != job.shape.get(part, shape[part])]
     return RestartRequired(f"{changed[0]} has changed since the job started") if changed else None
 
 

@@ -1,6 +1,6 @@
 """Gives events to their lanes' owners, by parking them in the ledger. 005_hand_over.sql has the protocol."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from datetime import datetime, timedelta
 from uuid import UUID
 
@@ -8,13 +8,14 @@ import msgspec
 
 from ...schemas.config import Config
 from ...schemas.event import Event
+from ...schemas.postgres import Connection
+from ...schemas.wire import record_id
 from .. import ledger
 from ..ledger import stored
+from ..origins.base import NO_OFFSET
 from ..reports import hold_of
 from ..rules.suspects import lane_token
 
-#: The offset of an event that was never in the topic.
-NO_OFFSET = -1
 #: One call holds every owner's row, and perhaps the application's lanes.
 PAGE_EVENTS, PAGE_BYTES = 500, 2**21
 #: Live events queue behind what is due, so a job runs only this far ahead of the owners.
@@ -52,6 +53,16 @@ def partition_of(key: bytes, partitions: int) -> int:
         mixed = (mixed ^ int.from_bytes(tail, "little")) * factor & mask
     mixed = (mixed ^ mixed >> 13) * factor & mask
     return ((mixed ^ mixed >> 15) & 0x7FFFFFFF) % partitions
+
+
+def given_up(connection: Connection, config: Config, target: str, events: Sequence[Event]) -> set[Hashable]:
+    """The records and versions among these that an operator has discarded."""
+    query = (
+        "SELECT type, tenant, subject, version FROM dead_letters WHERE status = 'discarded'"
+        f" AND version = ANY (%s::bigint[]) AND subject IS NOT NULL AND target_id + 0 = ({_TARGET})"
+    )
+    rows = connection.execute(query, [[event.version for event in events], config.name, target])
+    return {(record_id(type, tenant, subject), version) for type, tenant, subject, version in rows}
 
 
 class HandOver:
@@ -92,15 +103,31 @@ class HandOver:
         lanes = {gone[digest.hex]: lane for digest, lane in rows}
         return [msgspec.structs.replace(e, lane=lanes[e.record]) if e.record in lanes else e for e in events]
 
-    def given_up(self, events: Sequence[Event]) -> set[int]:
-        """The versions among these that an operator has discarded."""
+    def given_up(self, events: Sequence[Event]) -> set[Hashable]:
+        return given_up(self._ledger, self._config, self._target, events)
+
+    def uncalled(self, events: Sequence[Event]) -> Sequence[Event]:
+        """Without the records for which an effect has made a call."""
         query = (
-            "SELECT version FROM dead_letters WHERE status = 'discarded' AND version = ANY (%s::bigint[])"
-            f" AND target_id + 0 = ({_TARGET})"
+            "SELECT record FROM links WHERE record = ANY (%s::uuid[]) AND target_id ="
+            f" ({_TARGET}) AND sent > 0"
         )
-        return {
-            version for (version,) in self._ledger.execute(query, [[e.version for e in events], *self._names])
+        digests = [stored.record_digest(event.record) for event in events]
+        called = {
+            record.hex for (record,) in self._ledger.execute(query, [digests, *self._names], prepare=False)
         }
+        return [event for event, digest in zip(events, digests, strict=True) if digest not in called]
+
+    def held_records(self, type: str, after: str, limit: int) -> list[tuple[str, str]]:
+        """The next records with an event from the topic in a parked lane, each after its digest."""
+        rows = self._ledger.execute(
+            "SELECT DISTINCT ON (h.record) h.record, h.tenant, h.subject FROM lanes l JOIN"
+            " held h ON h.lane_id = l.id"
+            f" WHERE l.target_id = ({_TARGET}) AND lower(h.type) = lower(%s) AND h.record > %s::uuid"
+            f" AND h.kafka_offset <> {NO_OFFSET} ORDER BY h.record LIMIT %s",
+            [*self._names, type, after or "0" * 32, limit],
+        )
+        return [(digest.hex, record_id(type, tenant, subject)) for digest, tenant, subject in rows]
 
     def page(self, events: Sequence[Event]) -> Sequence[Event] | str:
         """The front of `events` for which there is room now, or what to wait for."""

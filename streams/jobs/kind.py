@@ -1,37 +1,25 @@
 """What a kind of job is. To add one, write a module with a subclass of `Kind`, and name it in KINDS."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Generic, TypeVar
-from uuid import UUID
-
-from pydantic import BaseModel, ConfigDict
 
 from ...schemas.commands import Refusal
-from ...schemas.config import Config
 from ...schemas.errors import LanewayError, suggest
-from ...schemas.postgres import Connection
+from ..origins.base import Model, Reading
 
 KINDS = {
-    "backfill": "backfill.Backfill",
+    "backfill": "repair.Backfill",
     "mutate": "mutate.Mutation",
-    "verify": "verify.Verification",
+    "verify": "repair.Verification",
 }
 MAX_STEP_KEYS = 4096
 
 
-class Waiting(LanewayError):
-    """The step cannot be finished now. The cursor has not moved, and the same call may be made again."""
-
-
 class RestartRequired(LanewayError):
     """The job cannot go on as it was begun."""
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 IntentT = TypeVar("IntentT", bound=Model)
@@ -52,17 +40,6 @@ class Step(Generic[CursorT]):
     done: bool = False
 
 
-@dataclass(frozen=True)
-class Context:
-    config: Config
-    source: Connection
-    """Made by `store.connect`."""
-    id: str
-    uid: UUID
-    attend: Callable[[str | None], None] = lambda reason: None
-    """Call it often in a long step, with what is waited for or None. It raises if the step should end."""
-
-
 class Kind(ABC, Generic[IntentT, CursorT]):
     """An instance serves successive steps of one job. What it remembers is only ever a shortcut."""
 
@@ -73,7 +50,7 @@ class Kind(ABC, Generic[IntentT, CursorT]):
     cancellable: ClassVar[bool] = True
     """Whether it may be cancelled after its first step."""
 
-    def __init__(self, context: Context, intent: IntentT) -> None:
+    def __init__(self, context: Reading, intent: IntentT) -> None:
         """No I/O."""
         self.context, self.intent = context, intent
         self.config, self.source = context.config, context.source

@@ -17,8 +17,9 @@ from ...schemas.commands import Folded, Label, Refusal
 from ...schemas.errors import suggest
 from ...schemas.postgres import complaint
 from ...schemas.settings import AnyCase
-from .kind import Kind, Model, RestartRequired, Step, Waiting
-from .tables import Condition, Key, Table, Value, describe_table, quoted, refusing
+from ..origins.base import Model, Waiting
+from ..origins.tables import Condition, Key, Table, Value, describe_table, quoted, refusing
+from .kind import Kind, RestartRequired, Step
 
 MAX_ROUNDS = 10
 MAX_TESTS, MAX_VALUES = 100, 10_000

@@ -6,9 +6,14 @@ from typing import Any, Literal
 from uuid import UUID
 
 from ...schemas.commands import Refusal
-from .kind import Model
+from ..origins.base import Model
 
 State = Literal["active", "completed", "restart_required", "cancelled"]
+
+
+def first_backfill(target: str) -> str:
+    """The id of the job of `start = "backfill"`."""
+    return f"start:{target.lower()}"
 
 
 class Conflict(Refusal):

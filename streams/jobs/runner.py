@@ -20,8 +20,9 @@ from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, LanewayError, describe
 from ...schemas.postgres import complaint
+from ..origins.base import Waiting
 from .engine import Jobs
-from .kind import MAX_STEP_KEYS, Waiting, kind_named
+from .kind import MAX_STEP_KEYS, kind_named
 from .records import Job
 from .store import RUNNER_LOCK
 
@@ -94,6 +95,12 @@ class _Runner:
                     self._say(_reason(error))
                 self._stop.wait(delay)
                 delay = min(delay * 2, MAX_DELAY)
+            except (
+                Exception
+            ) as error:  # A bug, perhaps in someone's sink. Whoever watches the job must see it.
+                with suppress(LanewayError, psycopg.Error):
+                    self._say(describe(f"it crashed, and is tried again: {type(error).__name__}: {error}"))
+                raise
         return self._job
 
     def _step(self) -> None:

@@ -175,8 +175,10 @@ class OwnerLedger:
             self.close()
             cause = complaint(error)
             raise Interrupted(f"the ledger is unavailable: {cause}") from None
-        except LanewayError as error:  # Not this release's format.
-            raise Halt(str(error)) from None
+        except Halt:  # A later release's format.
+            raise
+        except LanewayError as error:  # A restore takes the schema away for a while.
+            raise Interrupted(f"the ledger is unavailable: {error}") from None
 
 
 def record_halt(config: Config, target: str, reason: str) -> None:

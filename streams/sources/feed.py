@@ -1,7 +1,7 @@
 """A source's consumer and ledger. Records are decoded on another thread while this one goes on polling."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -73,8 +73,6 @@ class SourceFeed(Feed):
         assert events_topic.source is not None
         self._epoch = events_topic.source.epoch
         self._reader, self._rereader = Reader(config, target, topic.partitions), ledger.reader
-        #: By partition: lower offsets are history that the target was told to skip.
-        self.first_offsets: Mapping[int, int] = {}
         #: Fetched and not yet fed, in order. Each has its partition, the next offset and any record.
         self._queue: list[tuple[int, int, Record | None]] = []
         #: The front of the queue as the other thread was given it, and the partitions lost since.
@@ -156,7 +154,5 @@ class SourceFeed(Feed):
         done = places[len(read)] if len(read) < len(places) else len(items)
         self._queue[:0] = [each for each in items[done:] if each[0] not in self._lost]
         if ends := {partition: end for partition, end, _ in items[:done] if partition not in self._lost}:
-            first = self.first_offsets
-            events = [e for e in read if e and e.partition in ends and e.offset >= first.get(e.partition, 0)]
-            self._machine.feed(events, ends)
+            self._hand_on([event for event in read if event and event.partition in ends], ends)
         return bool(ends)

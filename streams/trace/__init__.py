@@ -21,10 +21,11 @@ from ...schemas.errors import LanewayError, describe
 from ...schemas.event import Event
 from ...schemas.postgres import Connection, complaint
 from .. import ledger
+from ..doubts.report import read_shown
 from ..drift.subject import Subject
 from ..jobs import store
 from ..jobs.handover import partition_of
-from ..jobs.tables import type_name
+from ..origins.tables import type_name
 from ..recent import Recent
 from .findings import Sighting, Standing, Trace
 from .places import look_in_backend, look_in_ledger
@@ -51,6 +52,8 @@ def trace(config: Config, type: str, written: Any, tenant: str | None) -> Trace:
     with _asking(found, "ledger"), closing(ledger.connect(config, timeout=10)) as connection:
         for name, standing in found.targets.items():
             look_in_ledger(config, connection, name, subject, standing)
+    for name, doubts in read_shown(config, list(found.targets))[0].items():
+        found.targets[name].doubts = [each for each in doubts if each.type == type]
     with ThreadPoolExecutor(8) as pool:
         look = partial(look_in_backend, config, subject, state or last)
         list(pool.map(look, found.targets, found.targets.values()))

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
+from ..doubts.remedies import Shown
+
 FORMAT = 1
 Verdict = Literal["current", "pending", "parked", "discarded", "drifted", "unknown"]
 
@@ -56,6 +58,8 @@ class Standing:
     fields: list[str] = field(default_factory=list)
     """Those that differ."""
     backend_error: str | None = None
+    doubts: list[Shown] = field(default_factory=list)
+    """Of its type in this target."""
 
 
 @dataclass

@@ -50,12 +50,16 @@ def _judge(found: Trace, it: Standing, resend: str) -> Conclusion:
         return "discarded", f"its event was discarded, as dead letter {it.discarded}", resend
     if it.copy:
         text = _BAD.get(it.copy) or f"the copy differs in {', '.join(it.fields)}"
+        if it.doubts:
+            return "drifted", f"{text}, and its type is in doubt: {it.doubts[0].detail}", it.doubts[0].remedy
         if found.errors or (last is None and not found.searched_all):
             return "drifted", f"{text}; an event may still be on its way", _revive(it) or resend
         cause = "something else changed it" if it.version else "no event of it has ever arrived"
         if it.version and found.row_exists is not None:
             cause += ", a write fired no trigger, or the target's settings have changed"
         return "drifted", f"{text}, and nothing is on its way: {cause}", resend
+    if it.doubts:
+        return "unknown", f"its type is in doubt: {it.doubts[0].detail}", it.doubts[0].remedy
     if last and it.version and it.version >= last.version:
         return "current", "its last event was applied", None
     if it.backend_error:

@@ -14,7 +14,7 @@ def test_it_repairs_and_requeues_by_group_within_its_budget(shop, laneway):
     until(lambda: len(shop.dead()) == 5)
     doubted = shop.dead()[0]
     shop.ledger("UPDATE laneway.dead_letters SET error_code = 'uncertain' WHERE id = %s", doubted)
-    shop.report("DELETE FROM order_view WHERE id = 1")
+    shop.report("UPDATE order_view SET total = 9 WHERE id = 1")
 
     def requeued():
         query = "SELECT subject::json ->> 'id' FROM laneway.dead_letters WHERE resolved_by = 'reconciler'"
@@ -27,8 +27,8 @@ def test_it_repairs_and_requeues_by_group_within_its_budget(shop, laneway):
     until(lambda: read_reconciler(shop.config)["reporting"].last, 120)
     control.kill()
     found = laneway("status", "--json").json["targets"]["reporting"]["reconciler"]
-    assert [found["totals"][name] for name in ("rounds", "requeued", "missing", "repaired")] == [1, 2, 1, 1]
-    assert shop.report("SELECT count(*) FROM order_view") == [(3,)]
+    assert [found["totals"][name] for name in ("rounds", "requeued", "different", "repaired")] == [1, 2, 1, 1]
+    assert shop.report("SELECT total FROM order_view WHERE id = 1") == [(1,)]
     assert 8 in requeued(), "the small group had no turn"
 
     settings["sample"] = 0

@@ -17,8 +17,7 @@ def test_drift_is_found_and_repaired_and_others_keys_stay(shop, laneway):
     add_orders(shop, 30)
     shop.sql("""SELECT laneway.publish('note', '{"id": 1}')""")
     done = laneway("verify", "--target=cache")
-    assert "30 equal, 0 missing, 0 different, 0 orphaned" in done.stdout
-    assert "not compared, for want of a table: 'note'" in done.stderr
+    assert "31 equal, 0 missing, 0 different, 0 orphaned" in done.stdout
 
     prefix = f"{shop.name}:order:"
     foreign = {prefix + "latest": "{}", prefix + "3:lock": "1", prefix + "0099": "{}", f"{shop.name}:x": "1"}
@@ -81,7 +80,7 @@ def test_what_is_in_flight_or_parked_is_no_drift(shop, laneway, monkeypatch):
 
     # A write that lands between the barrier and the second reading.
     shop.report("DELETE FROM order_view WHERE id = 3")
-    parked = judge.Judge._parked
+    parked = judge.Judge._in_ledger
 
     def write_meanwhile(self, table, events):
         if any(event.key["id"] == 3 for event in events):
@@ -89,7 +88,7 @@ def test_what_is_in_flight_or_parked_is_no_drift(shop, laneway, monkeypatch):
             shop.caught_up("reporting")
         return parked(self, table, events)
 
-    monkeypatch.setattr(judge.Judge, "_parked", write_meanwhile)
+    monkeypatch.setattr(judge.Judge, "_in_ledger", write_meanwhile)
     assert drift(laneway("verify", "--target=reporting", "--json").json) == {"parked": 2}
     shop.report("DELETE FROM order_view WHERE id = 3")
     monkeypatch.delattr(PostgresSink, "versions")
@@ -143,7 +142,6 @@ def test_shaped_targets_tenants_and_joined_types(shop, laneway, redis_url):
 def test_what_cannot_be_verified_is_refused(shop, laneway, redis_url, tmp_path):
     redis = {"sink": "redis", "url": redis_url, "key": shop.name + ":{id}"}
     shop.document["targets"] |= {
-        "notes": redis | {"types": "note"},
         "forget": redis | {"types": "order", "mode": "invalidate"},
         "topic": {"sink": "kafka", "topic": "copies"},
         "hook": {"sink": "http", "start": "now", "upsert": {"url": "http://127.0.0.1:9/"}, "types": "order"},
@@ -153,8 +151,6 @@ def test_what_cannot_be_verified_is_refused(shop, laneway, redis_url, tmp_path):
     add_orders(shop, 1)
     shop.caught_up("local")
     for options, words in {
-        "--target=notes": "without a table",
-        "--target=cache --type=note": "without a table",
         "--target=forget": "stores nothing",
         "--target=topic": "cannot read its records back",
         "--target=hook": "is an effect",

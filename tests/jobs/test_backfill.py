@@ -15,8 +15,8 @@ from tests.support.waiting import until
 
 
 def test_a_backfill_that_is_raced_and_killed_ends_equal_to_the_source(shop):
-    old_orders(shop, 3000, customers=500)
-    shop.init().start("relay", "lanes", targets=["cache"])
+    old_orders(shop.init(), 3000, customers=500)
+    shop.start("relay", "lanes", targets=["cache"])
     stop, failures = threading.Event(), []
 
     def write():
@@ -57,8 +57,7 @@ def test_a_backfill_that_is_raced_and_killed_ends_equal_to_the_source(shop):
 
 
 def test_scopes_busy_rows_and_parked_lanes(shop):
-    old_orders(shop, 30, customers=10)
-    shop.init()
+    old_orders(shop.init(), 30, customers=10)
     relay = shop.start("relay")
     with Jobs(shop.config) as jobs:
         # An event that is still in Kafka, and about to fail, holds back the other rows of its lane.
@@ -108,11 +107,7 @@ def test_scopes_busy_rows_and_parked_lanes(shop):
 
         jobs.start("altered", {"kind": "backfill", "target": "cache"})
         shop.sql("ALTER TABLE orders ALTER status TYPE varchar")
-        job = finish(jobs, "altered")
-        assert (job.state, job.reason) == (
-            "restart_required",
-            "the table of 'order' has changed since the job started",
-        )
+        assert finish(jobs, "altered").state == "completed"
     assert relay.stop() == 0
     assert len(shop.read(shop.config.events_topic, 6)) == 6  # The application's writes, and nothing else.
 

@@ -24,8 +24,8 @@ JOBS, BACKFILL = ((DOCS / f"{name}.md").read_text("utf-8") for name in ("jobs", 
 
 def test_the_manual(shop, laneway, monkeypatch):  # noqa: F811
     monkeypatch.setattr(runner, "tune_process", lambda: None)
-    old_orders(shop, 20)
-    shop.init().start("relay", "lanes", targets=["cache"])
+    old_orders(shop.init(), 20)
+    shop.start("relay", "lanes", targets=["cache"])
     commands = re.findall(r"^laneway (.*)", BACKFILL + JOBS, re.MULTILINE)
     printed = "".join(laneway(*shlex.split(command)).stdout for command in commands)
     for said in (

@@ -46,8 +46,8 @@ def config_of(shop):
 
 def test_a_sink_without_fences_gets_each_row_once_and_never_after_a_later_event(handled):
     shop = handled
-    old_orders(shop, 40, customers=40)
-    shop.init().start("relay", "lanes")
+    old_orders(shop.init(), 40, customers=40)
+    shop.start("relay", "lanes")
     shop.ledger("""
         CREATE TABLE peaks (held bigint);
         CREATE FUNCTION peak() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -151,8 +151,8 @@ def test_a_document_that_never_reads_the_same_is_still_handed_over(handled):
 def test_an_embedded_engine_is_filled_through_the_worker_that_holds_it(shop):
     backend = QdrantBackend(shop.directory / "points")
     shop.document["targets"] = {"search": {"sink": "qdrant", "types": "order", **backend.create(None, False)}}
-    old_orders(shop, 5)
-    shop.init().start("lanes")
+    old_orders(shop.init(), 5)
+    shop.start("lanes")
     with Jobs(shop.config) as jobs:
         jobs.start("fill", {"kind": "backfill", "target": "search"})
         assert finish(jobs, "fill").progress.counts == {"handed_over": 5}

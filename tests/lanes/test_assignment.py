@@ -1,9 +1,16 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from confluent_kafka import TopicPartition
+from structlog.testing import capture_logs
 
+from laneway.outbox.install import type_keys
 from laneway.schemas import kafka
 from laneway.schemas.wire import make_event
+from laneway.sinks.registry import sink_factory
+from laneway.streams.agent import run_target
+from laneway.streams.topic import EventsTopic
 from tests.support.waiting import until
 
 
@@ -18,8 +25,15 @@ def test_a_target_goes_on_after_its_offsets_could_not_be_read_in_a_rebalance(sho
         pending = [TopicPartition(config.events_topic, 0, 0)]
         producer.send_offsets_to_transaction(pending, consumer.consumer_group_metadata(), 60)
 
-    worker = shop.start("lanes", targets=["cache"])
-    worker.logs("Failed to get committed offsets")
-    assert "Traceback" not in worker.log
-    producer.abort_transaction(60)
-    until(lambda: shop.cached(1, "note"))
+    # Without the watch, whose first look would meet that before the group is joined.
+    stop, make_sink = threading.Event(), sink_factory(config, "cache", type_keys(config))
+    with capture_logs() as logs, ThreadPoolExecutor(1) as pool:
+        agent = pool.submit(run_target, config, "cache", make_sink, EventsTopic(config), stop)
+        try:
+            until(lambda: agent.done() or "Failed to get committed offsets" in str(logs))
+            producer.abort_transaction(60)
+            until(lambda: agent.done() or shop.cached(1, "note"))
+        finally:
+            stop.set()
+    agent.result()
+    assert shop.cached(1, "note")

@@ -49,7 +49,7 @@ def test_retention_that_overran_the_target(shop):
     read_one_and_stop(shop)
     relay_only(shop, "INSERT INTO orders VALUES (2, 1, 'new', 1)")
     expire_everything(shop)
-    halts(shop, shop.start("lanes"), "retention", "backfill")
+    halts(shop, shop.start("lanes"), "retention", "in doubt")
 
     # Kafka forgets the offsets of a group that stays empty. The ledger does not.
     admin = kafka.admin(shop.config)

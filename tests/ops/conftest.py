@@ -2,9 +2,11 @@ import io
 import json
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from typing import NamedTuple
 
 import pytest
+import structlog
 
 from laneway.ops import logs
 from laneway.ops.cli import main
@@ -23,7 +25,9 @@ class Done(NamedTuple):
 def laneway(shop, monkeypatch):
     """Like `shop.cli`, but in this process, which saves a second of imports on each call."""
     monkeypatch.setenv("LANEWAY_CONFIG", shop.environment["LANEWAY_CONFIG"])
-    monkeypatch.setattr(logs, "configure_logging", lambda: None)
+    # As in a real process, the log stays out of what a command prints.
+    quiet = partial(structlog.configure, logger_factory=structlog.PrintLoggerFactory(sys.__stderr__))
+    monkeypatch.setattr(logs, "configure_logging", quiet)
 
     def run(*arguments, expect=0):
         shop.save()

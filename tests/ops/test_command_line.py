@@ -29,6 +29,7 @@ WRITES = {"init", "run", "demo", "console", "pause", "resume", "accept", "new", 
 WRITES |= {"schema infer", "links import", *(f"jobs {verb}" for verb in ("pause", "resume", "cancel", "ack"))}
 WRITES |= {f"spool {verb}" for verb in ("forward", "retry", "reject", "serve", "pull")}
 DESTRUCTIVE = {
+    "adopt",
     "erase",
     "mutate",
     "remove",

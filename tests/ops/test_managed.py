@@ -185,6 +185,7 @@ def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, lan
     try:
         body = json.loads(printed.replace("${env:LANEWAY_POSTGRES_PASSWORD}", "change-me"))
         httpx.put(f"{connector}/config", json=body, timeout=120).raise_for_status()
+        laneway("accept", "--target=cache", "--type=note", "--cause=gap")
         flows(2)
         assert laneway("status", "--json").json["outbox"]["connector_state"] == "UNMANAGED"
         httpx.put(f"{connector}/stop", timeout=120).raise_for_status()

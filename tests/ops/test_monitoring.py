@@ -40,6 +40,8 @@ TROUBLES = {
     "LanewayDeadLetters": {"dead_letters": (1, 2), "uncertain_calls": (1, 1)},
     "LanewayUncertainCalls": {"uncertain_calls": (0, 1)},
     "LanewayDocumentsStale": {"dirty_oldest_seconds": (0, 400)},
+    "LanewayDoubtWaits": {'doubts{needs_operator="true"}': (0, 1)},
+    "LanewayRepairSlow": {'doubts{needs_operator="false"}': (0, 1)},
     "LanewayDrift": {'drift_total{outcome="missing"}': (3, 4)},
     "LanewayWorkerUnwell": {'part_state{state="stuck"}': (0, 1)},
     "LanewayUnwatched": {"server_up": (1, "_")},
@@ -111,6 +113,7 @@ def test_metrics_spans_and_logs_follow_the_events_and_hold_none_of_them(shop, co
         ("laneway_lag_seconds", "cache"): 0,
         ("laneway_retention_headroom_seconds", "cache"): 7 * 86400,
         ("laneway_target_state", "running", "cache"): 1,
+        ("laneway_doubts", "true", "cache"): 0,
         ("laneway_outbox_events",): 0,
         ("laneway_server_up", "kafka"): 1,
     }
@@ -182,12 +185,13 @@ def test_each_alert_fires_for_its_trouble_alone_and_has_a_runbook_entry(tmp_path
     for alert, series in TROUBLES.items():
         firing = f'count(ALERTS{{alertname="{alert}", alertstate="firing"}})'
         inputs = [
-            {"series": f"laneway_{name}", "values": f"{a} " * 60 + f"{b} " * 30}
+            {"series": f"laneway_{name}", "values": f"{a} " * 60 + f"{b} " * 150}
             for name, (a, b) in series.items()
         ]
+        late = "190m" if alert == "LanewayRepairSlow" else "80m"
         looks = [
             {"expr": firing, "eval_time": "59m", "exp_samples": []},
-            {"expr": firing, "eval_time": "80m", "exp_samples": [{"labels": "{}", "value": 1}]},
+            {"expr": firing, "eval_time": late, "exp_samples": [{"labels": "{}", "value": 1}]},
         ]
         cases.append({"interval": "1m", "input_series": inputs, "promql_expr_test": looks})
     (tmp_path / "test.yml").write_text(yaml.dump({"rule_files": [str(FILES / "alerts.yml")], "tests": cases}))

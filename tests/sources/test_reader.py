@@ -276,12 +276,6 @@ def test_a_target_reads_one_topic_and_no_wildcard_reaches_a_source():
         Config(document | {"targets": {"t": {"sink": "redis", "types": ["note", "ITEM"]}}})
 
 
-@pytest.mark.parametrize("setting", [{"on_change": "backfill"}, {"reconcile": {"every": "1h", "sample": 5}}])
-def test_what_needs_a_table_is_refused(setting):
-    with pytest.raises(ConfigError, match="has no table"):
-        Config(config_for()._document | {"targets": {"t": {"sink": "redis", "types": ["item"], **setting}}})
-
-
 def test_a_target_cannot_write_to_the_topic_that_it_reads():
     target = {"sink": "kafka", "types": ["item"], "topic": "items"}
     with pytest.raises(ConfigError, match="the topic that it reads"):

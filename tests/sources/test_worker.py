@@ -14,7 +14,6 @@ from laneway.ops.checks import run_checks
 from laneway.schemas import kafka
 from laneway.schemas.errors import ConfigError, LanewayError
 from laneway.streams.barrier import CatchUp
-from laneway.streams.jobs import Jobs, Refusal
 from laneway.streams.offsets import Offsets
 from laneway.streams.rewind import rewind
 from laneway.streams.status import read_status
@@ -133,8 +132,15 @@ def test_sources_get_lanes_dead_letters_requeue_and_effects(shop, registry):
 
     with pytest.raises(ConfigError, match="without --version"):
         Visibility(shop.config, ["plain"], 1)
-    with Jobs(shop.config) as jobs, pytest.raises(Refusal, match="no table"):
-        jobs.start("fill", {"kind": "backfill", "target": "plain"})
+
+    # A copy of a foreign topic is repaired from that topic.
+    shop.start("lanes", targets=["plain"])
+    shop.cli("wait", "--target=plain", "--timeout=100")
+    keys = shop.redis.keys(f"{shop.name}:plain:*")
+    before = shop.redis.mget(keys)
+    shop.redis.mset(dict.fromkeys(keys, "{}"))
+    assert shop.json("verify", "--target=plain", "--repair")["counts"]["repaired"] == len(keys) > 0
+    assert shop.redis.mget(keys) == before
 
 
 def test_offsets_that_no_longer_order_versions_halt_until_the_source_is_changed(shop):

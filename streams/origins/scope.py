@@ -12,7 +12,7 @@ from ...schemas.config import Config
 from ...schemas.errors import ConfigError
 from ...schemas.event import Event, KeyValue, exact_json
 from ...schemas.wire import key_text
-from .kind import Model
+from .base import Model
 from .tables import Condition, Key, Table, Value, type_name
 
 MAX_KEYS = 10_000
@@ -37,6 +37,7 @@ def named(written: Mapping[str, str | None], field: str) -> Key:
 class Scope(Model):
     target: Folded
     type: Folded | None = None
+    types: tuple[Folded, ...] | None = None
     tenant: Exact | None = None
     keys: Annotated[tuple[Written, ...], Field(min_length=1, max_length=MAX_KEYS)] | None = None
     first: Written | None = None
@@ -58,28 +59,29 @@ class Scope(Model):
             raise ValueError("give either keys or a range, not both")
         return self
 
+    @property
+    def whole(self) -> bool:
+        """Whether it has every record of its types."""
+        return not (self.tenant or self.keys or self.first or self.last)
+
     def target_in(self, config: Config) -> str:
         try:
-            target = config.target_name(self.target)
+            return config.target_name(self.target)
         except ConfigError as error:
             raise Refusal(str(error)) from None
-        if source := config.source_of(target):
-            raise Refusal(
-                f"'{target}' reads the source '{source}', which has no table for a job to read; "
-                f"`laneway rewind --target {target}` reads its topic again"
-            )
-        return target
 
     def types_in(self, config: Config) -> list[str]:
         """In the order of the configuration, so that parents can go before their children."""
         received = config.target(self.target_in(config)).types
-        types = [name for name in config.types if name in received]
-        if self.type:
-            if (name := type_name(config, self.type)) not in types:
+        types = [name for name in config.all_types if name in received]
+        if written := [self.type] if self.type else self.types:
+            chosen = [type_name(config, each, sources_too=True) for each in written]
+            if name := next((each for each in chosen if each not in types), None):
                 raise Refusal(f"'{self.target}' does not receive '{name}'; choose from: {', '.join(types)}")
-            types = [name]
+            types = [name for name in types if name in chosen]
         if self.tenant:
-            types = [name for name in types if config.types[name].tenant or not config.types[name].table]
+            known = config.all_types
+            types = [name for name in types if known[name].tenant or not known[name].table]
             if not types:
                 raise Refusal("tenant: none of these types has a tenant; leave it out")
         if (self.keys or self.first or self.last) and len(types) > 1:

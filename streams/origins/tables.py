@@ -109,8 +109,6 @@ class Table:
     order: list[str]
     """The fields of the unique index that a scan follows."""
     shape: str
-    joined: bool = False
-    """Its records are the documents that a query makes of its rows."""
 
     def column(self, field: str) -> str:
         return f"r.{quoted(self.fields[field])}"
@@ -176,6 +174,4 @@ def describe_table(source: Connection, config: Config, type: str) -> Table:
     kinds = {name: kind.rpartition(".")[2] for name, kind in carried.items()}
     shape = hashlib.sha256(json.dumps([declared, oid, kinds, index], sort_keys=True).encode()).hexdigest()
     order = [named[column] for column in index]
-    return Table(
-        name, table.replace("%", "%%"), key, tenant, columns, fields, order, shape, "query" in declared
-    )
+    return Table(name, table.replace("%", "%%"), key, tenant, columns, fields, order, shape)

@@ -1,51 +1,19 @@
-"""Finds, among the keys that a copy holds, those that the source has no row for."""
+"""Looks the keys that a copy holds up in a table."""
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import psycopg
 
-from ...schemas.config import Config
 from ...schemas.postgres import Connection
 from ...schemas.wire import key_text
 from ...sinks.reading import StoredKey
-from ..jobs.tables import Key, Table, quoted
+from .tables import Key, Table, quoted
 
 _PLACE = "laneway place"
 
 
-class Strays(NamedTuple):
-    keys: list[list[Key]]
-    """For each table."""
-    foreign: int
-    """Keys that no row could have, and those that may belong to a type that is not compared."""
-
-
-def find_strays(
-    source: Connection, config: Config, target: str, tables: Sequence[Table], page: Sequence[StoredKey]
-) -> Strays:
-    """A key that does not say its type is a stray only if it is one for every type that it could have."""
-    compared = {table.type for table in tables}
-    others = [config.types[name].key for name in config.target(target).types if name not in compared]
-    page = [stored for stored in page if stored.type is None or stored.type in compared]
-    absent: list[dict[int, Key]] = []
-    present: set[int] = set()
-    for table in tables:
-        keys = {n: key for n, stored in enumerate(page) if (key := _key(table, stored))}
-        found = has_rows(source, table, list(keys.values()))
-        present.update(n for n, has in zip(keys, found, strict=True) if has)
-        absent.append({n: keys[n] for n, has in zip(keys, found, strict=True) if has is False})
-    unsure = {
-        n
-        for n, stored in enumerate(page)
-        if stored.type is None and any(key is None or set(key) == set(stored.key) for key in others)
-    }
-    strays = [{n: key for n, key in each.items() if n not in present and n not in unsure} for each in absent]
-    return Strays([list(each.values()) for each in strays], len(page) - len(present.union(*strays)))
-
-
-def _key(table: Table, stored: StoredKey) -> Key | None:
+def key_for(table: Table, stored: StoredKey) -> Key | None:
     if stored.type not in (None, table.type) or stored.key.keys() != set(table.key):
         return None
     key: Key = {name: key_text(value) for name, value in stored.key.items()}
@@ -62,6 +30,20 @@ def has_rows(source: Connection, table: Table, keys: Sequence[Key]) -> list[bool
         fields = list(table.fields) if whole else table.key
         answers |= zip(places, _look_up(source, table, fields, [keys[n] for n in places]), strict=True)
     return [answers[n] for n in range(len(keys))]
+
+
+def meet(source: Connection, table: Table, region: str, keys: Sequence[Key]) -> list[bool]:
+    """Where the condition cannot be judged, as after a rename of its column, any key may meet it."""
+    columns = ", ".join(f"k.{quoted(field)} AS {quoted(column)}" for field, column in table.fields.items())
+    rows, values = table.rows(keys)
+    query = f"SELECT ({region.replace('%', '%%')}) IS NOT FALSE FROM (SELECT {columns} FROM {rows}) r"
+    try:
+        met = [each for (each,) in source.execute(query, values, prepare=False)]
+    except psycopg.OperationalError:
+        raise
+    except psycopg.Error:
+        return [True] * len(keys)
+    return [each or None in key.values() for each, key in zip(met, keys, strict=True)]
 
 
 def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Key]) -> list[bool | None]:

@@ -7,7 +7,7 @@ from uuid import UUID
 
 from ...schemas.postgres import Connection
 from ...sinks.reading import StoredKey
-from ..jobs.tables import Key, Table
+from .tables import Key, Table
 
 MAX_SAMPLE = 100_000
 #: Postgres samples whole pages. So that the keys are not all neighbours, it reads this many rows for each.

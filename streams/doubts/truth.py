@@ -1,0 +1,97 @@
+"""The barrier of `laneway wait`: the targets have caught up, and nothing shows that a copy is wrong."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+
+from ...outbox.duty import is_examined
+from ...outbox.install import type_keys
+from ...schemas.config import Config
+from ...schemas.errors import MissingVariable, describe
+from ...sinks.base import Failure, Sink
+from ...sinks.registry import MissingPackage, sink_factory
+from ...sinks.shaping import backend_of
+from ..barrier import QUERY_SECONDS, Barrier, CatchUp, Obstacle
+from ..reports import live, read_reports
+from ..visibility import Visibility
+from .marks import Marks, checked_since, keeps_marks, set_backend
+from .remedies import compares, shown
+from .settings import Fingerprint, change_in_words
+from .store import ledger_time, read_doubts
+from .survey import Survey
+
+
+class Truth(Barrier):
+    def __init__(self, config: Config, targets: Sequence[str], version: int | None = None) -> None:
+        self._events = CatchUp(config, targets) if version is None else Visibility(config, targets, version)
+        super().__init__(config, targets)
+        self._own = [target for target in targets if config.source_of(target) is None]
+        self._fingerprints = list(filter(None, (Fingerprint.of(config, each) for each in self._own)))
+        self._surveyed = False
+        #: By target: when its workers were asked to look at a backend that this process cannot open.
+        self._asked: dict[str, float] = {}
+
+    def look(self) -> list[Obstacle]:
+        if not self._surveyed:
+            with closing(self._survey()) as survey:
+                survey.at_source(self._targets, mend=True)
+            self._surveyed = True
+        if found := self._events.look() + self._doubts():
+            return found
+        with closing(self._survey()) as survey:
+            survey.look(self._targets, mend=True)
+            found = [obstacle for target in self._targets if (obstacle := self._backend(survey, target))]
+        if found := self._doubts() + found:
+            return found
+        self._events.again()  # A repair that has ended may have left rows in parked lanes.
+        return self._events.look()
+
+    def close(self) -> None:
+        self._events.close()
+        super().close()
+
+    def _survey(self) -> Survey:
+        return Survey(self._config, self._source if self._own else None, self._ledger)
+
+    def _doubts(self) -> list[Obstacle]:
+        config, found = self._config, []
+        type = self._events.type.lower() if isinstance(self._events, Visibility) else ""
+        if self._own and not is_examined(self._source, config, unless_unserved=True):
+            reason = "the source has restarted or was restored, and no relay has looked for lost events since"
+            found.append(Obstacle(None, f"{reason}; `laneway status` shows the relay"))
+        for fingerprint in self._fingerprints:
+            changes = fingerprint.changes(self._source)
+            if names := sorted({name for each in changes if type in ("", each) for name in changes[each]}):
+                found.append(Obstacle(fingerprint.target, f"{change_in_words(names)}; restart its workers"))
+        for doubt in read_doubts(self._ledger, config, self._targets):
+            if type in ("", doubt.type):
+                found += [Obstacle(doubt.target, str(each)) for each in shown(config, [doubt])]
+        return found
+
+    def _backend(self, survey: Survey, target: str) -> Obstacle | None:
+        config, ledger = self._config, self._ledger
+        if not compares(config, target):
+            return None
+        sink: Sink | None = None
+        with suppress(MissingVariable, MissingPackage):
+            sink = sink_factory(config, target, type_keys(config), QUERY_SECONDS)()
+            if not keeps_marks(sink):
+                return None
+        marks = survey.recall(target, Marks(config, target))
+        if sink and not (
+            backend_of(sink).embedded and live(config, target, read_reports(ledger, config, target))
+        ):
+            try:
+                with closing(sink):
+                    sink.open()
+                    marks.check(sink)
+            except Failure as failure:
+                return Obstacle(target, f"its backend cannot be asked for what it holds: {describe(failure)}")
+        elif target not in self._asked or not checked_since(ledger, config, target, self._asked[target]):
+            set_backend(
+                ledger, config, target, "asked_at", self._asked.setdefault(target, ledger_time(ledger))
+            )
+            return Obstacle(
+                target, "this process cannot open its backend, and no worker has looked at it since"
+            )
+        survey.at_backend(target, marks)
+        return None

@@ -1,0 +1,179 @@
+"""What an origin is.
+
+| Origin | Lists and rereads | Its present end | A version above all that it has written |
+| a table | its rows, under fresh versions | the outbox, then the topic | from the sequence |
+| a query | its documents, likewise | the dirty marks first | from the sequence |
+| published, spooled | its events in the topic | the outbox, then the topic | past the nodes' clocks too |
+| a foreign topic | its records | that topic | none: they are its owner's |
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from uuid import UUID
+
+from pydantic import BaseModel, ConfigDict
+
+from ...outbox.queries import schema_of
+from ...schemas.config import Config
+from ...schemas.errors import LanewayError
+from ...schemas.event import Event
+from ...schemas.postgres import Connection
+from ...sinks.reading import StoredKey
+from .end import End
+from .tables import Key
+
+if TYPE_CHECKING:
+    from .scope import Scope
+
+#: The payloads of one chunk. Records past it count as busy.
+CHUNK_BYTES = 8 * 2**20
+#: The offset of an event that was never in the topic.
+NO_OFFSET = -1
+
+
+class Waiting(LanewayError):
+    """The step cannot be finished now. The cursor has not moved, and the same call may be made again."""
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Who reads, and through what."""
+
+    config: Config
+    source: Connection
+    """Made by `jobs.store.connect`."""
+    id: str
+    uid: UUID
+    attend: Callable[[str | None], None] = lambda reason: None
+    """Call it often in a long step, with what is waited for or None. It raises if the step should end."""
+    target: str | None = None
+
+
+class Stretch(Model):
+    topic: str
+    at: dict[int, int]
+    ends: dict[int, int]
+    round: int = 1
+    sent: bool = False
+    """Whether this round has listed anything."""
+
+
+class Place(Model):
+    """How far a listing has got."""
+
+    after: Key | None = None
+    listed: int = 0
+    """How many of the scope's keys, or of a sample, were taken."""
+    percent: float | None = None
+    stretch: Stretch | None = None
+    scanned: bool = False
+    order: str | None = None
+    """What `after` is a place in. If a migration changes that, the listing begins again."""
+
+
+@dataclass
+class Chunk:
+    """Some records as they are now. An absent one is a delete."""
+
+    end: End
+    """A target that is past it has every earlier event of their lanes."""
+    events: list[Event] = field(default_factory=list)
+    busy: list[Key] = field(default_factory=list)
+    """These got no version, and must be asked for again."""
+    stamps: dict[int, tuple[str, str | None, str]] = field(default_factory=dict)
+    """By version: the subject, the tenant, and what tells whether the record has been written since."""
+    size: int = 0
+
+
+class Page(NamedTuple):
+    chunk: Chunk
+    place: Place
+    """Where the next one begins."""
+    keys: int
+    notes: Sequence[str] = ()
+    total: int | None = None
+    """The keys that are left, where that was not known before."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Which records, and for what kind of target."""
+
+    scope: "Scope"
+    sample: int | None = None
+    fenced: bool = True
+    """If not, order has to do the work of fences: a topic gives each event, and a table stamps its rows."""
+    repeats: bool = False
+    """Whether an event that the listing has overtaken must be listed again after it."""
+
+
+class Origin(ABC):
+    complete: ClassVar[bool]
+    """It has every record and gives it a fresh version, so one that it lacks can be deleted from a copy."""
+    marked: ClassVar[bool] = False
+    through_outbox: ClassVar[bool] = True
+
+    def __init__(self, reading: Reading, types: Sequence[str]) -> None:
+        """No I/O. The other methods raise `Refusal` while its table is not as `init` left it."""
+        self.reading, self.config, self.types = reading, reading.config, types
+
+    def refresh(self) -> None:  # noqa: B027
+        """Forget what a migration may have changed."""
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def estimate(self, wanted: Wanted) -> int:
+        """How many keys a listing has, as far as the source knows. Refuses a scope that does not fit."""
+
+    @abstractmethod
+    def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
+        """The next records."""
+
+    @abstractmethod
+    def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
+        """These records as they are now. Each key has the key's fields and the tenant's."""
+
+    @abstractmethod
+    def key_of(self, event: Event) -> Key: ...
+
+    @abstractmethod
+    def some_records(self, count: int) -> list[str]:
+        """A few that it has, for the least effort and under no lock."""
+
+    def is_empty(self) -> bool:
+        """True only where that is certain."""
+        return False
+
+    def shortfall(self) -> str | None:
+        """Why a listing may lack records, if it may."""
+        return None
+
+    def unchanged(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key]]:
+        """In a transaction: the events that are still their records' last, now locked, and the busy keys."""
+        return list(events), []
+
+    def absent(self, stored: Sequence[StoredKey]) -> Sequence[Key | bool]:
+        """For each: its key if the origin lacks it, True if it has it, and False if it could never have
+        it."""
+        return [False] * len(stored)
+
+    def within(self, region: str, keys: Sequence[Key]) -> Sequence[bool]:
+        """Whether each key meets the condition of a departure."""
+        return [True] * len(keys)
+
+    def end(self) -> End:
+        return End([name.lower() for name in self.types if self.marked], through_outbox=self.through_outbox)
+
+    def version_above(self, floor: int = 0) -> int:
+        """Above `floor` too, and below every version that the source will give."""
+        source, schema = self.reading.source, schema_of(self.config)
+        source.execute(f"SELECT {schema}.lift_versions(%s)", [floor])
+        return int(source.execute(f"SELECT {schema}.next_version()").fetchall()[0][0])

@@ -1,0 +1,185 @@
+"""The origins with a table. Their records get fresh versions under the locks of live writes."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+from ...outbox.queries import schema_of
+from ...outbox.records import constant_headers
+from ...schemas.event import Event, Headers, exact_encoder, exact_json
+from ...schemas.wire import (
+    OVERSIZE_HEADER,
+    SPEC_VERSION,
+    Decoder,
+    key_text,
+    read_subject,
+    record_id,
+    record_parts,
+)
+from ...sinks.reading import StoredKey
+from . import lookup, sampling
+from .base import CHUNK_BYTES, NO_OFFSET, Chunk, Origin, Page, Place, Wanted
+from .end import End
+from .tables import Key, Table, describe_table, quoted, refusing
+
+JOB_HEADER = "laneway_job"
+
+
+class TableOrigin(Origin):
+    complete = True
+    #: The last column is the metadata, in which a joined document says why its query failed.
+    _restate = "SELECT *, NULL::text FROM {}.restate(%s, %s, %s, %s)"
+
+    @cached_property
+    def table(self) -> Table:
+        return describe_table(self.reading.source, self.config, self.types[0])
+
+    def refresh(self) -> None:
+        vars(self).pop("table", None)
+
+    def estimate(self, wanted: Wanted) -> int:
+        table, scope, source = self.table, wanted.scope, self.reading.source
+        with refusing(f"the records of '{table.type}' cannot be selected"):
+            if scope.keys:
+                rows, values = table.rows(scope.keys_in(table.key, table.tenant))
+                source.execute(f"SELECT count(k.*) FROM {rows}", values)
+                return len(scope.keys)
+            count = table.estimate(source, scope.conditions(table))
+        return min(count, wanted.sample or count)
+
+    def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
+        table, scope, source = self.table, wanted.scope, self.reading.source
+        order = " ".join(f"{field} {table.columns[table.fields[field]]}" for field in table.order)
+        if place.order not in (None, order):
+            place = Place()
+        percent = place.percent
+        if wanted.sample:
+            percent = percent or sampling.percent_for(wanted.sample, table.estimate(source))
+            limit = min(limit, wanted.sample - place.listed)
+            keys = sampling.source_keys(source, table, self.reading.uid, percent, place.listed, limit)
+        elif scope.keys:
+            keys = scope.keys_in(table.key, table.tenant)[place.listed : place.listed + limit]
+        else:
+            keys = table.scan(source, place.after, limit, scope.conditions(table))
+        listed = place.listed + len(keys)
+        following = Place(
+            after=keys[-1] if keys else place.after,
+            listed=listed,
+            percent=percent,
+            scanned=len(keys) < limit or listed == wanted.sample,
+            order=order,
+        )
+        return Page(self.reread(keys, stamped=not wanted.fenced), following, len(keys))
+
+    def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
+        """One statement, which commits before its rows are sent: a process that freezes holds no lock."""
+        chunk, config, name = Chunk(End(horizon=0)), self.config, self.table.type
+        with self.reading.source.cursor("restated", withhold=True, scrollable=False, binary=True) as cursor:
+            cursor.execute(self._statement, self._arguments(keys, CHUNK_BYTES, stamped))
+            rows = cursor.fetchall()
+        decode, most = Decoder([name], config.max_event_bytes).decode, config.max_event_bytes
+        shared: Headers = [
+            ("ce_specversion", SPEC_VERSION),
+            ("ce_type", name.encode()),
+            ("ce_time", datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ").encode()),
+            *((header, value.encode()) for header, value in constant_headers(config).items()),
+            (JOB_HEADER, self.reading.id.encode()),
+        ]
+        random = os.urandom(9).hex().encode()
+        ids = b"%b-%b-4%b-8%b-%%012x" % (random[:8], random[8:12], random[12:15], random[15:])
+        for subject, tenant, link_key, deleted, payload, size, stamp, version, metadata in rows:
+            if version is None:
+                chunk.busy.append(self._key(subject, tenant))
+                continue
+            headers = [
+                *shared,
+                ("ce_id", ids % (version & 0xFFFFFFFFFFFF)),
+                ("ce_subject", subject.encode()),
+                ("ce_operation", b"delete" if deleted else b"upsert"),
+                ("ce_sequence", b"%d" % version),
+            ]
+            if tenant is not None:
+                headers.append(("ce_tenant", tenant.encode()))
+            if metadata is not None:
+                headers.append(("laneway_metadata", metadata.encode()))
+            if size > most:
+                headers.append((OVERSIZE_HEADER, b"%d" % size))
+            if stamped:
+                chunk.stamps[version] = (subject, tenant, stamp)
+            event = decode(link_key.encode(), payload.encode(), headers, 0, NO_OFFSET)
+            assert event is not None
+            chunk.events.append(event)
+            chunk.size += size
+            chunk.end.horizon = version
+        return chunk
+
+    def key_of(self, event: Event) -> Key:
+        return self._key(record_parts(event.record)[2], event.tenant)
+
+    def some_records(self, count: int) -> list[str]:
+        table = self.table
+        key = ", ".join(f"{table.column(field)} AS {quoted(field)}" for field in table.key)
+        tenant = f"{table.column(table.tenant)}::text" if table.tenant else "NULL"
+        query, values = table.select(f"(SELECT to_json(k)::text FROM (SELECT {key}) k), {tenant}", [])
+        found = []
+        for subject, its in self.reading.source.execute(f"{query} LIMIT {count}", values, prepare=False):
+            with suppress(ValueError):  # No event can carry this key.
+                found.append(record_id(table.type, its, read_subject(subject.encode())[1]))
+        return found
+
+    def is_empty(self) -> bool:
+        return not self.table.scan(self.reading.source, None, 1)
+
+    def unchanged(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key]]:
+        return self._lock(chunk, events)[:2]
+
+    def absent(self, stored: Sequence[StoredKey]) -> Sequence[Key | bool]:
+        keys = {n: key for n, each in enumerate(stored) if (key := lookup.key_for(self.table, each))}
+        found = dict(
+            zip(keys, lookup.has_rows(self.reading.source, self.table, [*keys.values()]), strict=True)
+        )
+        return [keys[n] if found.get(n) is False else bool(found.get(n)) for n in range(len(stored))]
+
+    def within(self, region: str, keys: Sequence[Key]) -> Sequence[bool]:
+        return lookup.meet(self.reading.source, self.table, region, keys)
+
+    @property
+    def _statement(self) -> str:
+        return self._restate.format(schema_of(self.config))
+
+    def _arguments(self, keys: Sequence[Mapping[str, object]], most: int, stamped: bool) -> list[Any]:
+        return [self.table.type.lower(), exact_encoder.encode(keys).decode(), most, stamped]
+
+    def _key(self, subject: str, tenant: str | None) -> Key:
+        key: Key = {name: key_text(value) for name, value in exact_json.decode(subject).items()}
+        return {self.table.tenant: tenant} | key if self.table.tenant else key
+
+    def _lock(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key], list[Key]]:
+        """The events that are unchanged, the busy keys, and the keys that have changed."""
+        known = [chunk.stamps[event.version] for event in events]
+        keys = [self._key(subject, tenant) for subject, tenant, _ in known]
+        rows = self.reading.source.execute(
+            f"SELECT subject, tenant, stamp, version FROM ({self._statement}) restated",
+            self._arguments(keys, 2**62, True),
+        )
+        locked = {(subject, tenant): stamp for subject, tenant, stamp, version in rows if version is not None}
+        return (
+            [event for event, was in zip(events, known, strict=True) if locked.get(was[:2]) == was[2]],
+            [key for key, was in zip(keys, known, strict=True) if was[:2] not in locked],
+            [key for key, was in zip(keys, known, strict=True) if locked.get(was[:2], was[2]) != was[2]],
+        )
+
+
+class QueryOrigin(TableOrigin):
+    marked = True
+    _restate = "SELECT * FROM {}.restate_documents(%s, %s, %s, %s)"
+
+    def unchanged(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key]]:
+        """A query may read the clock, so no live event need follow a change. It is read again instead."""
+        unchanged, busy, changed = self._lock(chunk, events)
+        again = self.reread(changed) if changed else replace(chunk, events=[], busy=[])
+        return unchanged + again.events, busy + again.busy

@@ -1,0 +1,251 @@
+"""The origins without a table. Their records are what a topic retains, under the versions that they came
+with."""
+
+import sqlite3
+import time
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, TopicPartition
+
+from ...outbox.queries import schema_of
+from ...schemas import kafka
+from ...schemas.commands import Refusal
+from ...schemas.config import Config
+from ...schemas.event import Event
+from ...schemas.postgres import Connection
+from ...schemas.wire import Decoder, key_text
+from ..offsets import Offsets
+from ..sources.reader import Reader
+from ..sources.records import Record
+from .base import CHUNK_BYTES, Chunk, Origin, Page, Place, Reading, Stretch, Waiting, Wanted
+from .end import End
+from .scope import EventFilter
+from .tables import Key
+
+MAX_ROUNDS, MAX_REMEMBERED, SURVEY_RECORDS = 20, 50_000, 20_000
+_QUIET_SECONDS = 5
+
+
+def born_at(source: Connection, config: Config, type: str, topic: kafka.Topic) -> dict[int, int] | None:
+    """By partition, an offset before which the type has no event. None if a former topic may have had one."""
+    rows = source.execute(
+        "SELECT topic_id, partition, r.next_offset, coalesce(b.next_offset, 0) FROM"
+        f" {schema_of(config)}.relayed r"
+        f" LEFT JOIN (SELECT * FROM {schema_of(config)}.births WHERE type = %s) b USING"
+        " (topic_id, partition)",
+        [type.lower()],
+    ).fetchall()
+    if any(id != topic.id and reached > born for id, _, reached, born in rows):
+        return None
+    return {n: born for id, n, _, born in rows if id == topic.id}
+
+
+class _TopicOrigin(Origin):
+    """A sink with fences is given only each record's last event. One without is given them all, and can get
+    one after a later, live event. That one is then listed too, in a further round, until a round finds
+    none."""
+
+    complete = False
+
+    def __init__(self, reading: Reading, types: Sequence[str]) -> None:
+        super().__init__(reading, types)
+        #: The records that a round listed, if it was seen whole and they are few.
+        self._sent: dict[int, set[str]] = {}
+        #: Each record's highest version, in a temporary file, and the stretch that it is of.
+        self._last: tuple[sqlite3.Connection, object] | None = None
+
+    @cached_property
+    def _offsets(self) -> Offsets:
+        return Offsets(self.config)
+
+    @abstractmethod
+    def _decode(self, messages: Sequence[Any]) -> Sequence[Event | None]: ...
+
+    def close(self) -> None:
+        if self._last:
+            self._last[0].close()
+            self._last = None
+
+    def estimate(self, wanted: Wanted) -> int:
+        self._filter(wanted)
+        return 0
+
+    def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
+        offsets, stretch, topic = self._offsets, place.stretch, self._offsets.topic()
+        starts = offsets.starts(range(topic.partitions))
+        nothing = Chunk(End(topic=topic))
+        if stretch is None or (stretch.topic, len(stretch.ends)) != (topic.id, topic.partitions):
+            self._sent, ends = {1: set()}, offsets.ends(topic)
+            if wanted.sample:  # The newest records, as nothing later can have replaced them unseen.
+                starts = {n: max(at, ends[n] - wanted.sample // len(ends) - 1) for n, at in starts.items()}
+            begun = Place(stretch=Stretch(topic=topic.id, at=starts, ends=ends))
+            return Page(nothing, begun, 0, total=sum(ends.values()) - sum(starts.values()))
+        partition = next((n for n, end in stretch.ends.items() if stretch.at[n] < end), None)
+        if partition is None:
+            return self._next_round(wanted, stretch, nothing, offsets.ends(topic))
+
+        at = max(stretch.at[partition], starts[partition])
+        events, reached, count = self._read(partition, at, stretch.ends[partition], limit)
+        events = list(filter(self._filter(wanted), events))
+        if wanted.fenced:
+            events = self._last_of(events, stretch, starts if not wanted.sample else stretch.at)
+        if (suspects := self._sent.get(stretch.round - 1)) is not None:
+            events = [event for event in events if event.record in suspects]
+        if wanted.repeats and (sent := self._sent.get(stretch.round)) is not None:
+            sent.update(event.record for event in events)
+            if len(sent) > MAX_REMEMBERED:
+                del self._sent[stretch.round]
+        changes = {"at": stretch.at | {partition: reached}, "sent": stretch.sent or bool(events)}
+        chunk = Chunk(End(topic=topic, offsets={partition: reached}), events)
+        return Page(chunk, Place(stretch=stretch.model_copy(update=changes)), count)
+
+    def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
+        """It reads the whole topic. A record that the topic no longer has is left out."""
+        topic, last = self._offsets.topic(), dict[str, Event]()
+        ends = self._offsets.ends(topic)
+        for events in self._all(self._offsets.starts(ends), ends):
+            for event in events:
+                if self.key_of(event) in keys and event.version >= last.get(event.record, event).version:
+                    last[event.record] = event
+        return Chunk(End(topic=topic, offsets=ends), list(last.values()))
+
+    def key_of(self, event: Event) -> Key:
+        return {name: key_text(value) for name, value in event.key.items()} | {"": event.tenant}
+
+    def some_records(self, count: int) -> list[str]:
+        ends = self._offsets.ends(self._offsets.topic(), stable=True)
+        starts = {n: max(at, ends[n] - 10 * count) for n, at in self._offsets.starts(ends).items()}
+        return list(islice((event.record for page in self._all(starts, ends) for event in page), count))
+
+    def shortfall(self) -> str | None:
+        offsets, topic = self._offsets, self._offsets.topic()
+        starts = offsets.starts(range(topic.partitions))
+        for type in self.types:
+            if (born := self._born(type, topic)) is None:
+                return f"{offsets.name} was once deleted and created again"
+            if any(at > born.get(n, 0) for n, at in starts.items()):
+                return f"retention has deleted the older part of {offsets.name}"
+        return None
+
+    def _born(self, type: str, topic: kafka.Topic) -> Mapping[int, int] | None:
+        return {}
+
+    def _filter(self, wanted: Wanted) -> EventFilter:
+        return EventFilter(wanted.scope, self.config.all_types[self.types[0]].key or ())
+
+    def _next_round(self, wanted: Wanted, stretch: Stretch, nothing: Chunk, ends: dict[int, int]) -> Page:
+        done = Place(stretch=stretch, scanned=True)
+        if not (wanted.repeats and stretch.sent) or ends == stretch.ends:
+            return Page(nothing, done, 0)
+        if stretch.round == MAX_ROUNDS:
+            note = "some records changed throughout the replay, and may have ended on an earlier event"
+            return Page(nothing, done, 0, [note])
+        self._sent.pop(stretch.round - 1, None)
+        self._sent[stretch.round + 1] = set()
+        following = Stretch(topic=stretch.topic, at=stretch.at, ends=ends, round=stretch.round + 1)
+        return Page(nothing, Place(stretch=following), 0)
+
+    def _last_of(self, events: list[Event], stretch: Stretch, starts: Mapping[int, int]) -> list[Event]:
+        if self._last is None or self._last[1] != (stretch.topic, stretch.ends):
+            self.close()
+            index = sqlite3.connect("")
+            index.execute("CREATE TABLE last (record text PRIMARY KEY, version integer) WITHOUT ROWID")
+            for page in self._all(starts, stretch.ends):
+                index.executemany(
+                    "INSERT INTO last VALUES (?, ?) ON CONFLICT (record)"
+                    " DO UPDATE SET version = max(version, excluded.version)",
+                    [(event.record, event.version) for event in page],
+                )
+            self._last = index, (stretch.topic, stretch.ends)
+        later = "SELECT 1 FROM last WHERE record = ? AND version > ?"
+        ask = self._last[0].execute
+        return [*{e.record: e for e in events if not ask(later, [e.record, e.version]).fetchone()}.values()]
+
+    def _all(self, starts: Mapping[int, int], ends: Mapping[int, int]) -> Iterator[list[Event]]:
+        for partition, end in ends.items():
+            at = starts[partition]
+            while at < end:
+                self.reading.attend(None)
+                events, at, _ = self._read(partition, at, end, SURVEY_RECORDS)
+                yield events
+
+    def _read(self, partition: int, at: int, end: int, limit: int) -> tuple[list[Event], int, int]:
+        """The events among the next `limit` records, the offset after those, and their count."""
+        messages: list[Any] = []
+        size = 0
+        with closing(self._offsets.reader()) as consumer:
+            consumer.assign([TopicPartition(self._offsets.name, partition, at)])
+            while at < end and len(messages) < limit and size < CHUNK_BYTES:
+                message: Any = consumer.poll(_QUIET_SECONDS)
+                if message is None:
+                    raise Waiting(f"Kafka sends nothing from partition {partition}")
+                if error := message.error():
+                    if error.code() != KafkaError._PARTITION_EOF:
+                        raise KafkaException(error)
+                    if message.offset() <= at and not messages:
+                        raise Waiting(f"a Kafka transaction is still open in partition {partition}")
+                    at = min(message.offset(), end)
+                    break
+                at = min(message.offset() + 1, end)
+                if message.offset() < end:
+                    messages.append(message)
+                    size += len(message)
+        return [event for event in self._decode(messages) if event and event.record], at, len(messages)
+
+
+class PublishedOrigin(_TopicOrigin):
+    """The configuration does not say whether a type comes from `publish` or from spools, so this is both."""
+
+    def version_above(self, floor: int = 0) -> int:
+        """A spool's version is its node's clock."""
+        return super().version_above(max(floor, time.time_ns() // 1000))
+
+    def _born(self, type: str, topic: kafka.Topic) -> Mapping[int, int] | None:
+        return born_at(self.reading.source, self.config, type, topic)
+
+    def _decode(self, messages: Sequence[Any]) -> Sequence[Event | None]:
+        decode = Decoder(self.types, self.config.max_event_bytes).decode
+        return [decode(m.key(), m.value(), kafka.headers_of(m), m.partition(), m.offset()) for m in messages]
+
+
+class ForeignOrigin(_TopicOrigin):
+    through_outbox = False
+
+    @cached_property
+    def _offsets(self) -> Offsets:
+        return Offsets(self.config, self._target)
+
+    @property
+    def _target(self) -> str:
+        """Its memory of large values belongs to a target."""
+        config = self.config
+        return self.reading.target or next(
+            t for t in config.target_names if config.source_of(t) in self.types
+        )
+
+    def version_above(self, floor: int = 0) -> int:
+        raise Refusal(f"the versions of '{self.types[0]}' are those of its topic's owner, who must send that")
+
+    def _decode(self, messages: Sequence[Any]) -> Sequence[Event | None]:
+        epoch, events = self.config.sources[self.types[0]].epoch, list[Event | None]()
+        records = [
+            Record(
+                m.key() or b"",
+                m.value(),
+                kafka.headers_of(m),
+                m.partition(),
+                m.offset(),
+                m.timestamp()[1],
+                epoch,
+            )
+            for m in messages
+        ]
+        with closing(Reader(self.config, self._target, self._offsets.topic().partitions)) as reader:
+            while len(events) < len(records):
+                events += reader.read(records[len(events) :], again=True)
+        return events
