@@ -14,7 +14,7 @@ from ..schemas.migrations import Migrations
 from ..schemas.postgres import Connection, address, connect
 from . import catalog, evidence, joined, registry, trigger_functions, triggers, watches
 from .plans import Plan, plan_type
-from .queries import FOLDER, schema_of
+from .queries import FOLDER, schema_of, statement
 from .review import ENDINGS
 from .tables import Table
 
@@ -196,6 +196,9 @@ def _claim(connection: Connection, config: Config) -> None:
         " DO UPDATE SET max_event_bytes = excluded.max_event_bytes",
         [config.name, config.max_event_bytes],
     )
+    if connection.execute(statement(config, "money_digits")).rowcount:
+        for (folded,) in connection.execute(statement(config, "money_types")).fetchall():
+            evidence.note(connection, config, folded, "columns", "its money values are scaled in another way")
 
 
 def _flaws(connection: Connection, config: Config, kind: registry.Type) -> list[triggers.Flaw]:

@@ -2,14 +2,16 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import psycopg
 
 from ..schemas.config import Config
-from ..schemas.joins import around_keys
+from ..schemas.joins import around_keys, has_inner_star
 from ..schemas.postgres import Connection, complaint
+from .queries import schema_of
 from .registry import Type
 from .routes import Root, Route, quoted
 
@@ -94,18 +96,55 @@ def try_routes(connection: Connection, config: Config, kind: Type, routes: Itera
                 raise config.error(f"types.{kind.name}.refresh_on", problem) from None
 
 
-def reads(connection: Connection, config: Config, root: Root) -> list[Read]:
-    """The tables and views that the query reads, also through views. Planning it locks each of them."""
+def reads(connection: Connection, statement: str, search_path: str | None = None) -> tuple[list[Read], Any]:
+    """The tables and views that a query reads, also through views, and its plan. Planning locks each."""
     held = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'"
     with connection.transaction(force_rollback=True):
         connection.execute(_SETTINGS)
-        psycopg.RawCursor(connection).execute(f"EXPLAIN SELECT * FROM {rows_sql(config, root)}", ['{"{}"}'])
+        if search_path:
+            connection.execute("SELECT set_config('search_path', %s, true)", [search_path])
+        before = [oid for (oid,) in connection.execute(held)]
+        explain = f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}"
+        [(plan,)] = psycopg.RawCursor(connection).execute(explain, ['{"{}"}'])
         rows = connection.execute(
-            "SELECT DISTINCT c.oid, format('%s.%I', relnamespace::regnamespace, relname), relkind::text"
+            "SELECT DISTINCT c.oid, format('%%s.%%I', relnamespace::regnamespace, relname), relkind::text"
             f" FROM ({held}) l JOIN pg_class c ON c.oid = coalesce(pg_partition_root(l.relation), l.relation)"
-            " WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid >= 16384 ORDER BY 2"
+            " WHERE relkind IN ('r', 'p', 'v', 'm', 'f') AND c.oid >= 16384 AND l.relation <> ALL (%s::oid[])"
+            " ORDER BY 2",
+            [before],
         )
-        return [Read(*row) for row in rows]
+        return [Read(*row) for row in rows], plan
+
+
+def unwatched(connection: Connection, config: Config, folded: str) -> list[str]:
+    """The tables that a stored query has come to read through a view. One that fails says so elsewhere."""
+    schema = schema_of(config)
+    for statement, path, watched in connection.execute(
+        f"SELECT documents, search_path, ARRAY(SELECT relation::oid FROM {schema}.routes WHERE type = q.type)"
+        f" FROM {schema}.queries q WHERE type = %s",
+        [folded],
+    ).fetchall():
+        with suppress(psycopg.ProgrammingError, psycopg.DataError):
+            found, _ = reads(connection, statement, path)
+            return [each.name for each in found if each.kind != "v" and each.oid not in watched]
+    return []
+
+
+def refuse_whole_rows(config: Config, kind: Type, plan: Any) -> None:
+    """Only a document's own fields can be pinned. A row inside one would take along every later column."""
+    nodes = list(_nodes(plan))
+    outputs = " ".join(each for node in nodes for each in node.get("Output", ()))
+    whole = [
+        node["Relation Name"]
+        for node in nodes
+        if "Relation Name" in node and re.search(rf'(?<![\w$])"?{re.escape(node["Alias"])}"?\.\*', outputs)
+    ]
+    if whole or (has_inner_star(kind.declared["query"]) and re.search(r"ROW\(|\.\*", outputs)):
+        problem = (
+            f"it puts whole rows of {whole[0] if whole else 'a `SELECT *`'} into a field, with any "
+            "column that is added later; name the columns, as in jsonb_build_object('name', c.name)"
+        )
+        raise config.error(f"types.{kind.name}.query", problem)
 
 
 def require_watched(config: Config, kind: Type, read: Iterable[Read], routes: Iterable[Route]) -> None:
@@ -123,6 +162,13 @@ def require_watched(config: Config, kind: Type, read: Iterable[Read], routes: It
             f"If no join leads from one to its documents, write {{ on = {names[0]}, all = true }}"
         )
         raise config.error(f"types.{kind.name}.refresh_on", problem)
+
+
+def _nodes(plan: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(plan, dict):
+        yield plan
+    for part in plan.values() if isinstance(plan, dict) else plan if isinstance(plan, list) else ():
+        yield from _nodes(part)
 
 
 def _try(connection: Connection, statement: str, values: list[Any]) -> psycopg.Cursor[Any]:

@@ -73,7 +73,8 @@ def plan_type(
         pins.refuse_secrets(config, kind, categories, named)
     routes = routes_of(connection, config, root)
     joined_query.try_routes(connection, config, kind, routes)
-    read = joined_query.reads(connection, config, root)
+    read, explained = joined_query.reads(connection, f"SELECT * FROM {joined_query.rows_sql(config, root)}")
+    joined_query.refuse_whole_rows(config, kind, explained)
     joined_query.require_watched(config, kind, read, routes)
     views = tuple(each.name for each in read if each.kind == "v")
     pinned = (before and before.outputs) or {column: column for column in returned}

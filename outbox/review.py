@@ -20,7 +20,7 @@ from .watches import Watch
 BUSY = "catalog_busy"
 #: For each cause that is held: what is left once it has ended, and whether that is weak.
 ENDINGS = {
-    "table": ("its table was missing, replaced or closed for a while", False),
+    "table": ("a table was missing, replaced, closed or not watched for a while", False),
     "key": ("its key did not name each row for a while", True),
     Cost.WRITES.value: ("its triggers were missing or off for a while", False),
     Cost.REPLICA_WRITES.value: ("writes under the replica role were not captured for a while", True),
@@ -46,10 +46,12 @@ class Review:
             " USING (label) WHERE type = %s AND failure IS NULL",
             [folded],
         ).fetchall()
-        mendable = [
-            self._attend(watch, [oid for label, oid in remarked if label == watch.label])
-            for watch in watches.read(connection, config, folded)
-        ]
+        found = watches.read(connection, config, folded)
+        mendable = [self._attend(it, [oid for label, oid in remarked if label == it.label]) for it in found]
+        through_views = any(watch.after and watch.after.views for watch in found)
+        if through_views and (strays := joined_query.unwatched(connection, config, folded)):
+            problem = f"its query reads {strays[0]}, which nothing watches; add it to refresh_on"
+            self._held.setdefault("table", f"{problem}, and run `laneway init`")
         for cause, (detail, weak) in ENDINGS.items():
             if cause in self._held:
                 evidence.hold(connection, config, folded, cause, self._held[cause])

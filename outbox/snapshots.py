@@ -81,13 +81,13 @@ class Finding(NamedTuple):
 def changed_columns(
     before: Snapshot, after: Snapshot, used: Collection[int], others: bool
 ) -> Iterator[Finding]:
-    """`used` are those that the records are made of. With `others`, the rest may be too."""
+    """`used` are those that the records are made of. With `others`, any but a new one may be too."""
     common = before.members.keys() & after.members.keys()
     rewritten = any(before.members[oid].file != after.members[oid].file for oid in common)
     for number in sorted(before.columns.keys() | after.columns.keys()):
         old, new = before.columns.get(number), after.columns.get(number)
         what, sure = _column_change(old, new, rewritten)
-        if (column := new or old) and what and (number in used or others):
+        if (column := new or old) and what and (number in used or (others and old)):
             cause = "columns" if sure and number in used else ALTERED
             yield Finding(cause, f"the column {column.name} of {after.root.name} {what}")
 

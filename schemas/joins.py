@@ -81,5 +81,20 @@ def around_keys(query: str) -> list[str]:
     return parts
 
 
+def has_inner_star(query: str) -> bool:
+    """Whether a subquery selects `*`. That of an EXISTS returns nothing, and does not count."""
+    counts: list[bool] = []
+    last = ""
+    for token in (found[0].lower() for found in _TOKEN.finditer(query)):
+        if token == "(":
+            counts.append(last != "exists")
+        elif token == ")":
+            counts = counts[:-1]
+        elif token == "*" and last in ("select", "distinct", ",", ".") and counts and all(counts):
+            return True
+        last = token.strip() or last
+    return False
+
+
 def _column(name: str) -> str:
     return name[1:-1].replace('""', '"') if name.startswith('"') else name.lower()

@@ -113,7 +113,8 @@ def test_init_follows_the_configuration(sales):
         verify(sales.config)
     with pytest.raises(ConfigError, match=r'nothing watches.* add "public.customers", "public.products"'):
         sales.install(sale=SALE | {"refresh_on": ["lines"]})
-    query = "SELECT id, (SELECT count(*) FROM lines) FROM sales WHERE id IN :keys"
+    query = """SELECT id, (SELECT count(*) FROM lines), (SELECT json_agg(l) FROM (SELECT id FROM lines) l)
+        FROM sales WHERE id IN :keys AND NOT EXISTS (SELECT * FROM lines WHERE id < 0)"""
     sales.install(sale=SALE | {"query": query, "refresh_on": [{"on": "lines", "all": True}]})
     health.check_capture(sales.config)
     assert sales.sql(TRIGGERS) == ["lines", "sales"]
@@ -165,6 +166,8 @@ def test_what_init_refuses(sales):
             "reads public.kept, whose changes no trigger",
         ),
         ({"refresh_on": [{"on": "lines.sale_id = sales.id", "all": True}]}, "with no join"),
+        ({"query": f"SELECT id, (SELECT json_agg(l) FROM lines l) {keyed}"}, "whole rows of lines"),
+        ({"query": f"SELECT id, (SELECT json_agg(l) FROM (SELECT * FROM lines) l) {keyed}"}, "whole rows"),
         ({"refresh_on": ["line"]}, "no table line; .*lines"),
         ({"refresh_on": ["seen"]}, "is not a table"),
         ({"refresh_on": ["products"]}, "no foreign key joins public.products"),

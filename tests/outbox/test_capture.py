@@ -272,3 +272,19 @@ def test_the_changes_that_a_subscription_applies(orders, make_database, name):
             orders.sql(f"DROP SUBSCRIPTION {name}")
     gone = [("delete", "customer:7", {"id": id}) for id in (2, 3)]
     assert orders.changes() == [order(2, 7, "copied"), gone[0], order(3, 7, "copied"), gone[1]]
+
+
+def test_money_in_a_currency_without_cents(source):
+    """A server need not have such a locale, so this stores what `init` would find under one."""
+    source.sql("CREATE DOMAIN fee AS money; CREATE TABLE t (id int PRIMARY KEY, m money, f fee, ms money[])")
+    source.install(t={"table": "t"})
+    source.sql("INSERT INTO t VALUES (1, 10, NULL, '{{-12345.67, NULL}, {0, 1}}'), (2, 0, 0.05, '{}')")
+    assert source.changes()[0][2]["m"] == "$10.00"
+    source.sql("UPDATE laneway.deployment SET money_digits = 0")
+    source.connect(autocommit=True).execute("UPDATE t SET id = id")
+    assert [payload for _, _, payload in source.changes()] == [
+        {"id": 1, "m": 1000, "f": None, "ms": [[-1234567, None], [0, 100]]},
+        {"id": 2, "m": 0, "f": 5, "ms": []},
+    ]
+    source.install(t={"table": "t"})
+    assert source.evidence() == {"t columns": "noted"}

@@ -232,6 +232,11 @@ def test_the_tables_and_views_of_a_query(source):
     assert source.sql("SELECT array_agg(key::text ORDER BY id) FROM laneway.dirty") == ["[7]", '{"id": 1}']
     source.restore()
     assert source.look() == {"sale restored": "noted"}
+    view = "CREATE OR REPLACE VIEW named AS SELECT id, name FROM customers"
+    assert (
+        after(source, f"CREATE TABLE others (LIKE customers); {view} UNION TABLE others")["table"] == "held"
+    )
+    assert after(source, view)["table"] == "noted"
 
 
 def test_a_dump_without_our_schema(items):

@@ -53,3 +53,12 @@ def test_relays(source):
         "postgres",
         "${env:POSTGRES_PASSWORD}",
     )
+
+
+def test_schema_changes(source):
+    text = run(source, "schema-changes.md")
+    install(source.config)
+    source.sql("UPDATE items SET id = id")
+    before, after = source.take()
+    assert f"The event is `{before.payload}`" in text
+    assert f"sent as `{after.payload}`" in text

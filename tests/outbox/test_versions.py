@@ -100,3 +100,12 @@ def test_a_restored_sequence_moves_up_to_the_clock(source, servers):
                 assert publish(restored, "note", {"id": 1}) > max(lost)
         finally:
             admin.execute(f"DROP DATABASE {original}_copy WITH (FORCE)")
+
+
+def test_versions_move_up_to_the_clock_after_a_crash_without_an_unlogged_sequence(source):
+    """Some releases of Postgres cannot read one after a promotion. A crash resets the statistics too."""
+    unlogged = "SELECT count(*) FROM pg_class WHERE relkind = 'S' AND relpersistence = 'u'"
+    assert source.sql(unlogged) == 0
+    lost = source.publish({"id": 1})
+    source.sql("SELECT setval('laneway.versions', 1), pg_stat_reset_shared('bgwriter')")
+    assert source.publish({"id": 1}) > lost

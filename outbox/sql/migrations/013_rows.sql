@@ -11,30 +11,30 @@ CREATE TYPE @schema@.change AS (
 CREATE FUNCTION @schema@.met(note text, scope text, own_lanes bigint[], deleted boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
-    sign constant text := CASE WHEN deleted THEN 'd' ELSE 'u' END;
+    sign constant text := CASE WHEN deleted THEN ' d' ELSE ' u' END;
     seen text := current_setting(note, true);  -- It rolls back as the events do.
     again boolean := false;
     lane bigint;
 BEGIN
     IF seen IS NULL OR NOT starts_with(seen, scope) THEN
         seen := scope;
-    END IF;
-    IF own_lanes IS NULL OR cardinality(own_lanes) > 1000 THEN
-        again := strpos(seen, ' u') > 0 OR NOT deleted AND seen <> scope;
-        seen := seen || ' ' || sign || '*';
-    ELSIF seen = scope THEN
-        seen := seen || ' ' || sign || array_to_string(own_lanes, ' ' || sign);
+    ELSIF own_lanes IS NULL OR cardinality(own_lanes) > 1000 THEN
+        again := NOT deleted OR strpos(seen, ' u') > 0;
     ELSE
-        FOREACH lane IN ARRAY own_lanes LOOP
-            again := strpos(seen, 'u*') + strpos(seen, 'u' || lane) > 0
-                OR NOT deleted AND strpos(seen, 'd*') + strpos(seen, 'd' || lane) > 0;
+        FOREACH lane IN ARRAY own_lanes LOOP  -- Only an upsert can overtake a delete.
+            again := strpos(seen, CASE WHEN deleted THEN 'u' ELSE '' END || '*') > 0
+                OR strpos(seen, CASE WHEN deleted THEN 'u' ELSE '' END || lane) > 0;
             EXIT WHEN again;
         END LOOP;
-        seen := seen || ' ' || sign || array_to_string(own_lanes, ' ' || sign);
     END IF;
-    IF octet_length(seen) > 22000 THEN
+    IF strpos(left(seen, 50), sign || '*') > 0 THEN
+        RETURN again;
+    ELSIF cardinality(own_lanes) + octet_length(seen) / 22 <= 1000 THEN
+        seen := seen || sign || array_to_string(own_lanes, sign);
+    ELSE
         seen := concat(
-            scope, CASE WHEN strpos(seen, ' u') > 0 THEN ' u*' END, CASE WHEN strpos(seen, ' d') > 0 THEN ' d*' END);
+            scope, CASE WHEN NOT deleted OR strpos(seen, ' u') > 0 THEN ' u*' END,
+            CASE WHEN deleted OR strpos(seen, ' d') > 0 THEN ' d*' END);
     END IF;
     RETURN set_config(note, seen, true) IS NOT NULL AND again;
 END $$;

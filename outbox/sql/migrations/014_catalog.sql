@@ -27,20 +27,18 @@ CREATE TABLE @schema@.remarks (
 -- `snapshots.py` describes the result. This locks no table, and gives the same to whichever role asks.
 CREATE FUNCTION @schema@.snapshot_of(w @schema@.watched) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     root constant oid := coalesce((
         SELECT c.oid FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid
         WHERE (nspname, relname) = (w.schema_name, w.table_name) AND relkind IN ('r', 'p')
     ), w.relation);
+    words jsonb;
+    views jsonb := '{}';
 BEGIN
-    RETURN (
-        WITH RECURSIVE tree (oid, attached) AS (
-            SELECT root, ''
-            UNION ALL
-            SELECT inhrelid, i.xmin::text FROM tree JOIN pg_inherits i ON inhparent = tree.oid
-            WHERE NOT inhdetachpending
-        ), layers (number, type) AS (  -- The users' own types, through domains, arrays, ranges and composites.
+    IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND atttypid >= 16384) THEN
+        WITH RECURSIVE layers (number, type) AS (  -- The users' own types, and those that they are made of.
             SELECT attnum, atttypid FROM pg_attribute WHERE attrelid = root AND attnum > 0 AND atttypid >= 16384
             UNION
             SELECT number, part FROM layers JOIN pg_type t ON t.oid = layers.type, LATERAL (
@@ -48,6 +46,28 @@ BEGIN
                 UNION ALL SELECT rngsubtype FROM pg_range WHERE t.oid IN (rngtypid, rngmultitypid) AND typtype <> 'e'
                 UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0
             ) AS parts (part) WHERE part >= 16384
+        )
+        SELECT jsonb_object_agg(number, spelling) INTO words FROM (
+            SELECT number, jsonb_object_agg(id, word) FROM layers JOIN pg_type t ON t.oid = layers.type, LATERAL (
+                SELECT e.oid, enumlabel::text FROM pg_enum e WHERE enumtypid = t.oid
+                UNION ALL
+                SELECT t.oid, string_agg(attname, ' ' ORDER BY attnum) FROM pg_attribute
+                WHERE attrelid = typrelid AND attnum > 0 HAVING count(*) > 0
+            ) AS spelt (id, word) GROUP BY number
+        ) AS columns (number, spelling);
+    END IF;
+    IF w.views <> '{}' THEN
+        SELECT jsonb_object_agg(name, coalesce(v.xmin::text, '')) INTO views
+        FROM unnest(w.views) AS name LEFT JOIN pg_rewrite v ON rulename = '_RETURN' AND ev_class = (
+            SELECT c.oid FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid
+            WHERE (nspname, relname) = ((parse_ident(name))[1]::name, (parse_ident(name))[2]::name));
+    END IF;
+    RETURN (
+        WITH RECURSIVE tree (oid, attached) AS (
+            SELECT root, ''
+            UNION ALL
+            SELECT inhrelid, i.xmin::text FROM tree JOIN pg_inherits i ON inhparent = tree.oid
+            WHERE NOT inhdetachpending
         )
         SELECT jsonb_build_object(
             'oid', root::bigint,
@@ -57,24 +77,13 @@ BEGIN
                 r.relrowsecurity, r.relforcerowsecurity, r.relrowsecurity AND (us.rolbypassrls OR us.rolsuper),
                 EXISTS (SELECT FROM pg_inherits WHERE inhrelid = root), ARRAY(
                     SELECT indexrelid FROM pg_index WHERE indrelid = root AND indisunique AND indisvalid ORDER BY 1)),
-            'views', (
-                SELECT coalesce(jsonb_object_agg(name, coalesce(v.xmin::text, '')), '{}')
-                FROM unnest(w.views) AS name LEFT JOIN pg_rewrite v ON rulename = '_RETURN' AND ev_class = (
-                    SELECT c.oid FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid
-                    WHERE (nspname, relname) = ((parse_ident(name))[1]::name, (parse_ident(name))[2]::name))),
+            'views', views,
             'columns', (
                 SELECT coalesce(jsonb_object_agg(attnum, jsonb_build_array(
-                    attname, atttypid::bigint, a.xmin, atthasmissing, attidentity <> '', d.oid::bigint,
-                    attgenerated <> '', CASE WHEN atttypid >= 16384 THEN (
-                        SELECT jsonb_object_agg(id, words) FROM layers JOIN pg_type t ON t.oid = layers.type, LATERAL (
-                            SELECT e.oid, enumlabel::text FROM pg_enum e WHERE enumtypid = t.oid
-                            UNION ALL
-                            SELECT t.oid, string_agg(m.attname, ' ' ORDER BY m.attnum) FROM pg_attribute m
-                            WHERE m.attrelid = typrelid AND m.attnum > 0 HAVING count(*) > 0
-                        ) AS spelt (id, words) WHERE number = a.attnum
-                    ) END)), '{}')
-                FROM pg_attribute a LEFT JOIN pg_attrdef d ON (adrelid, adnum) = (root, attnum)
-                WHERE attrelid = root AND attnum > 0 AND NOT attisdropped),
+                    attname, atttypid::bigint, a.xmin, atthasmissing, attidentity <> '', CASE WHEN atthasdef THEN (
+                        SELECT oid::bigint FROM pg_attrdef WHERE (adrelid, adnum) = (root, attnum)) END,
+                    attgenerated <> '', words -> attnum::text)), '{}')
+                FROM pg_attribute a WHERE attrelid = root AND attnum > 0 AND NOT attisdropped),
             'members', (
                 SELECT jsonb_object_agg(c.oid, jsonb_build_array(
                     format('%s.%I', c.relnamespace::regnamespace, c.relname), c.relfilenode::bigint, attached,
