@@ -10,15 +10,17 @@ from .snapshots import Finding, Snapshot
 from .watches import Watch
 
 
-def regions_of(connection: Connection, watch: Watch) -> dict[int, str | None]:
+def regions_of(connection: Connection, watch: Watch, readable: bool) -> dict[int, str | None]:
     """The condition that each partition's rows meet. That of a default partition changes with the others."""
     before, after = watch.before, watch.after
     if after is None or not after.leaves:
         return {}
-    if before and _bounds(before) == _bounds(after):
+    if not readable:
+        return {}
+    if before and watch.regions and _bounds(before) == _bounds(after):
         return watch.regions
     query = "SELECT leaf, pg_get_partition_constraintdef(leaf) FROM unnest(%s::oid[]) AS leaf"
-    return dict(_read(connection, query, [list(after.leaves)]))
+    return dict(_read(connection, after, query, [list(after.leaves)]))
 
 
 def arrivals(
@@ -40,12 +42,12 @@ def arrivals(
             f" AND NOT row_security_active(oid) FROM pg_class WHERE oid = {oid}"
         )
         rows = f"{after.root.name} WHERE tableoid = {oid} AND {regions[oid] or 'true'}"
-        rows = member.name if _read(connection, direct, None) == [(True,)] else rows
+        rows = member.name if _read(connection, after, direct, None) == [(True,)] else rows
         unexplained = (
             f"(SELECT ctid FROM {rows.replace('%', '%%')} LIMIT (SELECT count(*) + 1 {places}))"
             f" EXCEPT SELECT place {places} LIMIT 1"
         )
-        if _read(connection, unexplained, values):
+        if _read(connection, after, unexplained, values):
             yield Finding("partitions", f"{member.name} was attached with rows")
         elif oid in written and member.file != oid and "truncate" not in member.triggers:
             yield Finding("uncaptured", f"{member.name} was truncated before it had a trigger for that")
@@ -62,7 +64,9 @@ def _bounds(snapshot: Snapshot) -> object:
     return names, {oid: member.attached for oid, member in snapshot.members.items()}
 
 
-def _read(connection: Connection, query: str, values: Any) -> list[Any]:
+def _read(connection: Connection, snapshot: Snapshot, query: str, values: Any) -> list[Any]:
     with connection.transaction(force_rollback=True):
         connection.execute("SET LOCAL datestyle = 'ISO, YMD'; SET LOCAL intervalstyle = 'iso_8601'")
+        # The table before its partitions, as a migration takes them.
+        connection.execute(f"LOCK TABLE ONLY {snapshot.root.name} IN ACCESS SHARE MODE")
         return connection.execute(query, values, prepare=False).fetchall()

@@ -64,7 +64,7 @@ class Review:
     def _attend(self, watch: Watch, remarked: Collection[int]) -> bool:
         connection, after = self._connection, watch.after
         table, obstacle = read_table(connection, after.oid) if after else (None, None)
-        regions = partitions.regions_of(connection, watch)
+        regions = partitions.regions_of(connection, watch, readable=not obstacle)
         used = self._used(watch, table) if table else set[int]()
         for cause, detail in self._findings(watch, used, regions, remarked, readable=not obstacle):
             self._found.setdefault(cause, detail)

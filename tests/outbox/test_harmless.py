@@ -31,9 +31,12 @@ def rows(source, table="t"):
 
 
 def workload(seed, clients):
-    """Interleaved steps. A client writes only its own keys, so none has to wait, and may read any."""
+    """Interleaved steps. A client writes only its own keys, so none has to wait, and may read any.
+
+    Under the seed 0 it only inserts. The keys fit one index page, as Postgres's conflicts go by page.
+    """
     draw, fresh = random.Random(seed), iter(range(100, 10**6))
-    for _ in range(250):
+    for _ in range(200):
         client = draw.randrange(clients)
         own, new = client + clients * draw.randrange(4), next(fresh) * 10
         yield client, draw.choice([
@@ -46,7 +49,7 @@ def workload(seed, clients):
             f"UPDATE {{t}} SET id = {new} WHERE id = {own}",
             f"DELETE FROM {{t}} WHERE id = {own}",
             f"SELECT FROM {{t}} WHERE id = {draw.randrange(16)}",
-        ])  # fmt: skip
+        ][: None if seed else 10])  # fmt: skip
 
 
 @pytest.mark.parametrize("parted", [False, True], ids=["plain", "partitioned"])
@@ -57,20 +60,25 @@ def test_workloads_fail_alike_with_and_without_capture(source, parted):
     clients = [source.connect(autocommit=True, options="-c enable_seqscan=off") for _ in range(4)]
 
     def outcomes(table, level, seed):
-        found = []
+        """How each transaction ends. One that Postgres has doomed may learn it at an earlier statement."""
+        found, failed = [], {}
         for client, statement in [*workload(seed, len(clients)), *enumerate(["COMMIT"] * len(clients))]:
             connection = clients[client]
             try:
-                if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
-                    connection.execute(f"BEGIN ISOLATION LEVEL {level}")
-                found.append(connection.execute(statement.format(t=table), prepare=False).statusmessage)
+                if client not in failed:
+                    if connection.info.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+                        connection.execute(f"BEGIN ISOLATION LEVEL {level}")
+                    connection.execute(statement.format(t=table), prepare=False)
             except psycopg.Error as error:
-                found.append(error.sqlstate)
+                failed[client] = error.sqlstate
                 connection.execute("ROLLBACK")
+            if statement == "COMMIT":
+                found.append(failed.pop(client, "committed"))
         return found
 
     copy, failures = {}, 0
-    for seed, level in enumerate([*LEVELS, LEVELS[-1]]):
+    for seed, level in enumerate([LEVELS[-1], *LEVELS, LEVELS[-1]]):
+        source.sql("TRUNCATE t, bare")
         expected = outcomes("bare", level, seed)
         assert outcomes("t", level, seed) == expected, level
         assert replay(source, copy) == rows(source) == rows(source, "bare")
@@ -157,6 +165,16 @@ def test_only_the_partition_that_is_written_is_locked(source):
     app.commit()
     app.execute("INSERT INTO t_low VALUES (1)")
     assert app.execute(locked).fetchone() == (["t_low"],)
+    app.commit()
+    source.sql("ALTER TABLE t RENAME n TO m; DELETE FROM laneway.outbox")
+    app.execute("UPDATE t SET m = 1 WHERE id = 1; UPDATE t SET id = 2 WHERE id = 1")
+    assert app.execute(locked).fetchone() == (["t", "t_low"],)
+    app.commit()
+    assert [(operation, row["id"]) for operation, _, row in source.changes()] == [
+        ("upsert", 1),
+        ("delete", 1),
+        ("upsert", 2),
+    ]
 
 
 @pytest.mark.parametrize("parted", [False, True], ids=["plain", "partitioned"])

@@ -174,10 +174,13 @@ BEGIN
         SELECT o.*, n.payload IS NULL AS deleted, coalesce(n.payload, o.subject) AS payload,
             coalesce(CASE WHEN n.payload IS NULL THEN o.last_lane ELSE n.lane END, o.own_lane) AS link_key
         FROM (
-            SELECT DISTINCT ON (1, 2) %s AS subject, %s AS tenant, %s AS own_lane, %s AS last_lane, %s FROM (%s) r
+            SELECT %s %s AS subject, %s AS tenant, %s AS own_lane, %s AS last_lane, %s FROM (%s) r
         ) o
         LEFT JOIN LATERAL (%s) n (payload, lane) ON true
-    $query$, subject, tenant, @schema@.own_lane_sql(kind), @schema@.link_sql(kind), keys, touched, current_row);
+    $query$,
+        -- A row trigger's one row stays a constant, so that the planner locks no other partition.
+        CASE WHEN cardinality(sources) > 1 OR sources[1] NOT LIKE '%(SELECT ($_).*)%' THEN 'DISTINCT ON (1, 2)' END,
+        subject, tenant, @schema@.own_lane_sql(kind), @schema@.link_sql(kind), keys, touched, current_row);
 END $$;
 
 -- The statement that writes the events of such a query.
@@ -227,6 +230,11 @@ BEGIN
     ELSIF level IS NOT NULL THEN
         old := @schema@.source_sql(kind.relation, CASE level WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'old_rows' END);
         new := @schema@.source_sql(kind.relation, CASE level WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'new_rows' END);
+    END IF;
+    IF level = 'ROW' AND operation = 'UPDATE' THEN
+        RETURN @schema@.events_sql(kind, format(
+            'SELECT DISTINCT ON (subject, tenant) * FROM (%s UNION ALL %s) each',
+            @schema@.changes_sql(kind, ARRAY[old], true), @schema@.changes_sql(kind, ARRAY[new], true)));
     END IF;
     RETURN @schema@.events_sql(kind, @schema@.changes_sql(kind, CASE operation
         WHEN 'INSERT' THEN ARRAY[new]
