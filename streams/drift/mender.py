@@ -31,7 +31,7 @@ class Mender:
             if not drift:
                 break
             if not origin.complete:
-                self.reopen(drift)
+                self.reopen(origin, drift)
             mended.busy += self.send(origin, [each.event for each in drift], deletes)
             events = [each.event for each in drift if not each.parked and each.key not in mended.busy]
             verdict = self._judge.judge(origin, self._fresh(origin, events, self._copy.fenced))
@@ -42,9 +42,11 @@ class Mender:
         mended.unrepaired = len(drift)
         return mended
 
-    def reopen(self, drift: Sequence[Drift]) -> None:
+    def reopen(self, origin: Origin, drift: Sequence[Drift]) -> None:
         """A topic has no new version to give, so the fence must let the old one through."""
         events, page = [each.event for each in drift if each.fence == each.event.version], self._judge.page
+        if events:
+            self._courier.wait_for(origin.end())  # An operator may have paused the target.
         for start in range(0, len(events), page):
             self._copy.reader.reopen(events[start : start + page])
 
