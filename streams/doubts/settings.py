@@ -11,9 +11,8 @@ from psycopg.types.json import Jsonb
 
 from ...outbox.queries import schema_of
 from ...schemas.config import Config
-from ...schemas.errors import Halt, MissingVariable
+from ...schemas.errors import ConfigError, Halt
 from ...schemas.postgres import Connection
-from ...sinks.registry import MissingPackage
 from .fingerprint import FORMAT, Parts, differing, digest, parts_of
 from .marks import void_marks
 from .store import OF_TARGET, SETTINGS, open_doubt, read_doubts, types_of
@@ -44,7 +43,7 @@ class Fingerprint:
     @staticmethod
     def of(config: Config, target: str) -> "Fingerprint | None":
         """None where this process lacks the target's variables or its package."""
-        with suppress(MissingVariable, MissingPackage):
+        with suppress(ConfigError):
             return Fingerprint(config, target, parts_of(config, target))
         return None
 

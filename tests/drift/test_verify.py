@@ -13,7 +13,7 @@ from tests.support.waiting import until
 
 
 def test_drift_is_found_and_repaired_and_others_keys_stay(shop, laneway):
-    shop.init().start("relay", "lanes")
+    shop.init().hold_repairs().start("relay", "lanes")
     add_orders(shop, 30)
     shop.sql("""SELECT laneway.publish('note', '{"id": 1}')""")
     done = laneway("verify", "--target=cache")
@@ -65,7 +65,7 @@ def test_drift_is_found_and_repaired_and_others_keys_stay(shop, laneway):
 def test_what_is_in_flight_or_parked_is_no_drift(shop, laneway, monkeypatch):
     monkeypatch.setattr(judge, "BUSY_SECONDS", 0.1)
     shop.document["targets"]["reporting"]["heal"] = False
-    shop.init().start("relay", "lanes", targets=["reporting"])
+    shop.init().hold_repairs().start("relay", "lanes", targets=["reporting"])
     add_orders(shop, 5)
     shop.sql("UPDATE orders SET total = -1 WHERE id = 1")
     shop.sql("UPDATE orders SET customer_id = 9, total = -2 WHERE id = 2")

@@ -106,7 +106,7 @@ def test_a_type_without_a_table_is_replayed_and_retention_is_named(shop, handled
         "url": redis_url,
         "key": shop.name + ":{type}:{id}",
     }
-    shop.init().start("relay", "lanes")
+    shop.init().hold_repairs().start("relay", "lanes")
     publish = "SELECT laneway.publish('note', jsonb_build_object('id', n, 'status', %s::text), op => %s)"
     shop.sql(f"{publish} FROM generate_series(1, 40) n", "first", "upsert")
     shop.sql(f"{publish} FROM generate_series(40, 40) n", None, "delete")

@@ -12,7 +12,7 @@ SLOTS = "SELECT count(*) FROM pg_replication_slots WHERE database = current_data
 
 
 def test_a_pause_holds_workers_and_jobs_and_outlasts_a_restart(shop, laneway):
-    worker = shop.init().start("relay", "lanes")
+    worker = shop.init().hold_repairs().start("relay", "lanes")
     order(shop, 1, 1)
     shop.caught_up()
     laneway("pause", "--target=CACHE")

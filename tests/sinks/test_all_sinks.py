@@ -113,7 +113,9 @@ def test_all_nine_sinks_end_equal_to_the_table_through_a_kill(shop, backends):
 def test_a_thousand_faults_in_each_readable_sink_are_found_and_repaired(shop, backends):
     readable = {sink: backend for sink, backend in backends.items() if sink != "kafka"}
     embedded = ["clickhouse", "qdrant"]
-    shop.init().start("relay", "lanes", targets=[sink for sink in readable if sink not in embedded])
+    shop.init().hold_repairs().start(
+        "relay", "lanes", targets=[sink for sink in readable if sink not in embedded]
+    )
     ids = [f"{n:04}" for n in range(1100)]
     missing, edited, added, undeleted = ids[:334], ids[334:667], ids[667:833], ids[833:1000]
     shop.sql("INSERT INTO things SELECT unnest(%s::text[]), 1, 'as it was', 1.25", ids[:667] + ids[833:])

@@ -132,6 +132,16 @@ class Deployment:
         initialise(self.config)
         return self
 
+    def hold_repairs(self):
+        """For a test that damages a copy by hand, which a worker could notice and mend before it looks."""
+        self.sql("""
+            CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                NEW.paused := true; RETURN NEW; END $$;
+            CREATE TRIGGER hold BEFORE INSERT ON laneway.jobs
+                FOR EACH ROW WHEN (starts_with(NEW.id, 'repair:')) EXECUTE FUNCTION hold()
+        """)
+        return self
+
     def cli(self, *arguments, expect=0):
         """Run a command, and check its exit code unless `expect` is None."""
         self.save()
