@@ -14,6 +14,7 @@ from tests.life.processes import PATIENCE_SECONDS, Violation
 
 #: Between two looks at the status, each of which costs a process.
 LOOK_SECONDS = 1.0
+LASTING = re.compile(r"it lasts until|do that")
 SEND_AGAIN = re.compile(r"again, then run `laneway accept")
 #: Whatever else a status says may only follow from the need for one of these.
 FIRST = ("adopt", "init")
@@ -39,10 +40,8 @@ def advice(status):
                 steps.append(("forgotten",))
             elif doubt["type"] == "note" and SEND_AGAIN.search(doubt["remedy"]):
                 steps += [("publish",), *(it for it in named(text) if it[0] == "accept")]
-            elif doubt["cause"] == "column_lost":  # The copy's table needs its migration, as in any deploy.
-                steps.append(("init",))
-            else:
-                texts.append(text)
+            else:  # The detail of a cause that has ended may tell what a command did.
+                texts.append(text if LASTING.match(doubt["remedy"]) else doubt["remedy"])
     for text in texts:
         steps += [it for it in named(text) if it[0] in (*FIRST, "rewind", *JOBS)][:1]
     return list(dict.fromkeys(steps))

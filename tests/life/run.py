@@ -68,6 +68,8 @@ class Run:
             [move] = [given] if given and attempt < 5 else random.choices(list(WEIGHTS), WEIGHTS.values())
             if (chosen := self._try(move, random)) is not None:
                 self.moves[move] += 1
+                with shop.connect() as source:
+                    shop.pins.observe(source)
                 took = time.monotonic() - began
                 self._say(f"{number:>4} {move.__name__} {chosen} ({took:.1f} s)")
                 return
@@ -92,6 +94,8 @@ class Run:
         with shop.writer.paused():
             self._compare(lambda id: False)
         self.figures["checks at rest"] += 1
+        with shop.connect() as source:
+            shop.pins.settle(source)
         shop.processes.require_no_crash()
         self._say(
             f"     the copies are equal{', also under writes' * busy} ({time.monotonic() - began:.1f} s)"

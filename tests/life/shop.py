@@ -15,7 +15,8 @@ import tomli_w
 from confluent_kafka.admin import AdminClient
 
 from tests.life import application, oracle
-from tests.life.oracle import Cache, Journal, Table, stem
+from tests.life.oracle import Cache, Journal, Table
+from tests.life.pins import Pins, stem
 from tests.life.processes import Processes, Violation
 from tests.support.deployment import query
 from tests.support.servers import drop_database
@@ -23,7 +24,6 @@ from tests.support.waiting import until
 
 HERE = Path(__file__).parent
 PARTITIONS = 2
-PINNED = ("items", "readings", "extras")
 #: A move may find the deployment broken by an earlier one, so it waits for no more than this.
 FLOW_SECONDS = 1.5
 
@@ -36,7 +36,7 @@ class Shop:
         self.kafka = {"bootstrap.servers": stack.env()["KAFKA_BOOTSTRAP_SERVERS"], "log_level": 0}
         self.admin = AdminClient(self.kafka)
         self.figures = Counter()
-        self.pins, self.backup = {}, None
+        self.pins = self.backup = None
         self.types = ["item", "reading", "order", "note"]
         self.source, self.warehouse = self.database(), self.database("WAREHOUSE_URL")
         journal = directory / "journal"
@@ -62,7 +62,7 @@ class Shop:
         """The tables have rows from before `init`."""
         query(self.source, (HERE / "source.sql").read_text())
         with self.connect() as source:
-            for table in (*PINNED, "orders", "customers"):
+            for table in ("items", "readings", "extras", "orders", "customers"):
                 application.write(source, table, application.ids_of(source, table), random)
             self.init()
             application.write(source, "app.notes", application.ids_of(source, "app.notes"), random)
@@ -100,9 +100,9 @@ class Shop:
         """A deploy: the Postgres copies get the columns that the source has now, and `init` pins them."""
         self.save()
         with self.connect() as source:
-            pins = {table: {stem(it): it for it in application.columns(source, table)} for table in PINNED}
+            pins = Pins(source)
         for copy in map(self.copies.get, self.targets(Table)):
-            if fields := pins.get(oracle.TABLES[copy.types[0]]):
+            if fields := pins.fields.get(oracle.TABLES[copy.types[0]]):
                 self._migrate(copy, fields)
         done = self.processes.run("init")
         if done.code and "`laneway adopt" in done.text:

@@ -3,45 +3,54 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psycopg
 import pytest
 import redis
 
 from tests.chaos.snapshot import ROOT
 from tests.life.oracle import Cache, Journal, Table, compare
+from tests.life.pins import Pins
 from tests.support.deployment import query
 
 pytestmark = pytest.mark.quick
 
-PINS = {"items": {"id": "id", "n": "n", "a": "a"}}
 RIGHT = [{"id": 1, "n": 100, "a": 1}, {"id": 2, "n": 900, "a": 2}]
 
 
 @pytest.fixture
-def source(database):
-    """Since `init`, `a` was renamed and `added` was added."""
-    query(database, "CREATE TABLE items AS SELECT 1 id, 100 n, 1 a_2, 0 added UNION SELECT 2, 900, 2, 0")
-    return database
+def migrate(database):
+    """Runs a statement. Since `init`, `a` was renamed and `added` was added."""
+    with psycopg.connect(database, autocommit=True) as source:
+        source.execute("CREATE TABLE items AS SELECT 1 id, 100 n, 1 a UNION SELECT 2, 900, 2")
+
+        def migrate(statement):
+            source.execute(statement)
+            migrate.pins.observe(source)
+
+        migrate.pins = Pins(source)
+        migrate("ALTER TABLE items RENAME a TO a_2; ALTER TABLE items ADD added int DEFAULT 0")
+        yield migrate
 
 
 @pytest.fixture
-def differing(source, redis_url, name, tmp_path):
+def differing(database, migrate, redis_url, name, tmp_path):
     """Puts records into a copy of each kind, and returns those in which the oracle finds a difference."""
 
     def differing(records, **shaping):
         journal, text = Path(tmp_path / "journal"), json.dumps(records)
         events = [{"type": "item", "id": it["id"], "version": 1, "record": it} for it in records]
         journal.write_text("".join(json.dumps(event) + "\n" for event in events))
-        query(source, "DROP TABLE IF EXISTS copy; CREATE TABLE copy (id int, n int, a int, amount int)")
-        query(source, "INSERT INTO copy SELECT * FROM json_populate_recordset(NULL::copy, %s)", text)
+        query(database, "DROP TABLE IF EXISTS copy; CREATE TABLE copy (id int, n int, a int, amount int)")
+        query(database, "INSERT INTO copy SELECT * FROM json_populate_recordset(NULL::copy, %s)", text)
         copies = {
             "cache": Cache(["item"], url=redis_url, prefix=name, **shaping),
-            "table": Table(["item"], dsn=source, name="copy", **shaping),
+            "table": Table(["item"], dsn=database, name="copy", **shaping),
             "handler": Journal(["item"], path=journal, **shaping),
         }
         values = {f"{name}:item:{record['id']}": json.dumps(record) for record in records}
         with redis.Redis.from_url(redis_url) as server:
             server.mset(values)
-            _, differences = compare(source, PINS, copies)
+            _, differences = compare(database, migrate.pins, copies)
             server.delete(*values)
         return {line.split()[0] for line in differences}
 
@@ -61,6 +70,14 @@ def test_it_finds_each_kind_of_difference(differing):
     assert differing([{"id": 2, "amount": 900}], **shaping) == set()
     assert differing([{"id": 2, "n": 900}], **shaping) == everywhere
     assert differing([{"id": 1, "amount": 100}, {"id": 2, "amount": 900}], **shaping) == {"cache", "table"}
+
+
+def test_a_renamed_column_may_stop_only_with_its_table_and_then_for_all_records(differing, migrate):
+    without = [{"id": 1, "n": 100}, {"id": 2, "n": 900}]
+    assert differing(without) == {"cache", "table", "handler"}
+    migrate("CREATE TABLE new AS TABLE items; DROP TABLE items; ALTER TABLE new RENAME TO items")
+    assert differing(without) == differing(RIGHT) == set()
+    assert differing([RIGHT[0], without[1]]) >= {"cache", "handler"}
 
 
 def test_it_imports_nothing_of_laneway():

@@ -3,7 +3,8 @@
 from contextlib import nullcontext
 
 from tests.life.application import columns, partitions, write_some
-from tests.life.oracle import TABLES, Table, stem
+from tests.life.oracle import TABLES, Table
+from tests.life.pins import stem
 from tests.support.deployment import query
 
 RESHAPED = ("items", "readings")
@@ -50,7 +51,7 @@ def drop_column(shop, source, random):
     if not (name := _optional_column(source, table, random)):
         return None
     source.execute(f"ALTER TABLE {table} DROP {name}")
-    if random.random() < 0.3 or not (field := shop.pins[table].get(stem(name))):
+    if random.random() < 0.3 or not (field := shop.pins.fields[table].get(stem(name))):
         return f"{table}.{name}"
     for copy in map(shop.copies.get, shop.targets(Table)):
         if TABLES[copy.types[0]] == table:

@@ -4,12 +4,14 @@ import os
 import shutil
 import signal
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
 import psycopg
 
+from tests.life.pins import Pins
 from tests.life.servers import await_postgres, postgres_tool
 from tests.support.deployment import query
 from tests.support.waiting import until
@@ -21,7 +23,7 @@ class Backup(NamedTuple):
     whole: str
     without_laneway: str
     tables: str
-    pins: dict
+    pins: Pins
 
 
 def is_installed(shop):
@@ -42,7 +44,7 @@ def back_up(shop):
             dump(shop, "whole"),
             dump(shop, "without", "--exclude-schema=laneway"),
             dump(shop, "tables", "--table=public.*"),
-            shop.pins,
+            deepcopy(shop.pins),
         )
 
 
@@ -57,7 +59,7 @@ def _restore_over(shop, path):
 
 
 def restore_in_place(shop, source, random):
-    shop.pins = shop.backup.pins
+    shop.pins = deepcopy(shop.backup.pins)
     return _restore_over(shop, shop.backup.whole)
 
 
