@@ -13,6 +13,7 @@ from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from ..outbox.fields import waiting_columns
 from ..outbox.health import Backlog, backlog
+from ..outbox.install import verify
 from ..schemas import kafka, postgres
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, describe
@@ -153,6 +154,7 @@ def _read_drift(config: Config, status: Status) -> None:
     changes, rounds = read_changes(config), read_reconciler(config)
     for name, target in status.targets.items():
         target.changed, target.reconciler = changes.get(name), rounds.get(name)
+    verify(config)  # No worker starts without it, so "start `laneway run`" would lead nowhere.
 
 
 def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[str, dict[int, Report]]:

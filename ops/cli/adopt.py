@@ -8,6 +8,7 @@ from .options import ConfigPath, DryRun, Yes, agreed, audit, load, say
 def adopt(context: typer.Context, dry_run: DryRun = False, yes: Yes = False, path: ConfigPath = None) -> None:
     """Declare that this database is now the deployment's source, after a move or a restore."""
     from ...outbox import debezium, slot
+    from ...outbox.fields import summary
     from ...outbox.identity import former_source
     from ...schemas import postgres
     from ..setup import initialise
@@ -22,6 +23,7 @@ def adopt(context: typer.Context, dry_run: DryRun = False, yes: Yes = False, pat
     preview = [
         f"This makes {here} the source of '{config.name}', in place of {former}.",
         "Every copy is then made equal to this database. Never do this on a staging copy.",
+        "It does all that `laneway init` does, so columns that were added since the last one start to flow.",
     ]
     if config.relay.kind == "debezium":
         preview.append(
@@ -31,5 +33,7 @@ def adopt(context: typer.Context, dry_run: DryRun = False, yes: Yes = False, pat
         if config.relay.kind == "debezium":
             debezium.leave(config, former.partition("/")[2])
         initialise(config, adopting=True)
+        for line in summary(config):
+            say(line)
         audit(config, "adopt", source=here, former=former)
         say(f"{here} is the source. Start the workers; `laneway wait` says when the copies are right.")

@@ -48,7 +48,9 @@ def test_captured_rows_are_repaired_and_published_ones_are_named(relayed_shop, s
 
     shop.sql("UPDATE orders SET status = 'since' WHERE id = 3")
     assert "laneway adopt" in shop.cli("run", expect=1).stderr
-    shop.cli("adopt", "--yes")
+    shop.sql("ALTER TABLE orders ADD tier text")
+    assert "order sends id, customer_id, status, total, tier." in shop.cli("adopt", "--yes").stdout
+    shop.sql("ALTER TABLE orders DROP tier")
     shop.start("relay", "lanes").logs("later states of 1 records (note)")
     assert "laneway.forgotten" in shop.cli("check", expect=1).stdout
     assert shop.sql("SELECT subject FROM laneway.forgotten") == [('{"id":2}',)]

@@ -99,10 +99,7 @@ class Operator:
 
     def _set_up(self, command):
         self._note([command])
-        if command == "init":
-            self._shop.init()
-        else:
-            self._processes.run("adopt", "--yes")
+        self._shop.init(adopt=command == "adopt")
         self._processes.stop(*self._processes.halted())
 
     def _mend(self, steps):

@@ -96,19 +96,18 @@ class Shop:
         (self.directory / "draft").write_text(tomli_w.dumps(self._document(source or self.source)))
         (self.directory / "draft").replace(self.directory / file)
 
-    def init(self):
-        """A deploy: the Postgres copies get the columns that the source has now, and `init` pins them."""
+    def init(self, adopt=False):
+        """A deploy: the Postgres copies get the source's columns, and `init` or `adopt` pins them."""
         self.save()
         with self.connect() as source:
             pins = Pins(source)
         for copy in map(self.copies.get, self.targets(Table)):
             if fields := pins.fields.get(oracle.TABLES[copy.types[0]]):
                 self._migrate(copy, fields)
-        done = self.processes.run("init")
-        if done.code and "`laneway adopt" in done.text:
-            self.figures["commands: adopt"] += 1
-            self.processes.run("adopt", "--yes")
-            done = self.processes.run("init")
+        done = None if adopt else self.processes.run("init")
+        if adopt or (done.code and "`laneway adopt" in done.text):
+            self.figures["commands: adopt"] += not adopt
+            done = self.processes.run("adopt", "--yes")
         if done.code:
             raise Violation("stuck", f"{done} fails:\n{done.text}")
         self.pins = pins

@@ -97,3 +97,10 @@ def test_the_worst_partition_decides_the_state():
     assert state("running", "stopped") == state("running") == "no_worker"
     assert state("stopped", "paused") == "paused"
     assert state("paused", "halted") == "halted"
+
+
+def test_status_names_init_when_the_database_has_other_types(shop, laneway):
+    shop.init()
+    del shop.document["types"]["note"]
+    errors = laneway("status", "--json", expect=1).json["errors"]
+    assert errors["source"].endswith("differ in types.note; run `laneway init`")
