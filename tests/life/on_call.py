@@ -22,7 +22,9 @@ JOBS = ("verify", "backfill")
 
 
 def named(text):
-    return [tuple(shlex.split(command)) for command in re.findall(r"`laneway ([^`]+)`", text or "")]
+    """Without those that only look."""
+    commands = [tuple(shlex.split(each)) for each in re.findall(r"`laneway ([^`]+)`", text or "")]
+    return [command for command in commands if command[0] != "verify" or "--repair" in command]
 
 
 def advice(status):

@@ -101,9 +101,7 @@ class Shop:
         self.save()
         with self.connect() as source:
             pins = Pins(source)
-        for copy in map(self.copies.get, self.targets(Table)):
-            if fields := pins.fields.get(oracle.TABLES[copy.types[0]]):
-                self._migrate(copy, fields)
+        self.migrate_copies(pins)
         done = None if adopt else self.processes.run("init")
         if adopt or (done.code and "`laneway adopt" in done.text):
             self.figures["commands: adopt"] += not adopt
@@ -111,6 +109,11 @@ class Shop:
         if done.code:
             raise Violation("stuck", f"{done} fails:\n{done.text}")
         self.pins = pins
+
+    def migrate_copies(self, pins):
+        for copy in map(self.copies.get, self.targets(Table)):
+            if fields := pins.fields.get(oracle.TABLES[copy.types[0]]):
+                self._migrate(copy, fields)
 
     def let_flow(self, random):
         """Write, and give that a moment to reach the cache."""

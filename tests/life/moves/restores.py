@@ -49,11 +49,12 @@ def back_up(shop):
 
 
 def _restore_over(shop, path):
-    """The application is stopped for it, and the workers are not."""
+    """The application is stopped for it, and the workers are not. The copies get their columns back too."""
     with shop.writer.paused():
         done = postgres_tool(
             "pg_restore", "--clean", "--if-exists", f"--dbname={shop.source}", path, check=False
         )
+    shop.migrate_copies(shop.pins)
     (shop.directory / "restore.log").write_text(done.stderr)
     return f"{done.stderr.count('error:')} errors ignored"
 
