@@ -1,6 +1,7 @@
 """What a sink is: open, write a batch, close. One attempt; the runtime owns retries, order and the ledger."""
 
 import enum
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,16 @@ class Retry(Failure):
     """This event may succeed later. Its lane is parked, and an attempt is spent."""
 
     default_code = "retry"
+
+
+class Blocked(Retry):
+    """Another record or a lock is in the way. It is retried for about `seconds`, in any number of tries."""
+
+    default_code = "blocked"
+
+    def __init__(self, message: str = "", *, code: str | None = None, seconds: float = math.inf) -> None:
+        super().__init__(message, code=code)
+        self.seconds = seconds
 
 
 class Reject(Failure):

@@ -7,11 +7,16 @@ import psycopg
 
 from ..schemas.errors import describe
 from ..schemas.postgres import complaint
-from .base import Failure, Reject, Retry, Unavailable
+from .base import Blocked, Failure, Reject, Retry, Unavailable
 from .postgres_table import Table
 
-COLLISION = "LW001"
-INEXACT = "laneway_inexact "
+COLLISION, CASCADE, LOCKED = "LW001", "LW002", "55P03"
+INEXACT, RESPELT = "laneway_inexact ", "laneway_respelt "
+#: The constraints that an event of another row can satisfy.
+TAKEN, UNRELATED = (
+    ("unique_violation", "exclusion_violation"),
+    ("foreign_key_violation", "restrict_violation"),
+)
 #: SQLSTATE classes that no event causes: connection, feature, transaction state, authorization, database,
 #: schema, rollback, rights and names, resources, locks, operator, system, snapshot, configuration, internal.
 OUTAGE_CLASSES = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "72", "F0", "XX")
@@ -46,7 +51,9 @@ def outage(error: psycopg.Error, table: str) -> Unavailable:
     return Unavailable(problem, code=condition(error.sqlstate))
 
 
-def fault(table: Table, state: str, message: str, field: str | None = None) -> Failure:
+def fault(
+    table: Table, state: str, message: str, field: str | None, constraint: str | None, max_wait: float
+) -> Failure:
     """An event's failure. Postgres quotes rows in an error's detail, which never gets here."""
     if state == COLLISION:
         return Reject(
@@ -54,6 +61,20 @@ def fault(table: Table, state: str, message: str, field: str | None = None) -> F
             "tenant_column and make it part of the unique index; for types, give each a table of its own",
             code="collision",
         )
+    if state == LOCKED:
+        return Blocked(f"{table.name}: another transaction holds a lock that this row needs", code="locked")
+    if state == CASCADE:
+        return Blocked(
+            f"{table.name}: this delete would cascade to rows that other events decide, so it waits for "
+            "those; if none will come, delete or change the rows that refer to this one",
+            code="cascade",
+            seconds=max_wait,
+        )
+    if RESPELT in message and not field:
+        problem = (
+            f"{table.name}: another row has this key in another spelling, and its delete has not arrived"
+        )
+        return Blocked(problem, code="equal_key", seconds=max_wait)
     code = condition(state)
     if state in AMBIGUOUS:
         code = "invalid_text_representation"
@@ -64,9 +85,10 @@ def fault(table: Table, state: str, message: str, field: str | None = None) -> F
     for column in (*table.key, table.tenant, *table.columns.values()):
         if column and column.name == field:
             message = f"field '{field}' does not fit its column of type {column.declared}: {message}"
-    # The row that a foreign key needs may be on its way in another lane.
-    kind = Retry if code in ("foreign_key_violation", "restrict_violation") else Reject
-    return kind(describe(f"{table.name}: {message}"), code=code)
+    message = describe(f"{table.name}: {message}")
+    if constraint and code in TAKEN + UNRELATED:  # Without one, it is a trigger's own word.
+        return Blocked(message, code=code, seconds=max_wait)
+    return (Retry if code in UNRELATED else Reject)(message, code=code)
 
 
 @cache

@@ -19,10 +19,12 @@ def install(connection: Connection, schema: str) -> None:
         except LanewayError:
             _MIGRATIONS.apply(connection, schema)
         tables = [
-            quoted(schema, name) for name in ("fences", "fence_owners", "carried_columns", "row_columns")
+            quoted(schema, name)
+            for name in ("fences", "fence_owners", "carried_columns", "row_columns", "waiting")
         ]
         for table in tables:
-            require_rights(Cursor(connection), table, ["SELECT", "INSERT", "UPDATE"])
+            rights = ["SELECT", "INSERT", "UPDATE", *(["DELETE"] if table == tables[-1] else [])]
+            require_rights(Cursor(connection), table, rights)
     except LanewayError as error:
         raise Unavailable(str(error), code="newer_format") from None
     except psycopg.errors.InsufficientPrivilege as error:

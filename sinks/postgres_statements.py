@@ -6,8 +6,9 @@ The statements read the three parts of `postgres_batch.py` side by side. No valu
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
+from .postgres_cascades import Cascades
 from .postgres_columns import Filling
-from .postgres_errors import AMBIGUOUS, COLLISION, INEXACT, OUTAGE_CLASSES
+from .postgres_errors import AMBIGUOUS, CASCADE, COLLISION, INEXACT, LOCKED, OUTAGE_CLASSES, RESPELT
 from .postgres_table import Column, Table, literal, quoted, sql_file
 
 
@@ -50,7 +51,8 @@ class Statements:
         # A scalar subquery stays one index lookup per event, whatever the statistics say.
         rival = f"(SELECT true {fence} AND f.live AND {other} LIMIT 1)"
         self._same_row = same_row = " AND ".join(
-            f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity
+            [f"t.{quoted(c.name)} = {self._fixed[c]}" for c in self._identity]
+            + [_spelt_alike(c, self._fixed[c]) for c in self._identity if c.loose]
         )
         self._own_row = f"{same_row} AND ({shared} AND {rival}) IS NOT TRUE"
 
@@ -58,6 +60,9 @@ class Statements:
             fences=fences, owners=owners, relation=relation, events=events, fence_key=key, fence_tenant=tenant
         )
         self.delete = f"DELETE FROM {table.name} AS t USING {events} WHERE {self._own_row}"
+        self.exists = (
+            f"SELECT (SELECT true FROM {table.name} AS t WHERE {self._own_row}) FROM {events} ORDER BY e.n"
+        )
         # Asked after the rows are written. Two owners have separate fences, so only the row itself makes
         # one wait for the other; by then the other's fence is committed and can be seen.
         self.shared = f"SELECT {shared}"
@@ -88,16 +93,26 @@ class Statements:
                     f"CASE WHEN (e.payload -> '')::jsonb ? {literal(column.name)} AND EXISTS (SELECT {row}) "
                     f"THEN (SELECT t.{quoted(column.name)} {row}) ELSE {values[column]} END"
                 )
-        changed = [quoted(c.name) for c in values if c.updatable and c not in self._identity]
-        update = "UPDATE SET " + ", ".join(f"{name} = excluded.{name}" for name in changed)
+        changed = [
+            f"{quoted(c.name)} = {new}"
+            for c in values
+            if c.updatable and (new := _new_key(c) if c in self._identity else f"excluded.{quoted(c.name)}")
+        ]
+        update = f"UPDATE SET {', '.join(changed)}"
         events = self._events(columns, defaults or not columns, heads=self._table.tenant is not None)
         return (
-            f"INSERT INTO {self._table.name} ({_names(values)}) OVERRIDING SYSTEM VALUE "
+            f"INSERT INTO {self._table.name} AS t ({_names(values)}) OVERRIDING SYSTEM VALUE "
             f"SELECT {', '.join(values.values())} FROM {events} "
             f"ON CONFLICT ({_names(self._identity)}) DO {update if changed else 'NOTHING'}"
         )
 
-    def sift(self, filling: Filling) -> str:
+    def update(self, values: Mapping[str, str]) -> str:
+        """Sets columns of the events' rows, `t`, to expressions."""
+        changes = ", ".join(f"{quoted(name)} = {value}" for name, value in values.items())
+        events = self._events(whole_payload=True)
+        return f"UPDATE {self._table.name} AS t SET {changes} FROM {events} WHERE {self._own_row}"
+
+    def sift(self, filling: Filling, cascades: Cascades, deferred: Sequence[str]) -> str:
         table, each = self._table, Statements(self._table, self._schema, _VARIABLES)
         probes = [_probe(column, "item.key") for column in table.key]
         if table.tenant:
@@ -115,7 +130,12 @@ class Statements:
             delete=each.delete,
             collides=each.collides,
             probes="\n".join(probes),
+            defer=f"SET CONSTRAINTS {', '.join(deferred)} DEFERRED;" if deferred else "",
+            others=cascades.others or 0,
+            own=cascades.own or 0,
             collision=COLLISION,
+            cascade=CASCADE,
+            locked=LOCKED,
             ambiguous=", ".join(map(literal, AMBIGUOUS)),
             outages=", ".join(map(literal, OUTAGE_CLASSES)),
         )
@@ -143,6 +163,23 @@ def fence_identity(table: Table, values: Mapping[Column, str]) -> tuple[str, str
     key = ", ".join(_text(column, values[column]) for column in table.key)
     tenant = _text(table.tenant, values[table.tenant]) if table.tenant else "e.tenant"
     return f'ROW({key})::text COLLATE "C"', f"coalesce({tenant}, '') COLLATE \"C\""
+
+
+def _spelt_alike(column: Column, value: str) -> str:
+    return f't.{quoted(column.name)}::text COLLATE "C" = ({value})::text'
+
+
+def _new_key(column: Column) -> str | None:
+    """What a row's key column becomes when an event has an equal value, if it can be spelt otherwise.
+
+    Spellings that share a fence are one record, and the last wins. Otherwise they are two, and the new one
+    waits for the old one's delete, which would take its row.
+    """
+    new = f"excluded.{quoted(column.name)}"
+    if column.loose:
+        refuse = f"('{RESPELT}' || {new}::text)::integer::text::{column.base}"
+        return f"CASE WHEN {_spelt_alike(column, new)} THEN {new} ELSE {refuse} END"
+    return new if column.base == "numeric" or column.bare.endswith("citext") else None
 
 
 def _head_columns(heads: str) -> str:
@@ -176,6 +213,8 @@ def stored_value(column: Column, field: str) -> str:
         # Plain SQL cannot raise an error, but it can attempt a cast that fails with a text we know.
         refuse = f"('{INEXACT}' || {field}::text)::{column.bare}"
         return f"CASE WHEN {field} <> {field}::{column.base} THEN {refuse} ELSE {field} END"
+    if column.required and column.bare in ("json", "jsonb"):  # So its null was JSON's.
+        return f"coalesce({field}, 'null')"
     return field if _read_as(column) == column.base else f"{field}::{column.base}"
 
 

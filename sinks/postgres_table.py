@@ -15,6 +15,13 @@ from .base import Unavailable
 SQL_FOLDER = Path(__file__).parent / "sql" / "postgres"
 Cursor = psycopg.RawCursor[Any]  # Its placeholders are $1, $2, so a % in a name needs no care.
 
+MAX_NAME_BYTES = 63
+
+
+def clipped(name: str) -> str:
+    """What Postgres makes of a longer name."""
+    return name.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+
 
 @cache
 def sql_file(name: str) -> str:
@@ -39,6 +46,10 @@ class Column:
     """The same without its modifier, such as numeric."""
     default: str | None
     updatable: bool
+    type: int
+    required: bool
+    loose: bool
+    """Whether values that are equal can have texts that a fence takes for different keys."""
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,18 @@
 """What differs between targets, as far as the lane rules care."""
 
+import math
 from dataclasses import dataclass
 from random import Random
 
 from ...schemas.errors import describe
 from ...schemas.settings import RetrySettings
-from ...sinks.base import Failure, Reject
+from ...sinks.base import Blocked, Failure, Reject
 from .steps import Attempt, Wait
 from .suspects import FILTER_BITS
 
 MAX_CODE_CHARS = 64
+#: The longest wait of a blocked event, which may be free at any moment.
+MAX_BLOCKED_DELAY = 10.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,13 @@ class Policy:
         code, delay = describe(failure.code)[:MAX_CODE_CHARS], None
         if isinstance(failure, Wait):
             return Attempt(earlier, failure.seconds, code, describe(failure))
-        if not isinstance(failure, Reject) and earlier + 1 < self.retry.attempts:
+        counted = "attempts" in self.retry.model_fields_set
+        if isinstance(failure, Blocked) and not (counted and math.isfinite(failure.seconds)):
+            longest = min(self.retry.max_delay, MAX_BLOCKED_DELAY)
+            waits = [min(self.retry.first_delay * 2.0**n, longest) for n in range(min(earlier, 64) + 1)]
+            if 0.75 * (sum(waits[:-1]) + max(0, earlier - 64) * longest) < failure.seconds:
+                delay = waits[-1] * random.uniform(0.5, 1)
+        elif not isinstance(failure, Reject) and earlier + 1 < self.retry.attempts:
             longest = min(self.retry.first_delay * 2.0 ** min(earlier, 64), self.retry.max_delay)
             delay = longest * random.uniform(0.5, 1)  # Lanes that failed together do not return together.
         return Attempt(earlier + 1, delay, code, describe(failure))

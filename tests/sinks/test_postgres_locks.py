@@ -19,6 +19,11 @@ SELECT pg_advisory_lock(1)
 """
 
 
+@pytest.fixture(autouse=True)
+def _writers_wait_for_the_test(monkeypatch):
+    monkeypatch.setattr("laneway.sinks.postgres.ROW_WAIT", 30)
+
+
 def wait_for_blocked(db, count):
     query = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s AND wait_event_type = 'Lock'"
     until(lambda: db.execute(query, [db.info.dbname]).fetchone() == (count,))
@@ -78,11 +83,11 @@ def test_the_victim_of_a_deadlock_tries_again(db, database, table, rows):
     assert rows() == [(1, 2), (2, 2), (3, 2)]
 
 
-def test_a_lock_that_is_not_released_blames_no_event(db, table):
+def test_a_lock_on_the_whole_table_blames_no_event(db, table):
     sink = table("id int PRIMARY KEY, n int", timeout=2)
     sink.write([put(1, 1)])
     with db.transaction():
-        db.execute("SELECT FROM t FOR UPDATE")
+        db.execute("LOCK t IN SHARE MODE")
         with pytest.raises(Unavailable, match="holds the lock"):
             sink.write([put("not an int", 1), put(1, 2)])
     assert sink.write([put(1, 2)]) == [APPLIED]

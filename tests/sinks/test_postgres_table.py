@@ -7,7 +7,7 @@ from psycopg.conninfo import make_conninfo
 
 from laneway.ops.stack.postgres import Postgres
 from laneway.schemas.wire import make_event
-from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Retry, SinkContext, Unavailable
+from laneway.sinks.base import APPLIED, STALE, Blocked, OptionError, Reject, Retry, SinkContext, Unavailable
 from laneway.sinks.postgres import PostgresSink
 from laneway.testing.contract import delete, put
 
@@ -108,7 +108,8 @@ def test_a_broken_constraint_is_named_without_the_row(db, table, rows):
     ]
     for id, (data, code, named) in enumerate(cases, 1):
         refused, other = sink.write([put(-1, 1, {"text": "secret", **data}), put(id, 1)])
-        assert (type(refused), refused.code, other) == (Reject, code, APPLIED)
+        kind = Blocked if code == "unique_violation" else Reject
+        assert (type(refused), refused.code, other) == (kind, code, APPLIED)
         assert named in str(refused)
         assert "secret" not in str(refused)
     assert rows("id") == [(0,), (1,), (2,), (3,)]
@@ -137,7 +138,7 @@ def test_a_trigger_can_reject_an_event_but_a_broken_one_blames_none(db, table):
 def test_a_foreign_key_is_waited_for(table):
     sink = table("id int PRIMARY KEY, parent int REFERENCES t")
     (early,) = sink.write([put(2, 2, {"parent": 1})])
-    assert (type(early), early.code) == (Retry, "foreign_key_violation")
+    assert (type(early), early.code) == (Blocked, "foreign_key_violation")
     assert sink.write([put(1, 1), put(2, 2, {"parent": 1})]) == [APPLIED, APPLIED]
     assert isinstance(sink.write([delete(1, 3)])[0], Retry)
     # In this order each is valid, though the delete would not be if it came first.

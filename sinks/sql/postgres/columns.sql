@@ -14,7 +14,11 @@ SELECT a.attname,
             THEN format('nextval(%L)', pg_get_serial_sequence(a.attrelid::regclass::text, a.attname))
             ELSE coalesce(pg_get_expr(d.adbin, d.adrelid), pg_get_expr(declared.typdefaultbin, 0))
        END,
-       a.attidentity <> 'a'
+       a.attidentity <> 'a',
+       a.atttypid,
+       a.attnotnull OR declared.typnotnull,
+       base.typname IN ('interval', 'float4', 'float8')
+           OR EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic)
 FROM typed
 JOIN pg_type AS base ON base.oid = type AND base.typtype <> 'd'
 JOIN pg_attribute AS a ON a.attrelid = $1::regclass AND a.attnum = typed.attnum

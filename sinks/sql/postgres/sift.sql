@@ -16,15 +16,20 @@ DECLARE
     state text;
     message text;
     datatype text;
+    violated text;
+    others numeric;
+    own numeric;
 BEGIN
     SET CONSTRAINTS ALL IMMEDIATE;
+    {defer}
     FOR item IN
-        SELECT * FROM ROWS FROM (
+        SELECT *, lead(true, 1, false) OVER (PARTITION BY lane ORDER BY n) AS followed FROM ROWS FROM (
             json_array_elements(current_setting('laneway.keys')::json),
             {head_columns},
             json_array_elements(current_setting('laneway.payloads')::json),
             json_array_elements_text(current_setting('laneway.lanes')::json)
-        ) AS batch (key, type, tenant, version, live, payload, lane)
+        ) WITH ORDINALITY AS batch (key, type, tenant, version, live, payload, lane, n)
+        ORDER BY n
     LOOP
         IF stopped[item.lane::int] THEN
             outcomes := array_append(outcomes, '"not attempted"');
@@ -48,8 +53,14 @@ BEGIN
                     RAISE SQLSTATE '{collision}';
                 END IF;
             ELSE
+                others := {others};
+                own := {own};
                 {delete};
                 GET DIAGNOSTICS removed = ROW_COUNT;
+                -- The events of its own table's rows may be behind it in its lane, and could never pass.
+                IF {others} > sift.others OR {own} > sift.own + removed AND NOT item.followed THEN
+                    RAISE SQLSTATE '{cascade}';
+                END IF;
                 {collides} INTO collides;
                 IF collides AND removed > 0 THEN
                     RAISE serialization_failure;  -- Another owner took the row while the delete waited.
@@ -58,8 +69,12 @@ BEGIN
             outcomes := array_append(outcomes, '"applied"');
         EXCEPTION WHEN OTHERS THEN
             GET STACKED DIAGNOSTICS
-                state = RETURNED_SQLSTATE, message = MESSAGE_TEXT, datatype = PG_DATATYPE_NAME;
+                state = RETURNED_SQLSTATE, message = MESSAGE_TEXT, datatype = PG_DATATYPE_NAME,
+                violated = CONSTRAINT_NAME;
             field := NULL;
+            IF state = '{locked}' THEN  -- Whoever holds one row may hold thousands.
+                SET LOCAL lock_timeout = 1;
+            END IF;
             -- An error in reading a value does not say which it was, so each is read alone.
             IF state LIKE '22%' OR state IN ({ambiguous}) OR datatype <> '' THEN
                 BEGIN
@@ -73,11 +88,11 @@ BEGIN
                     message := SQLERRM;
                 END;
             END IF;
-            IF field IS NULL AND left(state, 2) IN ({outages}) THEN
+            IF field IS NULL AND left(state, 2) IN ({outages}) AND state <> '{locked}' THEN
                 RAISE;
             END IF;
             stopped[item.lane::int] := true;
-            outcomes := array_append(outcomes, json_build_array(state, left(message, 1000), field));
+            outcomes := array_append(outcomes, json_build_array(state, left(message, 1000), field, violated));
         END;
     END LOOP;
     PERFORM set_config('laneway.outcomes', to_json(outcomes)::text, true);

@@ -1,0 +1,94 @@
+"""The text of a value, for the few types that Postgres cannot read back from what its own `to_json` wrote."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+
+import msgspec
+from msgspec import Raw
+
+from .postgres_table import Cursor, sql_file
+
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_items = msgspec.json.Decoder(list[Raw]).decode
+_JSON, _VECTORS = ("json_in", "jsonb_in"), ("int2vectorin", "oidvectorin")
+
+
+@dataclass(frozen=True)
+class Type:
+    reader: str
+    """The input function of the type under any domains."""
+    delimiter: str = ","
+    element: "Type | None" = None
+    members: Mapping[str, "Type"] | None = None
+    unchecked: bool = False
+    """It is a domain over a type without binary input, which Postgres fails to check inside JSON."""
+
+    @property
+    def listlike(self) -> bool:
+        """Whether a value can be a list, which in an array would be taken for another dimension."""
+        return self.reader in (*_JSON, *_VECTORS, "array_in")
+
+    @property
+    def needs_text(self) -> bool:
+        parts = [self.element] if self.element else (self.members or {}).values()
+        return (
+            self.reader in ("hstore_in", *_VECTORS)
+            or (self.element is not None and self.element.listlike)
+            or any(part.unchecked or part.needs_text for part in parts)
+        )
+
+    def text(self, value: Raw) -> str | None:
+        """What has not the type's shape is passed on as it is, for Postgres to refuse."""
+        first = bytes(memoryview(value)[:1])
+        if first == b"n":
+            return None
+        if first == b'"' and self.reader not in _JSON:
+            return msgspec.json.decode(value, type=str)
+        if first == b"[" and self.element:
+            return self._array(self.element, value)
+        if first == b"[" and self.reader in _VECTORS:
+            return " ".join(_TEXT.text(item) or "null" for item in _items(value))
+        if first == b"{" and self.reader == "hstore_in":
+            pairs = _members(value).items()
+            return ",".join(f"{_quoted(name)}=>{_quoted(_TEXT.text(it))}" for name, it in pairs)
+        if first == b"{" and self.members is not None:
+            given = _members(value)
+            texts = [kind.text(given[name]) if name in given else None for name, kind in self.members.items()]
+            return f"({','.join(_quoted(text, null='') for text in texts)})"
+        return bytes(value).decode()
+
+    def _array(self, element: "Type", value: Raw) -> str:
+        items = [
+            self._array(element, item)
+            if bytes(memoryview(item)[:1]) == b"[" and not element.listlike
+            else _quoted(element.text(item))
+            for item in _items(value)
+        ]
+        return "{" + element.delimiter.join(items) + "}"
+
+
+_TEXT = Type("textin")
+
+
+def types_of(cursor: Cursor) -> Callable[[int], Type]:
+    """Gives the type with an oid."""
+    describe = cache(lambda oid: cursor.execute(sql_file("type"), [oid]).fetchall()[0])
+
+    def of(oid: int, domain: bool = False) -> Type:
+        under, reader, binary, delimiter, element, members = describe(oid)
+        if under:
+            return of(under, domain=True)
+        return Type(
+            reader,
+            delimiter,
+            of(element) if reader == "array_in" else None,
+            {name: of(each) for name, each in members.items()} if reader == "record_in" else None,
+            domain and not binary,
+        )
+
+    return of
+
+
+def _quoted(text: str | None, null: str = "NULL") -> str:
+    return null if text is None else '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
