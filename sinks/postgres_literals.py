@@ -1,5 +1,6 @@
 """The text of a value, for the few types that Postgres cannot read back from what its own `to_json` wrote."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -12,6 +13,8 @@ from .postgres_table import Cursor, sql_file
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 _JSON, _VECTORS = ("json_in", "jsonb_in"), ("int2vectorin", "oidvectorin")
+#: Money as it is captured: in the locale C, or as a number.
+_AMOUNT = re.compile(r'"-?\$[0-9,]+\.[0-9]+"|-?[0-9]+(\.[0-9]+)?')
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Type:
     members: Mapping[str, "Type"] | None = None
     unchecked: bool = False
     """It is a domain over a type without binary input, which Postgres fails to check inside JSON."""
+    point: str | None = None
+    """For money under another locale than C, the decimal point that the server reads."""
 
     @property
     def listlike(self) -> bool:
@@ -34,6 +39,7 @@ class Type:
         parts = [self.element] if self.element else (self.members or {}).values()
         return (
             self.reader in ("hstore_in", *_VECTORS)
+            or self.point is not None
             or (self.element is not None and self.element.listlike)
             or any(part.unchecked or part.needs_text for part in parts)
         )
@@ -43,6 +49,8 @@ class Type:
         first = bytes(memoryview(value)[:1])
         if first == b"n":
             return None
+        if self.point and (amount := _AMOUNT.fullmatch(bytes(value).decode())):
+            return re.sub('["$,]', "", amount[0]).replace(".", self.point)
         if first == b'"' and self.reader not in _JSON:
             return msgspec.json.decode(value, type=str)
         if first == b"[" and self.element:
@@ -85,9 +93,15 @@ def types_of(cursor: Cursor) -> Callable[[int], Type]:
             of(element) if reader == "array_in" else None,
             {name: of(each) for name, each in members.items()} if reader == "record_in" else None,
             domain and not binary,
+            _money_point(cursor) if reader == "cash_in" else None,
         )
 
     return of
+
+
+def _money_point(cursor: Cursor) -> str | None:
+    shown = cursor.execute("SELECT 1.5::money::text").fetchall()[0][0]
+    return None if shown == "$1.50" else next(iter(re.findall(r"1(\D)5", shown)), ".")
 
 
 def _quoted(text: str | None, null: str = "NULL") -> str:

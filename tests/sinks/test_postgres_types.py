@@ -9,11 +9,13 @@ from itertools import count
 from random import Random
 
 import pytest
+from msgspec import Raw
 from psycopg.sql import quote
 
 from laneway.schemas.wire import make_event, read_subject
 from laneway.sinks.base import APPLIED, Reject
 from laneway.sinks.postgres import PostgresSink
+from laneway.sinks.postgres_literals import Type
 from laneway.testing.contract import put
 from tests.outbox.source import Source
 from tests.sinks.test_postgres_reading import drifted, listed
@@ -237,3 +239,11 @@ def test_a_field_finds_the_column_that_was_declared_with_its_long_name(table, ro
     assert rows() == [(1, 7)]
     assert sink.read(events[:1]) == sink.expected(events[:1])
     assert [stored.key for stored in listed(sink)] == [{key: 1}]
+
+
+def test_money_is_spelt_for_the_locale_of_the_copy():
+    """A server need not have a locale that writes a comma, so this asks for the text alone."""
+    amounts = Type("array_in", element=Type("cash_in", point=","))
+    assert amounts.needs_text
+    given = Raw('["-$1,234.56", 19.90, 1000, null, "1.000 €"]')
+    assert amounts.text(given) == '{"-1234,56","19,90","1000",NULL,"1.000 €"}'
