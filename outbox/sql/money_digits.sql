@@ -1,2 +1,4 @@
 -- This session has the database's `lc_monetary`.
-UPDATE @schema@.deployment SET money_digits = scale(0::money::numeric) WHERE money_digits <> scale(0::money::numeric)
+UPDATE @schema@.deployment
+SET money_digits = digits, money_locale = CASE digits WHEN 2 THEN 'C' ELSE current_setting('lc_monetary') END
+FROM scale(0::money::numeric) AS digits WHERE money_digits <> digits

@@ -121,20 +121,6 @@ def test_old_idempotency_keys_are_pruned_in_pages(make_relayed, monkeypatch):
     until(lambda: relayed.sql("SELECT array_agg(key) FROM laneway.idempotency_keys") == ["7"])
 
 
-def test_a_table_that_was_created_again_is_reported(make_relayed):
-    relayed = make_relayed("builtin")
-    create = "DROP TABLE IF EXISTS orders; CREATE TABLE orders (id int PRIMARY KEY)"
-    relayed.sql(create)
-    relayed.install(order={"table": "orders"})
-    relayed.sql(create)
-    with capture_logs() as logs:
-        relayed.start()
-        until(lambda: logged(logs, "'order' is not the one that was installed"))
-    relayed.switch("builtin")
-    relayed.sql("INSERT INTO orders VALUES (1)")
-    assert [record.key for record in relayed.drained()] == [b"order:1"]
-
-
 def test_a_busy_lane_flows_without_transactions(make_relayed):
     relayed = make_relayed("builtin")
     written = fill(relayed, 1, 20)

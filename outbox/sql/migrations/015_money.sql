@@ -1,6 +1,7 @@
 -- A `money` value is a whole number of the smallest unit, and only `lc_monetary` says how many digits that has.
 -- Capture runs under the locale C, which says two. Where the database's says otherwise, the amount goes as a number.
-ALTER TABLE @schema@.deployment ADD COLUMN money_digits integer NOT NULL DEFAULT 2;
+ALTER TABLE @schema@.deployment ADD COLUMN money_digits integer NOT NULL DEFAULT 2,
+    ADD COLUMN money_locale text NOT NULL DEFAULT 'C';  -- C for any that has two digits
 
 CREATE FUNCTION @schema@.amount(value money, digits integer) RETURNS numeric LANGUAGE sql STABLE
 RETURN round(value::numeric * 10::numeric ^ (scale(value::numeric) - digits), digits);
@@ -39,3 +40,14 @@ RETURN CASE WHEN kind.columns IS NULL THEN 'to_json(r.*)::text' ELSE (
     END, field), ', ' ORDER BY n))
     FROM @schema@.fields_of(kind)
 ) END;
+
+-- A query may compute with money, or put it anywhere in its document, so it runs under the database's locale.
+CREATE OR REPLACE FUNCTION @schema@.run_query(statement text, path text, wanted jsonb[])
+RETURNS TABLE (key jsonb, tenant text, value text) LANGUAGE plpgsql STABLE
+SET search_path = pg_catalog SET enable_seqscan = on SET row_security = off SET standard_conforming_strings = on
+SET lc_monetary = 'C' AS $$
+BEGIN
+    PERFORM set_config('search_path', path, true), set_config('lc_monetary', money_locale, true)
+    FROM @schema@.deployment;
+    RETURN QUERY EXECUTE statement USING wanted;
+END $$;
