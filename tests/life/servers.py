@@ -46,7 +46,7 @@ class _ForgetfulRedis(Redis):
 
 
 @contextmanager
-def private_stack(relay):
+def private_stack(relay="builtin"):
     services = {"postgres": _Source(), "warehouse": _Warehouse(), "redis": _ForgetfulRedis()}
     services["kafka"] = _ThriftyKafka()
     with patch.dict(SERVICES, services), Stack.temporary() as stack:

@@ -37,7 +37,7 @@ class Case(NamedTuple):
         return PATCHES / f"{self.name}.patch"
 
 
-CASES = [
+CHAOS_CASES = [
     Case("followers-not-held", "calm", "out of order"),
     Case("requeue-behind-followers", "calm", "out of order"),
     Case("version-before-lock", "calm", "version fell"),
@@ -54,3 +54,12 @@ CASES = [
     Case("checkpoint-ignored", "lost replies", "created twice"),
     Case("result-forgotten", "lost replies", "went back"),
 ]
+#: For these, `make life` is the checker, and a plan names the moves before its check.
+LIFE_CASES = [
+    Case("triggers-not-compared", "write_without_triggers write_without_triggers", "wrong copy"),
+    Case("departure-not-noted", "drop_partition", "wrong copy"),
+    Case("marks-not-missed", "flush_redis", "wrong copy"),
+    Case("wait-ignores-doubts", "drop_partition", "wrong copy"),
+    Case("clone-not-refused", "run_on_clone", "clone"),
+]
+CASES = CHAOS_CASES + LIFE_CASES
