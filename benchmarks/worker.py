@@ -41,7 +41,7 @@ class Job:
             "kafka": {"bootstrap.servers": brokers},
             "relay": {"kind": "builtin"},
             "types": {"order": {"key": ["id"]}},
-            "targets": {TARGET: dict(target)} if target else {},
+            "targets": {TARGET: {"types": ["order"], **target}} if target else {},
         }
         self.config = config = Config(self.document)
         #: The same for a peer.

@@ -12,7 +12,7 @@ from psycopg import sql
 
 from ..outbox import debezium
 from ..outbox import install as outbox
-from ..outbox.properties import connector_name, properties
+from ..outbox.properties import PASSWORD, connector_name, properties
 from ..outbox.queries import schema_of
 from ..schemas import postgres
 from ..schemas.config import Config
@@ -22,7 +22,6 @@ from ..streams.jobs import store as jobs
 from .target_checks import examine_targets
 from .topics import MAX_REPLICAS, plans
 
-PASSWORD = "${env:LANEWAY_POSTGRES_PASSWORD}"
 _READS = ("SELECT", "SHOW", "EXPLAIN", "SET")
 _TABLES = """
     SELECT oid::bigint, (pg_identify_object('pg_class'::regclass, oid, 0)).identity FROM pg_class

@@ -1,11 +1,15 @@
 """All of `laneway init`."""
 
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import closing, suppress
+
+from psycopg.errors import UndefinedTable
 
 from ..outbox import debezium
 from ..outbox import install as outbox
+from ..outbox.fields import planned_keys
 from ..outbox.identity import adopt, claim_source, require_source
+from ..outbox.queries import schema_of
 from ..schemas import kafka, postgres
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
@@ -13,6 +17,7 @@ from ..streams import ledger
 from ..streams.doubts.settings import Fingerprint
 from ..streams.doubts.survey import Survey
 from ..streams.effects.enrolment import enrol
+from ..streams.effects.identity import require_same_records
 from ..streams.jobs import store as jobs
 from ..streams.reports import read_reports
 from ..streams.topic import EventsTopic
@@ -30,6 +35,7 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
     if "sql" in parts:
         outbox.examine(config)
         examine_targets(config)
+        _keep_links(config)
     if "connector" in parts and config.relay.kind == "debezium":
         existing = kafka.describe_topic(config, kafka.admin(config), config.events_topic)
         debezium.prepare(config, topic_exists=existing is not None)
@@ -46,6 +52,17 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
             debezium.take_away(config)
         elif config.relay.managed:
             debezium.set_up(config, EventsTopic(config).topic().id)
+
+
+def _keep_links(config: Config) -> None:
+    if any(is_effect(config, target) for target in config.target_names):
+        with (
+            postgres.connect(config.source_dsn, "init") as source,
+            postgres.connect(config.ledger_dsn, "init") as books,
+        ):
+            books.execute("SELECT set_config('search_path', %s, false)", [schema_of(config)])
+            with suppress(UndefinedTable):  # Nothing was installed, so nothing is linked.
+                require_same_records(config, source, books, planned_keys(config))
 
 
 def _install_sql(config: Config, declare: bool, adopting: bool) -> None:

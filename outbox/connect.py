@@ -8,6 +8,7 @@ from typing import Any
 import httpx
 
 from ..schemas.errors import LanewayError, describe
+from .properties import PASSWORD, PASSWORD_VARIABLE
 
 READ_SECONDS = 5
 CHANGE_SECONDS = 30
@@ -60,7 +61,19 @@ class Connector:
         return found
 
     def configure(self, properties: Mapping[str, str]) -> None:
-        if self._request("PUT", "/config", properties) is None:
+        try:
+            answer = self._request("PUT", "/config", properties)
+        except LanewayError as error:
+            if properties.get("database.password") != PASSWORD or "password" not in str(error).lower():
+                raise
+            raise LanewayError(
+                f"{error}. Connect must supply the password: give its workers the variable"
+                f" {PASSWORD_VARIABLE}, "
+                "config.providers=env and config.providers.env.class="
+                "org.apache.kafka.common.config.provider.EnvVarConfigProvider. Or let it store the password, "
+                "with `store_password = true` under [relay]"
+            ) from None
+        if answer is None:
             raise LanewayError(f"{self.url} is not Kafka Connect; correct relay.connect_url")
 
     def restart(self) -> None:

@@ -9,6 +9,9 @@ from .records import MAX_RECORD_BYTES, OPTIONAL, REQUIRED, constant_headers
 from .slot import slot_name
 
 HEARTBEAT_MS = 2000
+#: Connect keeps a connector's properties in a topic, and shows them to anyone who can reach it.
+PASSWORD_VARIABLE = "LANEWAY_POSTGRES_PASSWORD"
+PASSWORD = f"${{env:{PASSWORD_VARIABLE}}}"
 _STRINGS = "org.apache.kafka.connect.storage.StringConverter"
 _TRANSFORMS = "org.apache.kafka.connect.transforms"
 
@@ -28,7 +31,7 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
         "name": connector_name(config),
         "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
         "topic.prefix": config.name,
-        **_database(connection),
+        **_database(connection, config.relay.store_password),
         "plugin.name": "pgoutput",
         "slot.name": slot_name(config),
         "publication.name": slot_name(config),
@@ -63,7 +66,7 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
     }
 
 
-def _database(connection: Connection) -> dict[str, object]:
+def _database(connection: Connection, store_password: bool) -> dict[str, object]:
     """From the live connection, which has resolved service files, password files and PG* variables."""
     info = connection.info
     found: dict[str, object] = {
@@ -71,7 +74,7 @@ def _database(connection: Connection) -> dict[str, object]:
         "database.port": info.port,
         "database.dbname": info.dbname,
         "database.user": info.user,
-        "database.password": info.password,
+        "database.password": info.password if store_password or not info.password else PASSWORD,
     }
     given = info.get_parameters()
     tls = ("sslmode", "sslrootcert", "sslcert", "sslkey")

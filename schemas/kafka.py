@@ -90,6 +90,18 @@ def producer(config: Config, required: dict[str, Any] | None = None) -> Producer
     return _client(Producer, config, defaults, fixed | (required or {}))
 
 
+def produce(producer: confluent_kafka.Producer, topic: str, **record: Any) -> None:
+    """Waits for room in the producer's queue, which deliveries and their timeouts make."""
+    while True:
+        try:
+            return producer.produce(topic, **record)
+        except BufferError:
+            if not len(producer):
+                problem = "a record is larger than the producer's queue; raise queue.buffering.max.kbytes"
+                raise KafkaException(KafkaError(KafkaError._QUEUE_FULL, problem)) from None
+            producer.poll(0.1)
+
+
 def consumer(
     config: Config, group: str, required: dict[str, Any] | None = None, defaults: dict[str, Any] | None = None
 ) -> Consumer:

@@ -197,6 +197,11 @@ class RelaySettings(Settings):
         "[others](managed.md#a-connector-that-others-manage).",
     )
     connect_url: HttpUrl = Field("http://127.0.0.1:8083", description="Kafka Connect, for Debezium.")
+    store_password: bool = Field(
+        False,
+        description="Give Debezium the source's password itself, which Connect then stores and shows. "
+        "Otherwise it gets a [reference](relays.md#debezium).",
+    )
     connector: dict[str, str | int | bool] = Field(
         default_factory=dict, description="Debezium properties that override Laneway's."
     )
@@ -330,7 +335,8 @@ class TargetSettings(Settings):
     sink: Annotated[Text, AnyCase] = Field(description="The kind of backend.")
     types: Names = Field(
         ("*",),
-        description="The types it receives, where `*` and `?` are wildcards; or one [source](sources.md).",
+        description="The types it receives, where `*` and `?` are wildcards; or one [source](sources.md). "
+        "An effect, a handler and a Kafka target must give it.",
     )
     where: Annotated[str, AfterValidator(_where)] | None = Field(
         None,
@@ -360,7 +366,12 @@ class TargetSettings(Settings):
     )
     reconcile: ReconcileSettings | None = Field(None, description="A table: see below.")
     retry: RetrySettings = Field(default_factory=RetrySettings, description="A table: see below.")
-    heal: bool = Field(True, description="Try a later version of a failed record in its place.")
+    heal: bool | None = Field(
+        None,
+        description=(
+            "Try a later version of a failed record in its place. Without it, only a sink with fences does."
+        ),
+    )
     max_parked: Count = Field(1_000_000, description="Parked events at which the target pauses.")
     batch_size: Count = Field(2000, le=100_000, description="The most events in one write, at most 100,000.")
     batch_bytes: Size = default("4MiB", "A batch is closed once its records reach this size.")

@@ -145,6 +145,9 @@ class Sink(ABC):
     loads_code: ClassVar[bool] = False
     """Set it if the constructor imports the user's code. `laneway init` then does not call it."""
 
+    shares: ClassVar[bool] = False
+    """Set it if what it is given goes on to others. Its target must then name its `types`."""
+
     layout: ClassVar[tuple[str, ...]] = ()
     """The options that decide what is stored and where, and so are in the target's fingerprint.
 

@@ -91,6 +91,7 @@ class Effect(Sink):
     )
 
     ordered, coalesce, heal = True, False, False
+    shares = True
     options: EffectOptions
     links: bool = True
     """Whether a create must give a remote id. Clear it where nothing is ever addressed again."""

@@ -52,6 +52,7 @@ class KafkaOptions(Settings):
 class KafkaSink(Sink):
     Options = KafkaOptions
     layout = ("topic", "mode")
+    shares = True
     tombstone = "the earlier records in its topic, until retention or compaction removes them"
 
     def __init__(self, options: KafkaOptions, context: SinkContext) -> None:

@@ -65,6 +65,7 @@ class HandlerSink(Sink):
 class PythonSink(HandlerSink):
     Options = PythonOptions
     layout = ("handler",)
+    shares = True
     loads_code = True
 
     def __init__(self, options: PythonOptions, context: SinkContext) -> None:

@@ -1,5 +1,6 @@
 """Finds sinks by their entry point, and builds one for a target."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -57,7 +58,14 @@ def check_options(config: Config) -> None:
     """Find misspelt sinks and options now, in every process, as far as its variables and packages allow."""
     for target in config.target_names:
         with suppress(MissingVariable, MissingPackage):
-            config.sink_options(target, sink_class(config, target).Options)
+            kind, settings = sink_class(config, target), config.target(target)
+            if kind.shares and "types" not in config.written(target):
+                raise config.error(
+                    f"targets.{target}.types",
+                    "is required for this sink, or a type that is added later would be sent there too. "
+                    f"To send what it gets now, add: types = {json.dumps(settings.types)}",
+                )
+            config.sink_options(target, kind.Options)
 
 
 def sink_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Callable[[], Sink]:

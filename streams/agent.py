@@ -29,7 +29,7 @@ from .effects.enrolment import enrol
 from .effects.runtime import Runtime
 from .feed import Feed, TopicReplaced
 from .ledger.owner import History, OwnerLedger, record_halt
-from .policies import policy_for
+from .policies import heals, policy_for
 from .rules.machine import Machine
 from .rules.steps import Ask, Interrupted, Prove, Step, Write
 from .sources.feed import SourceFeed, SourceLedger
@@ -89,7 +89,7 @@ class _Agent:
         #: Whether the step that runs is ours, and not the rules'. And when the next one may.
         self._knocking, self._knock_at = False, 0.0
         settings, sink = config.target(target), make_sink()
-        backend = backend_of(sink)
+        backend, heal = backend_of(sink), heals(settings, sink)
         enrolment = enrol(config, target, backend.links) if isinstance(backend, Effect) else None
         if watch:
             watch.admit(target)
@@ -103,11 +103,11 @@ class _Agent:
         self._feed: Feed
         self._ledger: OwnerLedger
         if events_topic.source:
-            self._ledger = ledger = SourceLedger(config, target, topic, self._check_history, sink.heal)
+            self._ledger = ledger = SourceLedger(config, target, topic, self._check_history, heal)
             self._feed = SourceFeed(config, target, events_topic, topic, self._machine, wind_down, ledger)
         else:
             self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
-            self._ledger = OwnerLedger(config, target, topic.id, self._check_history, sink.heal)
+            self._ledger = OwnerLedger(config, target, topic.id, self._check_history, heal)
         self._feed.marks = marks
         self._writer = Writer(target, make_sink, settings.timeout, marks)
         self._clerk = Background(f"ledger {target}")

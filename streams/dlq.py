@@ -82,7 +82,8 @@ def publish_page(
 
     def send(letter: Any, whole: bool) -> None:
         original = unpack_headers(letter.headers) if whole else [("laneway_truncated", b"true")]
-        producer.produce(
+        kafka.produce(
+            producer,
             config.dlq_topic,
             key=(letter.key or None) if whole else letter.link_key,
             value=letter.value if whole else b"",

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from itertools import filterfalse
 from typing import Any
@@ -18,6 +18,7 @@ from ..schemas.wire import Decoder
 from . import ledger
 from .continuity import check_partition_count, missed_events
 from .doubts.marks import Marks
+from .ledger.erasures import Erasures
 from .reports import read_reports
 from .rules.machine import Machine
 from .rules.steps import Fenced, Interrupted, Position
@@ -71,6 +72,7 @@ class Feed:
         #: Whether an event is history that the target was told to skip.
         self.skips: Callable[[Event], bool] | None = None
         self.marks: Marks | None = None
+        self._erasures: Erasures | None = None
         self._assigned: set[int] = set()
         self._just_assigned: dict[int, int] = {}
         self._committed: dict[int, Position] = {}
@@ -164,6 +166,8 @@ class Feed:
             self._hand_on(events, ends)
 
     def _hand_on(self, events: list[Event], ends: dict[int, int]) -> None:
+        if self._erasures:
+            events = self._erasures.spared(events)
         self._machine.feed(list(filterfalse(self.skips, events)) if self.skips else events, ends)
 
     def _without_just_assigned(self, messages: list[Any]) -> list[Any]:
@@ -214,7 +218,11 @@ class Feed:
             each.partition for each in partitions if each.partition not in starts
         )
         self.unanchored |= first
-        reported = self._reported(first)  # Kafka forgets the offsets of a group that stays away for days.
+        with closing(ledger.connect(self._config, timeout=10)) as connection:
+            self._erasures = Erasures(self._config, connection) or None
+            # Kafka forgets the offsets of a group that stays away for days.
+            reports = read_reports(connection, self._config, self._target)
+        reported = {n: each.offset_in(self._topic.id) or 0 for n, each in reports.items()}
         for partition, offset in first.items():
             starts[partition] = Position(max(offset, reported.get(partition, 0)), 0)
             self._committed.pop(partition, None)
@@ -226,13 +234,6 @@ class Feed:
         self._just_assigned |= {partition: at.offset for partition, at in starts.items()}
         self._machine.assign(starts)
         self._log.info("partitions assigned", partitions=sorted(starts))
-
-    def _reported(self, partitions: Collection[int]) -> dict[int, int]:
-        if not partitions:
-            return {}
-        with closing(ledger.connect(self._config, timeout=10)) as connection:
-            reports = read_reports(connection, self._config, self._target)
-        return {n: each.offset_in(self._topic.id) or 0 for n, each in reports.items()}
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         if self._assigned:

@@ -70,7 +70,8 @@ def publish(
 
     for notice in notices:
         key = b"%d" % notice["id"]
-        producer.produce(
+        kafka.produce(
+            producer,
             config.resolved_topic,
             key=key,
             value=msgspec.json.encode({"format": FORMAT, **notice}),

@@ -1,8 +1,9 @@
 """Where a topic begins and ends, and where each target stands in it, as an outsider sees that."""
 
+import time
 from collections.abc import Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import cached_property
 from typing import Any, Self
 
@@ -114,6 +115,25 @@ class Offsets(EventsTopic):
         """For `assign` only. No target's group can have this name. A `patient` one will wait at the end."""
         settings = _READER | {"fetch.wait.max.ms": 500} if patient else _READER
         return kafka.consumer(self._config, self._config.group("_reader"), settings)
+
+    def first_records(self, offsets: Mapping[int, int]) -> list[Any]:
+        """The record at each of these offsets or after it, where there is one."""
+        places = {n: TopicPartition(self.name, n, offset) for n, offset in offsets.items()}
+        deadline, found = time.monotonic() + _TIMEOUT, []
+        with closing(self.reader()) as consumer:
+            consumer.incremental_assign(list(places.values()))
+            while places:
+                if time.monotonic() > deadline:
+                    raise LanewayError(f"Kafka sends nothing from partition {min(places)} of {self.name}")
+                message: Any = consumer.poll(0.1)
+                if message is None:
+                    continue
+                if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                    raise KafkaException(error)
+                if place := places.pop(message.partition(), None):
+                    consumer.incremental_unassign([place])
+                    found += [] if error else [message]
+        return found
 
     def _fetch(self, group: str, topic: kafka.Topic) -> list[TopicPartition]:
         asker = self._askers.pop(group, None) if self._askers else None

@@ -7,14 +7,19 @@ from ..sinks.shaping import backend_of, has_fences
 from .rules.policy import Policy
 
 
+def heals(settings: TargetSettings, sink: Sink) -> bool:
+    """Only a fenced projection is known to need nothing but a record's last state."""
+    return sink.heal and (has_fences(sink) if settings.heal is None else settings.heal)
+
+
 def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
     backend = backend_of(sink)
     return Policy(
         target=target,
         retry=settings.retry,
-        coalesce=settings.heal and sink.heal and sink.coalesce,
+        coalesce=heals(settings, sink) and sink.coalesce,
         ordered=sink.ordered,
-        probe=settings.heal and sink.heal and has_fences(sink),
+        probe=heals(settings, sink) and has_fences(sink),
         max_parked=settings.max_parked,
         batch_size=settings.batch_size,
         batch_bytes=settings.batch_bytes,

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 import psycopg
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaException
 
 from ..outbox.fields import waiting_columns
 from ..outbox.health import Backlog, backlog
@@ -209,21 +209,7 @@ def _read_lag(offsets: Offsets, topic: kafka.Topic, name: str, target: TargetSta
 
 def _oldest(offsets: Offsets, unread: Mapping[int, int]) -> float | None:
     """The age of the oldest record among the next of each partition."""
-    places = {n: TopicPartition(offsets.name, n, offset) for n, offset in unread.items()}
-    deadline, ages = time.monotonic() + kafka.REQUEST_TIMEOUT_SECONDS, []
-    with closing(offsets.reader()) as consumer:
-        consumer.incremental_assign(list(places.values()))
-        while places and time.monotonic() < deadline:
-            message: Any = consumer.poll(0.1)
-            if message is None:
-                continue
-            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
-                raise KafkaException(error)
-            if place := places.pop(message.partition(), None):
-                consumer.incremental_unassign([place])
-                if not error:
-                    ages.append(max(time.time() - _published(message), 0.0))
-    return max(ages, default=None)
+    return max((max(time.time() - _published(it), 0.0) for it in offsets.first_records(unread)), default=None)
 
 
 def _published(message: Any) -> float:

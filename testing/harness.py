@@ -46,7 +46,7 @@ class Harness:
         *,
         batch: bool | int = False,
         concurrency: int = 1,
-        heal: bool = True,
+        heal: bool = False,
         retry: Mapping[str, Any] | None = None,
         timeout: str = "30s",
     ) -> None:
@@ -58,7 +58,7 @@ class Harness:
         )
         self._sink = HandlerSink(Handler(handler, name, options.batch, options.concurrency), settings.timeout)
         self._policy = policy_for("harness", settings, self._sink)
-        self._ledger = ModelLedger(settings.heal)
+        self._ledger = ModelLedger(heal)
         self._log: list[Event] = []
         self._faults: dict[int, list[Failure]] = {}  # By version.
         self._outages = 0

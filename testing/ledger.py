@@ -104,7 +104,7 @@ class ModelLedger:
             head = rows[0]
             limit = self.now if head.due_at is None else min(self.now, head.due_at)
             if healers := [row for row in self._healers(rows) if _when(row) <= limit]:
-                row = min(healers, key=lambda row: (_when(row), -row.id))
+                row = min(healers, key=lambda row: (_when(row), row.id))
                 found.append(Held(lane, row.id, head.id, row.attempts, replace(row.event)))
             else:
                 for row in rows[: 1 if head.attempts else max(8, max_events // len(due))]:

@@ -1,6 +1,9 @@
 """Kafka Connect, in distributed mode, with Debezium's Postgres connector."""
 
+import os
+from dataclasses import replace
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -13,7 +16,7 @@ MAIN_CLASS = "org.apache.kafka.connect.cli.ConnectDistributed"
 
 
 class Connect(Service):
-    needs = ("kafka",)
+    needs = ("kafka", "postgres")
 
     def install(self) -> Path:
         # The worker supplies these, and a plugin's own copies would clash with them.
@@ -26,7 +29,8 @@ class Connect(Service):
         plugin.unlink(missing_ok=True)
         plugin.symlink_to(self.install())
         config = site.render("connect.properties", kafka=site.peer_env["KAFKA_BOOTSTRAP_SERVERS"])
-        return java.command(site, kafka.classpath(), MAIN_CLASS, config.name)
+        command = java.command(site, kafka.classpath(), MAIN_CLASS, config.name)
+        return replace(command, env={**os.environ, **password(site)})
 
     def ready(self, site: Site) -> bool:
         if not listening(site.ports["client"]):
@@ -38,6 +42,10 @@ class Connect(Service):
 
     def env(self, site: Site) -> dict[str, str]:
         return {"CONNECT_URL": _url(site)}
+
+
+def password(site: Site) -> dict[str, str]:
+    return {"LANEWAY_POSTGRES_PASSWORD": urlsplit(site.peer_env["DATABASE_URL"]).password or ""}
 
 
 def _url(site: Site) -> str:

@@ -19,7 +19,7 @@ def deliver(config: Config, topic: str, key: str, value: bytes) -> None:
     }
     producer = kafka.producer(config, settings)
     outcome: list[KafkaError | None] = []
-    producer.produce(topic, key=key, value=value, on_delivery=lambda error, _: outcome.append(error))
+    kafka.produce(producer, topic, key=key, value=value, on_delivery=lambda error, _: outcome.append(error))
     producer.flush(DELIVERY_TIMEOUT + 5)
     if error := outcome[0] if outcome else KafkaError(KafkaError._MSG_TIMED_OUT):
         raise KafkaException(error)

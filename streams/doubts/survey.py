@@ -271,6 +271,10 @@ class Survey:
                     yield f"short {n}", reached, f"Kafka has lost the end of partition {n} of {offsets.name}"
 
 
+def within_reach(version: int) -> bool:
+    return version < (time.time() + MAX_LEAD_SECONDS) * 10**6
+
+
 def get_past(config: Config, source: Connection, target: str, fence: int) -> int:
     """A version from the source, which is above the fence unless that is out of reach.
 
@@ -286,6 +290,6 @@ def get_past(config: Config, source: Connection, target: str, fence: int) -> int
         with source.transaction():
             for name in tables:
                 evidence.note(source, config, name.lower(), "fences_ahead", detail, weak=True)
-            if fence < (time.time() + MAX_LEAD_SECONDS) * 10**6:
+            if within_reach(fence):
                 issued = origin.version_above(fence)
     return issued

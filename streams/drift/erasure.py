@@ -8,24 +8,33 @@ order of lanes, so the record's earlier events are first waited for, and those t
 import secrets
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ...outbox.identity import require_source
+from ...outbox.install import type_keys
 from ...outbox.queries import schema_of
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.wire import MAX_VERSION, record_parts
-from ...sinks.registry import is_effect
+from ...schemas.errors import ConfigError, describe
+from ...schemas.wire import MAX_VERSION, make_event, read_subject, record_parts
+from ...sinks.base import Failure
+from ...sinks.reading import Readable
+from ...sinks.registry import is_effect, sink_factory
+from ...sinks.shaping import backend_of
 from .. import ledger
 from ..barrier import Passage
+from ..doubts.remedies import compares
+from ..doubts.survey import within_reach
 from ..jobs import store
+from ..ledger.erasures import note_erasure
 from ..ledger.stored import record_digest
 from ..origins.tables import refusing, type_name
+from ..recent import Recent
 from .subject import Subject
 
-PAUSE = 0.5
+PAUSE, SEARCH_SECONDS, SINK_SECONDS = 0.5, 5.0, 10.0
 _PURGED = ("held_events", "dead_letters", "results")
 _DELETE = """
     SELECT t.name, h.dead_letter_id, h.error FROM held h JOIN lanes l ON l.id = h.lane_id
@@ -33,7 +42,7 @@ _DELETE = """
 """
 _LINKS = """
     SELECT t.name, k.remote_id FROM links k JOIN targets t ON t.id = k.target_id
-    WHERE k.record = %s AND t.deployment = %s AND k.remote_id IS NOT NULL
+    WHERE k.record = %s AND t.deployment = %s AND (k.remote_id IS NOT NULL OR k.calls <> '{}')
 """
 
 
@@ -76,6 +85,7 @@ class Erasure:
         self.outcomes = {name: Outcome() for name in self.targets}
         late = {name: f"before the delete: {why}" for name, why in self._wait(timeout / 2).items()}
         version = self.version = self._publish(keep_row)
+        note_erasure(self._ledger, self._config, self.record, version)
         self._purge(version)
         deadline = time.monotonic() + timeout / 2
         late |= self._wait(timeout / 2)
@@ -90,13 +100,19 @@ class Erasure:
             late[name] = f"the delete is parked: {error or 'it has yet to be tried'}{fix}"
         for name in self._doubted:
             late[name] = "an earlier call may have taken effect; `laneway dlq resolve` it first"
+        for name in [name for name in self.targets if name not in late]:
+            try:
+                if self._read(name)[0]:
+                    late[name] = "it took the delete, and still has the record; `laneway trace` shows more"
+            except (Failure, ConfigError) as error:
+                late[name] = f"it cannot be read back: {describe(error)}"
         digest = record_digest(self.record)
         self._source.execute(
             f"DELETE FROM {schema_of(self._config)}.job_examples WHERE record = %s", [digest]
         )
         self._conclude(late, dict(self._ledger.execute(_LINKS, [digest, self._config.name]).fetchall()))
 
-    def _conclude(self, late: dict[str, str], links: dict[str, str]) -> None:
+    def _conclude(self, late: dict[str, str], links: dict[str, str | None]) -> None:
         for name in links:
             self.outcomes.setdefault(name, Outcome())
         for name, outcome in self.outcomes.items():
@@ -109,12 +125,13 @@ class Erasure:
                 outcome.state, outcome.reason = "pending", late[name]
             elif name in links and is_effect(self._config, name):
                 outcome.state = "kept"
-                outcome.reason = f"it made no delete call; remove the remote record {links[name]} yourself"
+                which = " ".join(filter(None, ["the remote record", links[name]]))
+                outcome.reason = f"it made no delete call; remove {which} yourself"
             else:
                 outcome.state = "erased"
 
     def _publish(self, keep_row: bool) -> int:
-        self._subject.origin.version_above()  # A spool's versions run ahead of the sequence.
+        self._subject.origin.version_above(self._highest())
         with self._source.transaction():
             if self._subject.row_exists() and not keep_row:
                 raise Refusal("the source has a row for this record again; delete it first")
@@ -124,6 +141,34 @@ class Erasure:
                     [self.type, self._payload(), f"erase:{secrets.token_hex(8)}", self.tenant],
                 )
         return int(version)
+
+    def _highest(self) -> int:
+        """Of the record's versions. A spool's come from its node's clock, and run ahead of the sequence."""
+        found = [0]
+        if not self._subject.origin.complete:
+            last = Recent(self._config, [self.type]).last(
+                lambda it: it.record == self.record, 1, SEARCH_SECONDS
+            )
+            found += [event.version for event in last[0]]
+        for name in self.targets:
+            with suppress(Failure, ConfigError):  # It is reported when it is read back.
+                found.append(self._read(name)[1])
+        return max(filter(within_reach, found))
+
+    def _read(self, target: str) -> tuple[bool, int]:
+        """Whether it has the record, and its fence. Only its worker can open an embedded engine."""
+        if is_effect(self._config, target) or not compares(self._config, target):
+            return False, 0
+        sink = sink_factory(self._config, target, type_keys(self._config), SINK_SECONDS)()
+        backend = backend_of(sink)
+        if backend.embedded or not (
+            isinstance(backend, Readable) and isinstance(sink, Readable) and backend.stores
+        ):
+            return False, 0
+        stub = make_event(self.type, read_subject(self.subject.encode())[0], 1, tenant=self.tenant)
+        with closing(sink):
+            sink.open()
+            return sink.read([stub])[0] is not None, sink.versions([stub])[0] or 0
 
     def _payload(self) -> str:
         """`publish` wants to be told that a record has no tenant."""

@@ -1,8 +1,11 @@
 """The ledger as the life cycle uses it. What is asked during one commit goes into the next, as a group."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from datetime import timedelta
+from decimal import Decimal
+from itertools import islice, product
 from typing import Any
 
 import msgspec
@@ -11,8 +14,9 @@ import structlog
 
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
+from ...schemas.event import Event, KeyValue
 from ...schemas.postgres import Connection
-from ...schemas.wire import record_parts
+from ...schemas.wire import key_text, record_id, record_parts, subject_of
 from ...sinks.base import Unavailable
 from ...sinks.effect_options import EffectOptions
 from .. import ledger
@@ -20,6 +24,9 @@ from ..ledger.stored import lane_digest, record_digest
 from .steps import Begin, Finish, Permit, Receipt
 
 FIRST_DELAY, MAX_DELAY = 0.05, 2.0
+#: The fields of a key for which both spellings are tried.
+MAX_RETYPED = 4
+_NUMBER = re.compile(r"0|-?[1-9][0-9]*|-?(0|[1-9][0-9]*)\.[0-9]*[1-9]")
 _ANSWERS: dict[type, msgspec.json.Decoder[Any]] = {
     Begin: msgspec.json.Decoder(Permit),
     Finish: msgspec.json.Decoder(Receipt),
@@ -35,10 +42,11 @@ class EffectLedger:
         times = timedelta(seconds=lease), timedelta(seconds=options.max_wait)
         self._terms = (*times, write_back, options.outcomes_topic is not None)
         self._connection: Connection | None = None
+        self._tables = {name for name, settings in config.types.items() if settings.table}
 
     def commit(self, steps: Sequence[Begin | Finish]) -> list[Any]:
         """Raises `Unavailable`, after which all the steps may or may not have been taken."""
-        rows = msgspec.json.encode([_row(n, step) for n, step in enumerate(steps)]).decode()
+        rows = msgspec.json.encode([_row(n, step, self._tables) for n, step in enumerate(steps)]).decode()
         query = "SELECT n, answer::text FROM effect_steps(%s, %s, %s, %s, %s, %s)"
         try:
             if self._connection is None:
@@ -56,7 +64,7 @@ class EffectLedger:
             self._connection = None
 
 
-def _row(n: int, step: Begin | Finish) -> dict[str, Any]:
+def _row(n: int, step: Begin | Finish, tables: Collection[str]) -> dict[str, Any]:
     event = step.event
     row: dict[str, Any] = {"n": n, "record": record_digest(event.record), "token": step.token}
     row |= {"version": event.version, "partition": event.partition}
@@ -65,10 +73,24 @@ def _row(n: int, step: Begin | Finish) -> dict[str, Any]:
     kind, tenant, subject = record_parts(event.record)
     row |= {"kind": "begin", "epoch": step.claim.epoch, "mark": step.claim.mark, "deletes": event.deleted}
     row |= {"type": kind, "subject": subject, "tenant": tenant or ""}
+    if event.type in tables and (twins := _twins(event)):
+        row["twins"] = twins
     if step.needs:
         row["lane"] = lane_digest(event.lane)
         row["needs"] = [{"target": each.target, "record": record_digest(each.record)} for each in step.needs]
     return row
+
+
+def _twins(event: Event) -> list[str]:
+    """The record's digests from before a column of its key was changed between a number and a text."""
+    spellings: list[list[KeyValue]] = [[value] for value in event.key.values()]
+    for its in spellings[:MAX_RETYPED]:
+        if not isinstance(its[0], str):
+            its.append(key_text(its[0]))
+        elif _NUMBER.fullmatch(its[0]):
+            its.append(Decimal(its[0]))
+    keys = (dict(zip(event.key, values, strict=True)) for values in islice(product(*spellings), 1, None))
+    return [record_digest(record_id(event.type, event.tenant, subject_of(key))) for key in keys]
 
 
 class GroupCommit:

@@ -15,6 +15,7 @@ from .. import ledger
 from ..doubts import store as doubts
 from ..offsets import Offsets
 from ..origins.past import Past, past_of
+from .identity import require_no_former
 from .needs import compile_needs
 from .steps import Wanted
 
@@ -66,6 +67,7 @@ def enrol(config: Config, target: str, links: bool | None = None) -> Enrolment:
                     f"the ledger has no effect target '{options.renamed_from}'; correct it, or give `start`",
                 )
             else:
+                require_no_former(config, connection, target)
                 connection.execute(_CREATE, [config.name, target, *_outset(config, target, options.start)])
         if links is not None:
             connection.execute("UPDATE effect_targets SET links = %s WHERE target_id = %s", [links, found[0]])

@@ -75,6 +75,10 @@ class Lifecycle:
                 return Wait("waits for the result of an earlier try", seconds=permit.lease_left)
             why = f"waits for version {permit.open_version} of its record, whose call has no result yet"
             return Wait(why, seconds=LAST_LOOK)
+        if permit.verdict == "late":
+            return Wait(
+                "waits until a request for an earlier version can no longer land", seconds=permit.lease_left
+            )
         needed, limit = label(wanted[permit.missing]), self.effect.options.max_wait
         if permit.verdict == "cycle":
             return Reject(

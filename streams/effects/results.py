@@ -122,7 +122,8 @@ class _Topic:
 
         for index, result in enumerate(results):
             fields = {name: value for name, value in vars(result).items() if name != "connection"}
-            self._producer.produce(
+            kafka.produce(
+                self._producer,
                 self._topic,
                 key=f"{result.tenant or ''}/{result.type}:{subject_of(result.key)}",
                 value=exact_encoder.encode({"format": OUTCOME_FORMAT, **fields}),

@@ -31,7 +31,7 @@ class Begin(NamedTuple):
 
 
 class Permit(msgspec.Struct):
-    verdict: Literal["go", "done", "fenced", "claimed", "needs", "overdue", "cycle"]
+    verdict: Literal["go", "done", "fenced", "claimed", "late", "needs", "overdue", "cycle"]
     # With "go"
     remote_id: str | None = None
     calls: dict[str, str] = {}
@@ -43,7 +43,7 @@ class Permit(msgspec.Struct):
     """Seconds since the first earlier try that may have taken effect."""
     confirmed: bool = False
     confirmed_id: str | None = None
-    # With "claimed"
+    # With "claimed" and "late"
     open_version: int = 0
     lease_left: float = 0
     # With "needs", "overdue" and "cycle"

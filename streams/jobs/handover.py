@@ -12,6 +12,7 @@ from ...schemas.postgres import Connection
 from ...schemas.wire import record_id
 from .. import ledger
 from ..ledger import stored
+from ..ledger.erasures import erased
 from ..origins.base import NO_OFFSET
 from ..reports import hold_of
 from ..rules.suspects import lane_token
@@ -56,13 +57,14 @@ def partition_of(key: bytes, partitions: int) -> int:
 
 
 def given_up(connection: Connection, config: Config, target: str, events: Sequence[Event]) -> set[Hashable]:
-    """The records and versions among these that an operator has discarded."""
+    """The records and versions among these that an operator has discarded or erased."""
     query = (
         "SELECT type, tenant, subject, version FROM dead_letters WHERE status = 'discarded'"
         f" AND version = ANY (%s::bigint[]) AND subject IS NOT NULL AND target_id + 0 = ({_TARGET})"
     )
     rows = connection.execute(query, [[event.version for event in events], config.name, target])
-    return {(record_id(type, tenant, subject), version) for type, tenant, subject, version in rows}
+    found: set[Hashable] = {(record_id(*row[:3]), row[3]) for row in rows}
+    return found | {(event.record, event.version) for event in erased(connection, config, events)}
 
 
 class HandOver:

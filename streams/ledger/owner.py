@@ -54,10 +54,10 @@ class OwnerLedger:
     def __init__(
         self, config: Config, target: str, topic_id: str, check: Callable[[History], None], heal: bool = True
     ) -> None:
-        """`check` sees each partition as it is claimed, and may raise `Halt`. `heal` is the sink's."""
+        """`check` sees each partition as it is claimed, and may raise `Halt`."""
         self._config, self._name, self._topic_id, self._check = config, target, topic_id, check
         self._settings = config.target(target)
-        self._heal = heal and self._settings.heal
+        self._heal = heal
         self._decoder = Decoder(self._settings.types, config.max_event_bytes)
         self._connection: Connection | None = None
         self._target, self._partitions = 0, config.partitions

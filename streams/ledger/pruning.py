@@ -1,15 +1,20 @@
 """Removes what the ledger need no longer remember, in pages. Any number of processes may."""
 
+import json
 import threading
-from contextlib import closing
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, suppress
 from datetime import UTC, datetime, timedelta
 
 import psycopg
 import structlog
+from confluent_kafka import KafkaException
 
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
 from ...schemas.postgres import Connection
+from ..offsets import Offsets
 from . import connect
 
 PAGE_ROWS = 1000
@@ -19,7 +24,7 @@ log = structlog.get_logger()
 # A discarded or healed row stops a redelivery from reviving its event. `next_offset` runs a moment ahead of
 # the committed offset, and a relay's second copy lies further on. So the partition's owner must be past the
 # record, and also have been running a whole retention later. The price: a stopped target keeps these rows.
-# An effect target keeps them for good, as even a rewind must not send what was discarded.
+# They also stay while a rewind or a backfill could read the event again, and in an effect target for good.
 _DEAD_LETTERS = f"""
     DELETE FROM dead_letters WHERE id = ANY (array(
         SELECT d.id FROM dead_letters d
@@ -30,7 +35,9 @@ _DEAD_LETTERS = f"""
           AND (d.status = 'requeued' OR (
               NOT EXISTS (SELECT FROM effect_targets e WHERE e.target_id = d.target_id) AND
               o.next_offset > d.kafka_offset AND o.state = 'running'
-              AND d.resolved_at < o.seen_at - %(retention)s))
+              AND d.resolved_at < o.seen_at - %(retention)s
+              AND (d.kafka_offset < 0
+                   OR d.resolved_at < to_timestamp((%(oldest)s::json ->> t.name)::float8))))
         ORDER BY d.resolved_at LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
     )) RETURNING resolved_at
 """
@@ -58,21 +65,35 @@ _WAITS = f"""
         LIMIT {PAGE_ROWS} FOR UPDATE OF w SKIP LOCKED
     )) RETURNING seen_at
 """
-_TABLES = {"dead_letters": _DEAD_LETTERS, "commands": _COMMANDS, "echoes": _ECHOES, "waits": _WAITS}
+_ERASURES = f"""
+    DELETE FROM erasures WHERE ctid = ANY (array(
+        SELECT ctid FROM erasures WHERE deployment = %(deployment)s AND erased_at >= %(since)s
+          AND erased_at < to_timestamp((%(oldest)s::json ->> '')::float8) - %(retention)s
+        ORDER BY erased_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
+    )) RETURNING erased_at
+"""
+_TABLES = {
+    "dead_letters": _DEAD_LETTERS,
+    "erasures": _ERASURES,
+    "commands": _COMMANDS,
+    "echoes": _ECHOES,
+    "waits": _WAITS,
+}
 
 
 def run_pruning(config: Config, stop: threading.Event) -> None:
     while not stop.is_set():
         try:
             with closing(connect(config)) as connection:
-                prune(config, connection, stop)
+                prune(config, connection, stop, dict(oldest_records(config)))
         except (psycopg.Error, LanewayError) as error:
             log.warning("pruning is put off", reason=describe(error))
         stop.wait(min(max(config.ledger.retention / 10, MIN_INTERVAL), MAX_INTERVAL))
 
 
-def prune(config: Config, connection: Connection, stop: threading.Event) -> None:
+def prune(config: Config, connection: Connection, stop: threading.Event, oldest: Mapping[str, float]) -> None:
     values = {"deployment": config.name, "retention": timedelta(seconds=config.ledger.retention)}
+    values["oldest"] = json.dumps(oldest)
     for table, query in _TABLES.items():
         # Each page starts where the last ended, so rows that must stay are passed once.
         since, removed = datetime.fromtimestamp(0, UTC), 0
@@ -80,3 +101,18 @@ def prune(config: Config, connection: Connection, stop: threading.Event) -> None
             since, removed = max(page)[0], removed + len(page)
         if removed:
             log.info("pruned", table=table, rows=removed)
+
+
+def oldest_records(config: Config) -> Iterator[tuple[str, float]]:
+    """The time of the oldest record in each target's topic, and under '' in the events topic, where it is
+    known."""
+    known: dict[str | None, float] = {}
+    for target in ("", *config.target_names):
+        with suppress(LanewayError, KafkaException):
+            if (source := config.source_of(target) if target else None) not in known:
+                offsets, now = Offsets(config, target), time.time()
+                starts = offsets.starts(range(offsets.topic().partitions))
+                known[source] = min(
+                    [now, *(each.timestamp()[1] / 1000 for each in offsets.first_records(starts))]
+                )
+            yield target, known[source]

@@ -34,13 +34,13 @@ class Suspects:
             lane = lane_token(event.lane)
             itself = lane ^ (event.version & VERSION_MASK)
             # Nearly every event is cleared by these two bytes being zero, without a call.
-            if (table[(lane & mask) >> 3] and self._has(lane)) or (
-                table[(itself & mask) >> 3] and self._has(itself)
+            if (table[(lane & mask) >> 3] and self.has(lane)) or (
+                table[(itself & mask) >> 3] and self.has(itself)
             ):
                 found.append(event)
         return found
 
-    def _has(self, token: int) -> bool:
+    def has(self, token: int) -> bool:
         first, second = token & self._mask, self._second(token)
         return bool(self._bytes[first >> 3] >> (first & 7) & self._bytes[second >> 3] >> (second & 7) & 1)
 

@@ -132,7 +132,7 @@ def test_check_refuses_an_incompatible_change(source, save, registry, tmp_path):
     assert (code, "no column is captured" in said) == (1, True)
 
     source.document["schema_registry"] = {"url": registry.url}
-    source.document["targets"] = {"out": {"sink": "kafka", "topic": "notes", "format": "avro"}}
+    source.document["targets"] = {"out": {"sink": "kafka", "topic": "notes", "format": "avro", "types": "*"}}
     assert (check(NOTE)[0], registry.subjects) == (0, {})
     registry.add("notes-value", record("note", id="string"))
     code, said = check(NOTE)

@@ -93,12 +93,8 @@ def test_histories(written, shown, healing, strict):
         assert found(story(written, shown, heal)) == set(filter(None, expected.split(",")))
 
 
-def test_poison_that_a_redelivery_parks_again_may_be_healed_again():
+def test_a_failure_that_was_healed_is_not_healed_again():
     assert found(story("ax! ax bx cx ax", "2 3 5 4")) == {"out of order"}
-    assert found(story("ax! ax bx cx ax", "2 3 5 4", parked_again=[1])) == set()
-    assert found(story("ax! ax bx cx ax", "2 3 5 4", parked_again=[2, 3])) == {"out of order"}
-    assert found(story("ax! ax bx cx dx", "2 3 5 4", parked_again=[1])) == {"out of order"}
-    assert "out of order" in found(story("ax! ax bx cx ax", "1 2 3 5 4", False, parked_again=[1]))
 
 
 def test_a_lane_goes_on_after_a_discard_and_not_before():

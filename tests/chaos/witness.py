@@ -22,7 +22,6 @@ OUTAGES = (psycopg.OperationalError, KafkaException, RedisError)
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
 _OF_TARGET = "target_id = (SELECT id FROM laneway.targets WHERE name = %s)"
 _COPIES = f"SELECT version, record FROM holds WHERE copied AND {_OF_TARGET}"
-_PARKED_AGAIN = f"SELECT version FROM holds WHERE {_OF_TARGET} GROUP BY version HAVING count(*) > 1"
 _PARKED = f"SELECT version FROM laneway.held JOIN laneway.lanes l ON l.id = lane_id WHERE {_OF_TARGET}"
 _JOBS = "SELECT count(*), coalesce(sum(sequence), 0) FROM laneway.jobs WHERE state <> 'completed'"
 
@@ -140,7 +139,6 @@ class Witness:
             letters=list(map(Letter._make, letters)),
             discards=discards,
             copies=dict(self.source(_COPIES, name)),
-            parked_again={version for (version,) in self.source(_PARKED_AGAIN, name)},
             dlq=dlq,
             turns=list(map(Turn._make, turns)),
             parked=[version for (version,) in self.source(_PARKED, name)],

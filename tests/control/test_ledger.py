@@ -1,6 +1,7 @@
 """Commands and pruning in the ledger."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
@@ -101,14 +102,18 @@ def test_pruning_keeps_whatever_is_still_needed(books, connection, monkeypatch):
         UPDATE dead_letters SET kafka_offset = 10 WHERE id = 5;
     """)
 
-    def left_after(change, pruner=config):
+    def left_after(change, pruner=config, oldest=None):
         connection.execute(f"UPDATE owners SET {change}")
-        pruning.prune(pruner, connection, threading.Event())
+        pruning.prune(
+            pruner, connection, threading.Event(), {"reporting": time.time()} if oldest is None else oldest
+        )
         return [id for (id,) in connection.execute("SELECT id FROM dead_letters ORDER BY 1")]
 
     assert len(left_after("next_offset = NULL", Config(books.document | {"name": "other"}))) == 7
     assert left_after("next_offset = NULL") == [2, 3, 4, 5, 6, 7]
     assert left_after("next_offset = 10, seen_at = now() - interval '30 days'") == [2, 3, 4, 5, 6, 7]
     assert left_after("seen_at = now(), state = 'paused'") == [2, 3, 4, 5, 6, 7]
+    for oldest in ({}, {"reporting": time.time() - 32 * 86_400}):  # The topic may still have those events.
+        assert left_after("state = 'running'", oldest=oldest) == [2, 3, 4, 5, 6, 7]
     assert left_after("state = 'running'") == [2, 5, 6, 7]
     assert books.ledger("SELECT command_id FROM laneway.commands") == [("new",)]

@@ -36,12 +36,12 @@ def test_a_notice_outlives_a_missing_topic_a_crash_and_pruning(shop):
         with pytest.raises(KafkaException):
             notices.publish(config, connection, kafka.producer(config, {"message.timeout.ms": 100}), page)
         connection.execute("UPDATE dead_letters SET resolved_at = '2020-01-01 0:00Z' WHERE id = 1")
-        pruning.prune(config, connection, threading.Event())
+        pruning.prune(config, connection, threading.Event(), {})
         shop.init()
         connection.execute("UPDATE dead_letters SET notice_at = now() WHERE notice_at IS NOT NULL")
 
         notices.publish(config, connection, kafka.producer(config), notices.lease(config, connection))
-        pruning.prune(config, connection, threading.Event())
+        pruning.prune(config, connection, threading.Event(), {})
     assert shop.ledger("SELECT id, notice_at FROM laneway.dead_letters ORDER BY 1") == [(2, None), (3, None)]
     records = shop.read(config.resolved_topic, 2)
     first, second = (json.loads(record.value()) for record in records)
@@ -53,3 +53,13 @@ def test_a_notice_outlives_a_missing_topic_a_crash_and_pruning(shop):
     )
     assert (second["status"], second["target"], second["error_code"]) == ("discarded", "reporting", "broken")
     assert first.keys() == json.loads(re.search(r'\{"format".*?\}', PAGE, re.DOTALL)[0]).keys()
+
+
+def test_a_full_producer_queue_only_slows_letters_and_notices(shop):
+    shop.document["kafka"]["queue.buffering.max.messages"] = 1
+    give_up(shop.init().config, [order(id) for id in range(1, 21)])
+    worker = shop.start("lanes")
+    shop.read(shop.config.dlq_topic, 20)
+    shop.resolve("discarded")
+    shop.read(shop.config.resolved_topic, 20)
+    assert worker.stop() == 0

@@ -204,7 +204,7 @@ def test_every_client_works_over_scram_and_mutual_tls_with_the_listed_acls(shop,
 def test_every_client_takes_its_tokens_from_the_callback_and_renews_them(shop):
     module = f"tokens_{shop.name}"
     (shop.directory / f"{module}.py").write_text(TOKENS)
-    shop.document["targets"]["copy"] = {"sink": "kafka", "topic": f"{shop.name}.copy"}
+    shop.document["targets"]["copy"] = {"sink": "kafka", "topic": f"{shop.name}.copy", "types": "*"}
     admin = kafka.admin(shop.config)
     admin.create_topics([NewTopic(f"{shop.name}.copy", 1, 1)])[f"{shop.name}.copy"].result()
     scram = shop.init().document["kafka"]

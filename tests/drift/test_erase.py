@@ -1,6 +1,10 @@
+import time
 from datetime import UTC, datetime
 
+from laneway.schemas.wire import make_event
+from tests.doubts.steps import handler
 from tests.drift.steps import Page, add_orders, untracked
+from tests.effects.conftest import crm  # noqa: F401
 from tests.effects.rig import http_target
 from tests.support.crm import Crm
 from tests.support.waiting import until
@@ -15,7 +19,7 @@ def mentions(shop, word):
 
 def test_a_record_leaves_every_target_and_the_ledger_though_its_lane_is_parked(shop, laneway):
     preview, erase = Page("erasure.md").commands
-    with Crm() as crm:
+    with Crm() as crm:  # noqa: F811
         shop.document["targets"]["reporting"]["heal"] = False
         shop.document["targets"]["crm"] = target = http_target(crm.url, "order")
         target["create"]["result"] = {"status": "fields.status"}
@@ -77,3 +81,39 @@ def test_what_it_cannot_finish_is_reported(shop, laneway):
     report = laneway("erase", "--type=order", "--key=2", "--yes", "--timeout=0", "--json", expect=1).json
     assert report["targets"]["cache"]["state"] == "pending"
     assert "still in the outbox" in report["targets"]["cache"]["reason"]
+
+
+def test_erased_stays_erased_for_a_spool_a_webhook_and_a_later_target(shop, laneway, crm):  # noqa: F811
+    del shop.document["targets"]["reporting"]
+    hook = {
+        "sink": "http",
+        "types": "note",
+        "start": "earliest",
+        "upsert": {"method": "POST", "url": f"{crm.url}/note"},
+    }
+    shop.document["targets"]["hook"] = hook
+    worker = shop.init().start("relay", "lanes")
+    # As from a node whose clock is an hour ahead.
+    version = time.time_ns() // 1000 + 3600 * 10**6
+    shop.produce([make_event("note", {"id": id}, version + id, {"text": "private"}) for id in (7, 8)])
+    until(lambda: shop.cached(7, "note") and shop.cached(8, "note"))
+
+    targets = laneway("erase", "--type=note", "--key=7", "--yes", "--json", expect=1).json["targets"]
+    assert (targets["cache"]["state"], targets["hook"]["state"]) == ("erased", "kept")
+    assert shop.cached(7, "note") is None
+
+    worker.stop()
+    heard = handler(shop, types="note")
+    shop.start("relay", "lanes")
+    laneway("wait", "--timeout=100")
+    assert heard() == [7, 8], "it gets the delete alone"
+    laneway("backfill", "--target=handler")
+    assert heard() == [7, 7, 8, 8]
+    shop.sql("""SELECT laneway.publish('note', '{"id": 7, "text": "later"}')""")
+    laneway("wait", "--timeout=100")
+    assert shop.cached(7, "note")["text"] == "later"
+
+    # A backend that takes the delete and keeps the record.
+    shop.redis.set(f"{shop.name}:note:9", "{}")
+    shop.produce([make_event("note", {"id": 9}, 2**53 - 1)])
+    assert "still has the record" in laneway("erase", "--type=note", "--key=9", "--yes", expect=1).stdout

@@ -143,7 +143,7 @@ def test_what_cannot_be_verified_is_refused(shop, laneway, redis_url, tmp_path):
     redis = {"sink": "redis", "url": redis_url, "key": shop.name + ":{id}"}
     shop.document["targets"] |= {
         "forget": redis | {"types": "order", "mode": "invalidate"},
-        "topic": {"sink": "kafka", "topic": "copies"},
+        "topic": {"sink": "kafka", "topic": "copies", "types": "*"},
         "hook": {"sink": "http", "start": "now", "upsert": {"url": "http://127.0.0.1:9/"}, "types": "order"},
         "local": {"sink": "qdrant", "types": "order"} | QdrantBackend(tmp_path / "q").create(["id"], False),
     }

@@ -90,3 +90,22 @@ def test_an_outage_spends_no_attempts():
 def test_an_event_needs_its_key():
     with pytest.raises(ValueError, match="no key field 'line'"):
         Harness(obey).send("order", {"id": 1}, key=["id", "line"])
+
+
+def test_a_handler_that_fails_once_still_gets_every_version():
+    harness = Harness(lambda event: None)
+    events = [harness.send("order", {"id": 1, "status": each}) for each in ("paid", "packed", "shipped")]
+    harness.fail(events[0])
+    harness.run()
+    assert harness.applied == events
+
+
+def test_a_redelivered_failure_is_healed_by_the_same_version_again():
+    harness = Harness(lambda event: None, heal=True)
+    bad, other, good, next_one, later = (harness.send("order", {"id": id}, link_key="a") for id in "axaba")
+    for _ in range(2):
+        harness.fail(bad)
+    harness.run()
+    assert harness.applied == [good, other, next_one, later]
+    harness.redeliver()
+    assert harness.applied[4:] == [good, other, next_one, later]

@@ -28,8 +28,15 @@ def test_failures_in_the_users_code_park_lanes_and_the_worker_goes_on(shop):
     shop.environment["CALLS"] = str(calls)
     retry, targets = {"attempts": 2}, shop.document["targets"]
     targets["cache"] |= {"transform": "mine:shape", "where": "status != 'later'", "retry": retry}
-    targets["code"] = {"sink": "python", "handler": "mine:handle", "timeout": "4s", "retry": retry}
-    targets["elsewhere"] = {"sink": "python", "handler": "absent:handle"}
+    targets["code"] = {
+        "sink": "python",
+        "handler": "mine:handle",
+        "types": "*",
+        "heal": True,
+        "timeout": "4s",
+        "retry": retry,
+    }
+    targets["elsewhere"] = {"sink": "python", "handler": "absent:handle", "types": "*"}
     worker = shop.init().start("relay", "lanes", targets=["cache", "code"])
 
     def letters():

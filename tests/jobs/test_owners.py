@@ -35,7 +35,9 @@ def seen(shop, type="order"):
 @pytest.fixture
 def handled(shop):
     (shop.directory / f"{shop.name}.py").write_text(HANDLER)
-    shop.document["targets"] = {"app": {"sink": "python", "handler": f"{shop.name}:note", "max_parked": 20}}
+    shop.document["targets"] = {
+        "app": {"sink": "python", "handler": f"{shop.name}:note", "types": "*", "max_parked": 20}
+    }
     shop.save()
     return shop
 

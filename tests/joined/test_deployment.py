@@ -114,7 +114,7 @@ def test_backfill_sends_documents_to_its_target_alone(shop):
     shop.document["types"] = {"sale": SALE | {"link_key": "lane:{id}"}}
     shop.document["targets"] = {
         "cache": shop.document["targets"]["cache"],
-        "app": {"sink": "python", "handler": f"{shop.name}:note"},
+        "app": {"sink": "python", "handler": f"{shop.name}:note", "types": "*"},
     }
     worker = shop.init().start("relay", "lanes")
     shop.cli("backfill", "--target=cache")

@@ -1,8 +1,10 @@
 import random
 import secrets
 
+import httpx
 import psycopg
 import pytest
+from psycopg.conninfo import make_conninfo
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics
@@ -179,3 +181,22 @@ def test_any_valid_name_works(relayed):
     (record,) = relayed.records()
     assert record.headers["ce_source"] == f"/laneway/{relayed.config.name}".encode()
     confirmed(relayed)
+
+
+def test_connect_is_given_the_password_only_if_that_is_asked_for(relayed, connect_url):
+    url = f"{connect_url}/connectors/{relayed.config.name}.outbox/config"
+    assert relayed.db.info.password not in httpx.get(url).text
+
+    role = f"{relayed.config.name}_role"
+    relayed.sql(f"CREATE ROLE {role} SUPERUSER LOGIN PASSWORD 'one that Connect lacks'")
+    dsn = relayed.document["postgres"]["dsn"]
+    try:
+        relayed.document["postgres"]["dsn"] = make_conninfo(dsn, user=role, password="one that Connect lacks")
+        with pytest.raises(LanewayError, match=r"LANEWAY_POSTGRES_PASSWORD.*store_password = true"):
+            relayed.switch("debezium")
+        relayed.document["relay"]["store_password"] = True
+        relayed.switch("debezium")
+        assert httpx.get(url).json()["database.password"] == "one that Connect lacks"
+    finally:
+        relayed.document["postgres"]["dsn"] = dsn
+        relayed.sql(f"REASSIGN OWNED BY {role} TO CURRENT_USER; DROP OWNED BY {role}; DROP ROLE {role}")

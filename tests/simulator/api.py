@@ -73,8 +73,10 @@ class Api(Truth):
             if not late:
                 raise Broken(f"the {call.name} call of v{version} went to {remote_id}, which is gone")
             return Reject("no such object")
-        if not (late and call.repeatable):  # The documented exception.
+        if not (late and call.repeatable):
             self._check_call(call, event)
+        elif self.fences[record] > version:
+            raise Broken(f"a late {call.name} call of v{version} undid v{self.fences[record]}")
         self.applied.add((version, call.name))
         self.fences[record] = max(self.fences[record], version)
         if call.name == "create":

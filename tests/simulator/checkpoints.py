@@ -27,6 +27,7 @@ class Link:
     complete: bool = True
     sent: int = 0
     open: Checkpoint | None = None
+    quiet_at: float = AT_ONCE
 
 
 class CheckpointLedger(Ledger):
@@ -72,7 +73,7 @@ class CheckpointLedger(Ledger):
         elif max(link.open.lease_until, link.open.quiet_at) > self.now:
             return False
         else:
-            link.open = None
+            link.open, link.quiet_at = None, AT_ONCE
         super().resolve(version, outcome)
         return True
 
@@ -95,6 +96,8 @@ class CheckpointLedger(Ledger):
         if point and (point.version != version or (point.lease_until > now and point.token != step.token)):
             self.waits[version] = event, None, now
             return Permit("claimed", open_version=point.version, lease_left=max(point.lease_until - now, 0))
+        if not point and version > link.sent and link.quiet_at > now:
+            return Permit("late", lease_left=link.quiet_at - now)
         found = [self._link(need.record).remote_id for need in step.needs]
         if None in found and not (point and point.confirmed):
             missing = found.index(None)
@@ -105,7 +108,7 @@ class CheckpointLedger(Ledger):
             self.waits[version] = event, needed, since
             return Permit("needs", missing=missing, waited=now - since)
         if point is None:
-            point = link.open = Checkpoint(version, now, step.token, now + self.lease)
+            point = link.open = Checkpoint(version, now, step.token, now + self.lease, link.quiet_at)
         elif point.token != step.token:
             point.doubted, point.quiet_at = True, max(point.quiet_at, point.lease_until)
             point.token, point.lease_until = step.token, now + self.lease
@@ -133,7 +136,10 @@ class CheckpointLedger(Ledger):
                 point.quiet_at = max(point.quiet_at, point.lease_until)
             point.doubted, point.lease_until = True, AT_ONCE
             return Receipt("stored")
-        link.open = None
+        link.open, link.quiet_at = (
+            None,
+            self.now + self.lease if step.kind == "repeatable" else point.quiet_at,
+        )
         if step.kind != "released":
             link.sent, link.calls = step.event.version, dict(step.calls)
         if step.kind == "applied":

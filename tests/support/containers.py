@@ -12,6 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from laneway.ops.stack import Stack, record
+from laneway.ops.stack.connect import password
 from laneway.ops.stack.postgres import SETTINGS
 from laneway.ops.stack.registry import SERVICES, with_needs
 from laneway.ops.stack.service import HOST, Site
@@ -70,7 +71,7 @@ def launch(name, site):
     own = ["bootstrap.servers", "group.id", "offset.flush.interval.ms"]
     own += [f"{topic}.storage.topic" for topic in ("config", "offset", "status")]
     env = _variables("", {key: settings.pop(key) for key in own}) | _variables("CONNECT", settings)
-    return Launch(env | {"HOST_NAME": HOST, "ADVERTISED_PORT": str(port)})
+    return Launch(env | password(site) | {"HOST_NAME": HOST, "ADVERTISED_PORT": str(port)})
 
 
 class ContainerStack:

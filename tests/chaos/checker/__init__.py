@@ -40,8 +40,7 @@ def check(evidence):
         verdict.figures[f"{target.name}: filtered"] = len(ordered) - len(events)
         copied = originals(target, events, first, verdict)
         discarded = check_letters(target, events, first, copied, verdict)
-        again = [e for e in events if e.token in first and first[e.token].version in target.parked_again]
-        history = History(target, events, discarded, [*copied.values(), *again], verdict)
+        history = History(target, events, discarded, copied.values(), verdict)
         check_turns(target, verdict)
         check_offsets(target, events, first, history, verdict)
         check_end(target, events, first, history, discarded, evidence.source, verdict)

@@ -109,8 +109,6 @@ class Target:
     """The versions that are still in the ledger at the end."""
     copies: Mapping[int, int] = field(default_factory=dict)
     """The rows that a backfill put into the ledger: a record for each version."""
-    parked_again: Collection[int] = ()
-    """The versions that left the ledger, and that a redelivery put back."""
 
 
 @dataclass

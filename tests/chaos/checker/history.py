@@ -22,7 +22,7 @@ class _Record:
 class History:
     def __init__(self, target, events, discarded, repeated, verdict):
         """`events` are in commit order. `discarded` has a position for each token. `repeated` are the events
-        that a backfill or a redelivery has parked again, where poison may fail again and be healed."""
+        that a backfill has put into their lanes again, where poison may fail again and be healed."""
         self._repeated = defaultdict(list)
         for event in repeated:
             if target.heal and event.poison in target.poisons:

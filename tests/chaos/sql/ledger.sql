@@ -11,8 +11,7 @@ CREATE TRIGGER note_turn AFTER INSERT OR UPDATE OF epoch ON laneway.owners FOR E
 CREATE TRIGGER note_turn BEFORE INSERT ON laneway.lanes
     FOR EACH ROW WHEN (current_query() NOT LIKE '%hand_over(%') EXECUTE FUNCTION note_turn();
 
--- Each time that an event entered the ledger: as a backfill's copy, or from the topic. A redelivery can bring
--- back one that had left.
+-- Each time that an event entered the ledger: as a backfill's copy, or from the topic.
 CREATE TABLE holds (target_id integer, record bigint, version bigint, copied boolean);
 CREATE FUNCTION note_hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
     INSERT INTO public.holds
