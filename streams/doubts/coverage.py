@@ -139,8 +139,8 @@ class Coverage:
             new = any(doubt.cause == store.NEW or doubt.facts.get("new") for doubt in doubts)
             facts = {"decided": tally["departure"], "kept": kept + sum(waiting.values()), "new": new}
             if waiting.keys() - {"departed"}:
-                # Whoever shares a new target's destination may go on writing to it.
-                facts["below"] = MAX_VERSION if new and "unproven" in waiting else tally["version"]
+                # Whoever shares the destination may go on writing to it.
+                facts["below"] = MAX_VERSION if "unproven" in waiting else tally["version"]
             self._open(type, store.REMOVAL, f"it has {' and '.join(reasons)}", needs, facts)
             return
         if not kept and not tally.get("unrepaired"):

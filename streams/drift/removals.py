@@ -15,6 +15,8 @@ from .judge import Drift
 FEW, LARGE_SHARE = 10, 0.25
 #: `departed` and `unproven` wait for a decision. `foreign` has no fence, so Laneway never wrote it.
 Fate = Literal["removable", "kept", "departed", "unproven", "foreign"]
+#: No delete can have been missed through these causes.
+_LEAVE_NO_ORPHANS = {store.COLUMNS, store.DRIFT, store.REMOVAL, store.UNREPAIRED, "fences_ahead", "columns"}
 
 
 class Decisions(NamedTuple):
@@ -55,9 +57,11 @@ def sort_orphans(
     # Fences may have been lost, or a comparison has found records that an operator must look at.
     suspect = any(each.cause in (store.BACKEND, store.REMOVAL) or each.facts.get("found") for each in doubts)
     # The destination may be shared, and its fences those of another deployment.
-    new = policy != "remove" and any(each.cause == store.NEW or each.facts.get("new") for each in doubts)
+    new = any(each.cause == store.NEW or each.facts.get("new") for each in doubts)
+    unexplained = policy != "remove" and (new or {each.cause for each in doubts} <= _LEAVE_NO_ORPHANS)
     for each, departure in zip(orphans, _departures(origin, orphans, decisions.cleared), strict=True):
         gone = each.event.deleted and origin.complete
+        ahead = policy != "remove" and (each.fence or 0) > each.event.version
         fate: Fate = "removable"
         if guarded and gone and fenced and each.fence is None and not suspect:
             fate = "foreign"
@@ -69,7 +73,7 @@ def sort_orphans(
             fate = "kept"
         elif guarded and departure and policy == "ask":
             fate = "departed"
-        elif guarded and gone and (each.fence is None or (new and not departure)):
+        elif guarded and gone and (each.fence is None or ahead or (unexplained and not departure)):
             fate = "unproven"
         fates[fate].append(each)
     return fates

@@ -1,7 +1,11 @@
 """A repair that nobody asked for loses no data."""
 
+from contextlib import closing
+
 import pytest
 
+from laneway.schemas.wire import make_event
+from laneway.sinks.registry import sink_factory
 from tests.doubts.steps import WAIT, decision
 from tests.drift.steps import add_orders
 from tests.jobs.steps import cache, orders
@@ -103,3 +107,23 @@ def test_a_parked_event_does_not_undo_a_repair(shop, laneway):
     shop.resolve("requeued")
     laneway(*WAIT)
     assert shop.reporting_is_equal()
+
+
+def test_another_deployments_records_in_the_same_table_are_not_removed_unasked(shop, laneway):
+    del shop.document["targets"]["cache"]
+    shop.init().start("relay", "lanes")
+    add_orders(shop, 20)
+    laneway(*WAIT)
+    with closing(sink_factory(shop.config, "reporting", {"order": ["id"]})()) as theirs:
+        theirs.open()
+        theirs.write(
+            [make_event("order", {"id": 100}, 1, {"customer_id": 1, "status": "theirs", "total": 1})]
+        )
+    shop.report("ALTER TABLE order_view ADD note text")
+    laneway("wait", "--timeout=0", expect=1)
+    doubt, (_, keep) = decision(laneway, "reporting")
+    assert "cannot be shown to have written" in doubt["detail"]
+    laneway(*keep)
+    unseen(shop, "UPDATE orders SET status = 'unseen'")
+    laneway(*WAIT)
+    assert 100 in reported(shop)
