@@ -36,6 +36,8 @@ class Plan:
     """Events a second once a phase has its share."""
     poison_share: float = 0.15
     """Of statements."""
+    shapes: tuple[int, int, int, int] = (15, 30, 52, 3)
+    """The weights of transactions that are bulk, spread over lanes, on a few hot lanes, or committed late."""
     contact_share: float = 0.2
     """Of transactions. Contacts go to the effect target alone."""
     mishap_share: float = 0.02

@@ -112,7 +112,7 @@ class _Transaction:
         if random.random() < self._writers.plan.contact_share:
             self._change("contact", dict(self._contacts()))
             return False
-        [shape] = random.choices(["bulk", "spread", "hot", "late"], [15, 30, 52, 3])
+        [shape] = random.choices(["bulk", "spread", "hot", "late"], self._writers.plan.shapes)
         if shape == "bulk":
             ids = random.sample(range(ITEMS), random.randint(20, self._writers.pace // 2))
             self._change("item", {FIRST_ID["item"] + id: 0 for id in ids})

@@ -15,6 +15,8 @@ def _aimed(*faults, events=4000):
 
 PLANS = {
     "calm": _aimed(),
+    # The usual mix reaches its count in a few bulk transactions, before two writers have met on one lane.
+    "contention": replace(_aimed(events=2000), shapes=(0, 0, 1, 0), contact_share=0),
     "outages": _aimed("hang reporting", "hang redis", "hang reporting"),
     "late write": _aimed("delay_redis_write", "delay_redis_write"),
     "expulsion": _aimed("expel_while_parking", "expel_while_parking"),
@@ -40,7 +42,7 @@ class Case(NamedTuple):
 CHAOS_CASES = [
     Case("followers-not-held", "calm", "out of order"),
     Case("requeue-behind-followers", "calm", "out of order"),
-    Case("version-before-lock", "calm", "version fell"),
+    Case("version-before-lock", "contention", "version fell"),
     Case("relay-newest-first", "calm", "relayed out of order"),
     Case("heal-ignored", "calm", "skipped"),
     Case("no-postgres-fence", "calm", "went back"),
