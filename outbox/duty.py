@@ -85,6 +85,7 @@ class Duty:
             if not self._lease():
                 raise Relieved("another process took over")
             self.confirm_topic()
+            self._follow_clock()
             beat()
         if time.monotonic() >= self._prune_at:
             self._prune()
@@ -126,6 +127,15 @@ class Duty:
             )
         self._renew_at = time.monotonic() + RENEW_SECONDS
         return bool(held)
+
+    def _follow_clock(self) -> None:
+        """A spool's versions are its clock, and would otherwise beat every later `publish` of a record.
+
+        The second that is left covers the lift's margin, so the sequence never passes the clock.
+        """
+        if self.examined and not all(settings.table for settings in self.config.types.values()):
+            clock = "(extract(epoch FROM clock_timestamp() - interval '1 s') * 1000000)::bigint"
+            self.connection.execute(f"SELECT {schema_of(self.config)}.lift_versions({clock})")
 
     def _prune(self) -> None:
         """One page at a time, so that events do not wait long behind it."""

@@ -2,7 +2,7 @@
 
 from ..schemas.config import Config
 from ..schemas.kafka import ENVELOPE_BYTES
-from ..schemas.wire import OVERSIZE_HEADER
+from ..schemas.wire import METADATA_HEADER, OVERSIZE_HEADER
 
 #: What a relay's producer accepts: the most that max_event_bytes can be, since rows that were written under
 #: a higher limit may still be in the outbox.
@@ -21,7 +21,7 @@ REQUIRED = {
 OPTIONAL = (
     ("tenant", "ce_tenant", "t"),
     ("traceparent", "traceparent", "p"),
-    ("metadata", "laneway_metadata", "m"),
+    ("metadata", METADATA_HEADER, "m"),
     ("oversize", OVERSIZE_HEADER, "o"),
 )
 

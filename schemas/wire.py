@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -19,6 +20,10 @@ MAX_TENANT_BYTES = 255
 OVERSIZE_HEADER = "laneway_oversize"
 #: Set on an event that came through a spool, and so has its version from that node's clock.
 NODE_HEADER = "laneway_node"
+METADATA_HEADER = "laneway_metadata"
+#: In a captured row's metadata: by field, what its JSON does not tell. `016_exact.sql` has the format.
+EXACT = "laneway_exact"
+Hint = str | tuple[str, str]
 
 _DELETED: Mapping[bytes | None, bool] = {b"upsert": False, b"delete": True}
 NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
@@ -33,6 +38,8 @@ _check_object = msgspec.json.Decoder(_AnyObject).decode
 _parse = exact_json.decode
 # Most keys hold no fraction. For those, one call checks every field and another gives the canonical text.
 _parse_plain: Callable[[bytes], Any] = msgspec.json.Decoder(dict[str, str | int | bool]).decode
+_parse_hints = msgspec.json.Decoder(dict[str, dict[str, Hint]]).decode
+_EXACT_START = b'{"%b":' % EXACT.encode()
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -147,7 +154,7 @@ class Decoder:
             part = "the payload"
             if not value or len(value) > self._max_bytes:
                 size = len(value) if value else int(found.get(OVERSIZE_HEADER) or 0)
-                if not size and (cause := _query_failure(found.get("laneway_metadata"))):
+                if not size and (cause := _query_failure(found.get(METADATA_HEADER))):
                     code, part = "query_failed", "the document"
                     raise ValueError(f"{cause}; correct its rows, or the query and run `laneway init`")
                 if not size:
@@ -175,6 +182,14 @@ def _query_failure(metadata: bytes | None) -> str | None:
     found = _parse(metadata or b"{}")
     cause = found.get("query_failed") if isinstance(found, dict) else None
     return cause[:1000] if isinstance(cause, str) else None
+
+
+def hints_of(event: Event) -> dict[str, Hint]:
+    for name, value in event.headers:
+        if name == METADATA_HEADER and value and value.startswith(_EXACT_START):
+            with suppress(ValueError):  # A publisher's own metadata.
+                return _parse_hints(value)[EXACT]
+    return {}
 
 
 def read_subject(raw: bytes | None) -> tuple[dict[str, KeyValue], str]:

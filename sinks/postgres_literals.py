@@ -1,6 +1,7 @@
 """The text of a value, for the few types that Postgres cannot read back from what its own `to_json` wrote."""
 
 import re
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -8,8 +9,11 @@ from functools import cache
 import msgspec
 from msgspec import Raw
 
+from ..schemas.wire import Hint
 from .postgres_table import Cursor, sql_file
 
+#: A `json` value whose text matters travels as an object with this one key, which no document can have.
+EXACT_JSON = secrets.token_hex(16)
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 _JSON, _VECTORS = ("json_in", "jsonb_in"), ("int2vectorin", "oidvectorin")
@@ -65,6 +69,29 @@ class Type:
             texts = [kind.text(given[name]) if name in given else None for name, kind in self.members.items()]
             return f"({','.join(_quoted(text, null='') for text in texts)})"
         return bytes(value).decode()
+
+    def exact(self, value: Raw, hint: Hint) -> object:
+        """What to send for a captured value with this hint. Where the types differ, that is the value."""
+        if self.reader in _JSON and not isinstance(hint, str):
+            return value if hint[0].endswith("=") else {EXACT_JSON: bytes(value).decode().join(hint)}
+        if isinstance(hint, str) and self._reads(value):
+            return hint
+        if not isinstance(hint, str) and hint[0].endswith("=") and self.element and not self.element.listlike:
+            return f"{hint[0]}{self.text(value)}"
+        return self.text(value) if self.needs_text else value
+
+    def _reads(self, value: Raw, nested: bool = False) -> bool:
+        """Whether the source's text for this value means the same here."""
+        first = bytes(memoryview(value)[:1])
+        if first == b"[" and self.element:
+            return all(self.element._reads(it, True) or self._reads(it, True) for it in _items(value))
+        if first == b"{" and self.members is not None:
+            given = _members(value)
+            return list(given) == list(self.members) and all(
+                kind._reads(given[name], True) for name, kind in self.members.items()
+            )
+        structured = self.element is not None or self.members is not None
+        return nested and (first == b"n" or not (structured or self.point))
 
     def _array(self, element: "Type", value: Raw) -> str:
         items = [

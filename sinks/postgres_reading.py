@@ -75,5 +75,17 @@ class Queries(Statements):
 
 
 def _as_json(values: dict[Column, str]) -> str:
-    fields = ", ".join(f"{value} AS {quoted(column.name)}" for column, value in values.items())
+    fields = ", ".join(
+        f"{_telling(column, value)} AS {quoted(column.name)}" for column, value in values.items()
+    )
     return f"(SELECT to_json(r.*)::text FROM (SELECT {fields}) AS r)"
+
+
+def _telling(column: Column, value: str) -> str:
+    """JSON's null and an array's first index would not show in the row's JSON."""
+    if column.bare in ("json", "jsonb"):
+        return f"CASE WHEN ({value})::text = 'null' THEN '\"(null of JSON)\"' ELSE {value} END"
+    if column.bare.endswith("[]"):
+        text = f"({value})::text"
+        return f"CASE WHEN starts_with({text}, '[') THEN to_json({text}) ELSE to_json({value}) END"
+    return value

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from .postgres_cascades import Cascades
 from .postgres_columns import Filling
 from .postgres_errors import AMBIGUOUS, CASCADE, COLLISION, INEXACT, LOCKED, OUTAGE_CLASSES, RESPELT
+from .postgres_literals import EXACT_JSON
 from .postgres_table import Column, Table, literal, quoted, sql_file
 
 
@@ -213,8 +214,9 @@ def stored_value(column: Column, field: str) -> str:
         # Plain SQL cannot raise an error, but it can attempt a cast that fails with a text we know.
         refuse = f"('{INEXACT}' || {field}::text)::{column.bare}"
         return f"CASE WHEN {field} <> {field}::{column.base} THEN {refuse} ELSE {field} END"
-    if column.required and column.bare in ("json", "jsonb"):  # So its null was JSON's.
-        return f"coalesce({field}, 'null')"
+    if column.bare in ("json", "jsonb"):
+        null = ", 'null'" * column.required  # Then its null was JSON's.
+        return f"coalesce(({field} ->> '{EXACT_JSON}')::{column.bare}, {field}{null})"
     return field if _read_as(column) == column.base else f"{field}::{column.base}"
 
 

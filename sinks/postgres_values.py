@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..schemas.event import Event, exact_json
-from ..schemas.wire import record_id, subject_of
+from ..schemas.wire import hints_of, record_id, subject_of
 from .absent import raw_fields
 from .base import Reject
 from .postgres_literals import types_of
@@ -19,6 +19,7 @@ class Spelling:
     def __init__(self, cursor: Cursor, table: Table) -> None:
         type_of = types_of(cursor)
         types = {name: type_of(column.type) for name, column in table.columns.items()}
+        self._structured = {name: kind for name, kind in types.items() if kind.listlike or kind.members}
         self._as_text = {name: kind for name, kind in types.items() if kind.needs_text}
         self._numbers = [column.name for column in table.key if column.base == "numeric"]
         names = [*table.columns, *(column.name for column in table.key)]
@@ -26,7 +27,9 @@ class Spelling:
 
     def __call__(self, events: Sequence[Event]) -> Sequence[Event]:
         if not (self._as_text or self._numbers or self._may_clip):
-            return events
+            if not self._structured:
+                return events
+            return [self._respelt(event) if hints_of(event) else event for event in events]
         return [self._respelt(event) for event in events]
 
     def _respelt(self, event: Event) -> Event:
@@ -34,7 +37,12 @@ class Spelling:
             fields = raw_fields(event)
             if self._may_clip:  # A field that has the column's very name wins.
                 fields = {clipped(name): value for name, value in fields.items()} | fields
-            texts = {name: kind.text(fields[name]) for name, kind in self._as_text.items() if name in fields}
+            texts: dict[str, object] = {
+                name: kind.text(fields[name]) for name, kind in self._as_text.items() if name in fields
+            }
+            for name, hint in hints_of(event).items():
+                if (kind := self._structured.get(name := clipped(name))) and name in fields:
+                    texts[name] = kind.exact(fields[name], hint)
             key = {clipped(name): value for name, value in event.key.items()}
             subject = msgspec.json.decode(subject_of(key), type=dict[str, msgspec.Raw])
             for name in fields.keys() & self._numbers:  # A key has no trailing zeros, and its row may have.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ..schemas.errors import nearest
 from ..schemas.event import Event, Headers, exact_encoder
 from ..schemas.where import Where
-from ..schemas.wire import record_id, subject_of
+from ..schemas.wire import EXACT, METADATA_HEADER, Hint, hints_of, record_id, subject_of
 from .absent import Derived
 from .base import Reject
 from .nesting import too_deep
@@ -53,6 +53,8 @@ class Shape:
         """Raises `Failure`."""
         try:
             payload = self._payload(event)
+            if payload is not event.payload and (hints := hints_of(event)):
+                event = replace(event, headers=self._hinted(event, {} if payload is None else hints))
             if payload is not None and event.type in self._derived:
                 return self._derive(event, payload)
         except RecursionError:
@@ -78,6 +80,13 @@ class Shape:
             if (value := found[old] if old in found else _nested(found, old)) is not None:
                 picked[new] = value
         return exact_encoder.encode(picked)
+
+    def _hinted(self, event: Event, hints: Mapping[str, Hint]) -> Headers:
+        """A hint can hold its field's value, so it goes only where that field goes unchanged."""
+        picked = {} if self._transform else self._fields or {}
+        kept = {new: hints[old] for new, old in picked.items() if old in hints}
+        others = [header for header in event.headers if header[0] != METADATA_HEADER]
+        return [*others, (METADATA_HEADER, exact_encoder.encode({EXACT: kept}))] if kept else others
 
     def _matches(self, where: Where, event: Event) -> bool:
         """A field that was renamed or misspelt would delete every record, or let every row through."""

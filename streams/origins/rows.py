@@ -12,6 +12,7 @@ from ...outbox.queries import schema_of
 from ...outbox.records import constant_headers
 from ...schemas.event import Event, Headers, exact_encoder, exact_json
 from ...schemas.wire import (
+    METADATA_HEADER,
     OVERSIZE_HEADER,
     SPEC_VERSION,
     Decoder,
@@ -104,8 +105,9 @@ class TableOrigin(Origin):
             ]
             if tenant is not None:
                 headers.append(("ce_tenant", tenant.encode()))
-            if metadata is not None:
-                headers.append(("laneway_metadata", metadata.encode()))
+            payload, _, hints = payload.partition("\x01")
+            if metadata := metadata or hints:
+                headers.append((METADATA_HEADER, metadata.encode()))
             if size > most:
                 headers.append((OVERSIZE_HEADER, b"%d" % size))
             if stamped:

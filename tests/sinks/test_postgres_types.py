@@ -31,6 +31,7 @@ DOCUMENTS = [
     '"\\"\\\\"',
     "1e2",
     "true",
+    "null",
 ]
 MOMENTS = ["infinity", "-infinity", "0044-03-15 12:00 BC", "294276-12-31 23:59:59.999999", "2024-03-10 02:30"]
 SAMPLES = {
@@ -63,7 +64,7 @@ SAMPLES = {
     "ismn13": ["979-0-47851-234-?"],
     "issn": ["1436-4522"],
     "issn13": ["977-1436-452-00-8"],
-    "json": [*DOCUMENTS, '{"b":  1, "b": 2}'],
+    "json": [*DOCUMENTS, '{"b":  1, "b": 2}', " [1]\n", "\tnull"],
     "jsonb": DOCUMENTS,
     "jsonpath": ['strict $.a[*] ? (@ like_regex "\\"")'],
     "line": ["{1,-0.1,3}"],
@@ -155,16 +156,14 @@ class Types:
         def items(size):
             return f"ARRAY[{', '.join(self._or_null(inner, value) for _ in range(size))}]::{inner}[]"
 
-        # JSON cannot tell a second dimension from elements that are lists.
-        flat = inner.startswith(("json", "type_"))
-        return (
-            f"{inner}[]",
-            lambda: (
-                items(random.randrange(4))
-                if flat or random.random() < 0.7
-                else f"ARRAY[{items(2)}, {items(2)}]"
-            ),
-        )
+        def array_of():
+            if (roll := random.random()) < 0.6:
+                return items(random.randrange(4))
+            if roll < 0.8:
+                return f"ARRAY[{items(2)}, {items(2)}]"
+            return f"array_fill(({value()})::{inner}, ARRAY[2], ARRAY[{random.choice([-1, 0, 5])}])"
+
+        return f"{inner}[]", array_of
 
     def _or_null(self, name, value):
         return value() if self.random.random() < 0.85 else f"NULL::{name}"
@@ -186,10 +185,13 @@ def copied(source, db, open_sink, definition, rows):
     source.install(order={"table": "t"})
     for row in rows:
         source.db.execute(f"INSERT INTO t VALUES ({row})")
-    events = [
-        make_event("order", read_subject(row.subject.encode())[0], row.version, row.payload.encode())
-        for row in source.take()
-    ]
+    events = []
+    for row in source.take():
+        events.append(
+            make_event("order", read_subject(row.subject.encode())[0], row.version, row.payload.encode())
+        )
+        assert ("m" in row.extras) == bool(row.metadata)
+        events[-1].headers += [("laneway_metadata", row.metadata.encode())] if row.metadata else []
     sink = open_sink(PostgresSink, dsn=db.info.dsn + f" password={db.info.password}", table="t")
     half = len(events) // 2  # A bad event makes the sink write the second half one by one.
     *outcomes, bad = *sink.write(events[:half]), *sink.write([*events[half:], put("x", 1, type="invoice")])

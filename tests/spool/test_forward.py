@@ -1,4 +1,5 @@
 import os
+import time
 import uuid
 from contextlib import closing
 
@@ -8,7 +9,7 @@ from laneway.outbox import SpoolFull
 from laneway.outbox.spool import backlog
 from laneway.outbox.spool.forwarder import Forwarder
 from laneway.schemas.errors import LanewayError
-from laneway.schemas.wire import Decoder
+from laneway.schemas.wire import Decoder, make_event
 from tests.spool.conftest import fill, states
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
@@ -130,3 +131,18 @@ def test_of_two_nodes_the_later_write_wins_whichever_arrives_last(linked, shop):
     shop.start("lanes", targets=["cache"])
     shop.caught_up("cache")
     assert shop.cached(1, "note")["by"] == "late"
+
+
+def test_a_later_publish_of_a_spooled_record_wins(shop):
+    del shop.document["targets"]["reporting"]
+    shop.init().start("relay", "lanes")
+    shop.sql("""SELECT laneway.publish('note', '{"id": 1}')""")
+    spooled = time.time_ns() // 1000
+    shop.produce([make_event("note", {"id": 7}, spooled, {"by": "node"})])
+    until(lambda: shop.cached(7, "note"))
+    until(lambda: shop.sql("SELECT last_value FROM laneway.versions")[0][0] > spooled, 30)
+    shop.sql("""SELECT laneway.publish('note', '{"id": 7, "by": "office"}')""")
+    until(lambda: shop.cached(7, "note")["by"] == "office")
+    assert shop.sql(
+        "SELECT last_value < extract(epoch FROM clock_timestamp()) * 1e6 FROM laneway.versions"
+    ) == [(True,)]

@@ -39,19 +39,24 @@ BEGIN
     RETURN set_config(note, seen, true) IS NOT NULL AND again;
 END $$;
 
--- The event of one record. Most statements write one row, and for that events_sql takes longer to start than to run.
+-- The event of one record, whose payload may have metadata after U+0001. Most statements write one row, and for
+-- that events_sql takes longer to start than to run.
 CREATE FUNCTION @schema@.emit(type text, max_bytes integer, c @schema@.change) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     lane constant text := coalesce(c.link_key, c.own_lane);
     excess constant text := CASE WHEN octet_length(c.payload) > max_bytes THEN octet_length(c.payload) END;
+    exact constant text := CASE WHEN excess IS NULL THEN nullif(split_part(c.payload, chr(1), 2), '') END;
 BEGIN
     IF @schema@.lock_lanes(ARRAY[@schema@.lane_id(c.own_lane), @schema@.lane_id(lane)]) THEN
-        INSERT INTO @schema@.outbox (version, type, subject, operation, link_key, tenant, oversize, extras, payload)
+        INSERT INTO @schema@.outbox (
+            version, type, subject, operation, link_key, tenant, oversize, metadata, extras, payload)
         VALUES (
             @schema@.next_version(), type, CASE WHEN octet_length(c.subject) <= 8192 THEN c.subject ELSE '' END,
-            CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END, lane, left(c.tenant, 256), excess,
-            CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END || CASE WHEN excess IS NULL THEN '' ELSE 'o' END,
-            CASE WHEN excess IS NULL THEN c.payload ELSE '' END);
+            CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END, lane, left(c.tenant, 256), excess, exact,
+            CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END
+                || CASE WHEN excess IS NOT NULL THEN 'o' WHEN exact IS NOT NULL THEN 'm' ELSE '' END,
+            CASE WHEN excess IS NOT NULL THEN '' WHEN exact IS NULL THEN c.payload
+                ELSE split_part(c.payload, chr(1), 1) END);
     END IF;
     RETURN true;
 END $$;
@@ -191,16 +196,18 @@ END $$;
 CREATE FUNCTION @schema@.events_sql(kind @schema@.types, changes text) RETURNS text LANGUAGE sql STABLE
 RETURN format($statement$
         WITH changes AS MATERIALIZED (%1$s)
-        INSERT INTO @schema@.outbox (version, type, subject, operation, link_key, tenant, oversize, extras, payload)
+        INSERT INTO @schema@.outbox (
+            version, type, subject, operation, link_key, tenant, oversize, metadata, extras, payload)
         SELECT @schema@.next_version(), %2$L,
             CASE WHEN octet_length(c.subject) <= 8192 THEN c.subject ELSE '' END,
             CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END,
             c.link_key,
             left(c.tenant, 256),
             CASE WHEN octet_length(c.payload) > %3$s THEN octet_length(c.payload)::text END,
-            CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END
-                || CASE WHEN octet_length(c.payload) > %3$s THEN 'o' ELSE '' END,
-            CASE WHEN octet_length(c.payload) > %3$s THEN '' ELSE c.payload END
+            CASE WHEN octet_length(c.payload) <= %3$s THEN nullif(split_part(c.payload, chr(1), 2), '') END,
+            CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END || CASE WHEN octet_length(c.payload) > %3$s THEN 'o'
+                WHEN strpos(c.payload, chr(1)) > 0 THEN 'm' ELSE '' END,
+            CASE WHEN octet_length(c.payload) > %3$s THEN '' ELSE split_part(c.payload, chr(1), 1) END
         FROM changes c
         WHERE (
             SELECT @schema@.lock_lanes(array_agg(@schema@.lane_id(l.own_lane)) %4$s) FROM changes l
