@@ -176,8 +176,8 @@ class LedgerSettings(Settings):
     direct_dsn: Dsn | None = Field(None, description="As in `[postgres]`.")
     retention: Duration = default(
         "30d",
-        "How long resolved dead letters and receipts are kept. Keep it above the events "
-        "topic's retention, or a replay can revive a discarded event.",
+        "How long resolved dead letters and receipts are kept. A discard is also kept for as long "
+        "as the topic can return its event.",
     )
 
     @model_validator(mode="after")
