@@ -83,8 +83,8 @@ class MongoDBSink(Sink, Readable):
         with self._mongo.outages():
             if fences.find_one({"deleted": {"$ne": True}}) and not data.find_one({}, ["_id"]):
                 return [
-                    f"{data.full_name} is empty, but its fences remain and make a replay stale; to fill it "
-                    f"again, drop {fences.full_name} and backfill"
+                    f"{data.full_name} is empty, but its fences remain; unless a repair is under way, run "
+                    "`laneway verify --repair`"
                 ]
         return []
 

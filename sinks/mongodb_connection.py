@@ -116,7 +116,7 @@ class Connection:
         if self.data.name not in found:
             raise Unavailable(
                 f"the collection {name} is missing; restore it, or to start afresh drop its fences in "
-                f"{self.fences.full_name} too, and backfill",
+                f"{self.fences.full_name} too, and the target fills itself",
                 code="missing_collection",
             )
         if self.fences.name not in found:
