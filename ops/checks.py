@@ -216,7 +216,7 @@ def _foreign_topic(config: Config, name: str) -> list[str]:
         asked = admin.describe_configs([resource], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)[resource]
         if not asked.exception() and "compact" in asked.result()["cleanup.policy"].value:
             return [
-                f"{source.topic} is compacted, which can remove the change of a large value before it is "
-                "read; give the table REPLICA IDENTITY FULL, and set remember = false"
+                f"{source.topic} is compacted, so a target that is new or behind parks rows with large "
+                "values; give the table REPLICA IDENTITY FULL, and set remember = false"
             ]
     return []

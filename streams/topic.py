@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
+from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.config import Config
@@ -89,6 +89,17 @@ class EventsTopic:
         if (topic := self.describe()) is None:
             raise SourceMissing(self.name) if self.source else kafka.TopicMissing(self.name)
         return topic
+
+    def may_be_compacted(self) -> bool:
+        """True also if this user may not read its settings."""
+        resource = ConfigResource(ResourceType.TOPIC, self.name)
+        asked = self._admin.describe_configs([resource], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
+        try:
+            return "compact" in asked[resource].result()["cleanup.policy"].value
+        except KafkaException as error:
+            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                return True
+            raise kafka.unreachable(self._config, error) from None
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:
         """The first offset that retention has left in each partition."""

@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from ...streams.drift.erasure import Erasure
 
 _ROW = "the source still has this row, so its next change, a backfill or a repair would bring it back"
+_ENDLESS = {
+    False: "for ever, by its retention.ms",
+    True: "until it is next compacted",
+    None: "for a time that this Kafka user may not read",
+}
 
 
 def erase(
@@ -86,7 +91,7 @@ def _report(config: "Config", erasure: "Erasure", examples: int) -> dict[str, An
         "version": erasure.version,
         "targets": targets,
         "job_examples": examples,
-        "kafka": [asdict(each) for each in in_kafka(config)],
+        "kafka": [asdict(each) for each in in_kafka(config, erasure.type)],
     }
 
 
@@ -104,7 +109,8 @@ def _show(report: dict[str, Any], err: bool = False) -> None:
     if report["job_examples"]:
         lines.append(f"  {report['job_examples']} example(s) in jobs {'were' if done else 'will be'} removed")
     for each in report["kafka"]:
-        until = f"until {each['until']} at the latest" if each["until"] else "for ever, by its retention.ms"
+        endless = _ENDLESS[each["compacted"]]
+        until = f"until {each['until']} at the latest" if each["until"] else endless
         lines.append(f"{each['topic']} keeps {each['holds']}, {until}.")
     for line in lines + [f"warning: {_ROW}"] * report["row_exists"]:
         say(line, err=err)

@@ -3,6 +3,7 @@
 The delete travels through the topic like any event, so it also reaches a target that is down now, or is
 replayed later. It has a lane of its own, which nothing can have parked. A sink without fences relies on the
 order of lanes, so the record's earlier events are first waited for, and those that are parked are removed.
+For a foreign topic the delete is the one that its owner sent.
 """
 
 import secrets
@@ -32,13 +33,14 @@ from ..ledger.erasures import note_erasure
 from ..ledger.stored import record_digest
 from ..origins.tables import refusing, type_name
 from ..recent import Recent
+from .foreign import ForeignRecord
 from .subject import Subject
 
 PAUSE, SEARCH_SECONDS, SINK_SECONDS = 0.5, 5.0, 10.0
 _PURGED = ("held_events", "dead_letters", "results")
 _DELETE = """
     SELECT t.name, h.dead_letter_id, h.error FROM held h JOIN lanes l ON l.id = h.lane_id
-    JOIN targets t ON t.id = l.target_id WHERE h.version = %s AND t.deployment = %s
+    JOIN targets t ON t.id = l.target_id WHERE (h.record, h.version) = (%s, %s) AND t.deployment = %s
 """
 _LINKS = """
     SELECT t.name, k.remote_id FROM links k JOIN targets t ON t.id = k.target_id
@@ -57,7 +59,7 @@ class Erasure:
     """Raises `Refusal` for a key that names no record, or one that is locked."""
 
     def __init__(self, config: Config, type: str, written: Any, tenant: str | None, actor: str) -> None:
-        self._config, self._actor, self.type = config, actor, type_name(config, type)
+        self._config, self._actor, self.type = config, actor, type_name(config, type, sources_too=True)
         self.targets = [name for name in config.target_names if self.type in config.target(name).types]
         self.outcomes = {name: Outcome() for name in self.targets}
         self.version: int | None = None
@@ -66,17 +68,20 @@ class Erasure:
             self._source = opened.enter_context(closing(store.connect(config)))
             require_source(config, self._source)
             self._ledger = opened.enter_context(closing(ledger.connect(config)))
-            self._subject = subject = Subject(config, self._source, self.type, written, tenant)
+            kind = ForeignRecord if self.type in config.sources else Subject
+            self._subject = subject = kind(config, self._source, self.type, written, tenant)
             self._opened = opened.pop_all()
         self.record, self.tenant, self.subject = subject.record, subject.tenant, subject.key_json
-        self.row_exists = subject.state is not None and not subject.state.deleted
+        self.row_exists = isinstance(subject, Subject) and bool(subject.state and not subject.state.deleted)
 
     def close(self) -> None:
         self._opened.close()
 
     def preview(self) -> int:
         """Fills `outcomes` with what would be purged. Returns the number of examples in jobs."""
-        self._purge(MAX_VERSION, dry_run=True)
+        below = self._subject.delete.version if isinstance(self._subject, ForeignRecord) else MAX_VERSION
+        with self._ledger.transaction(force_rollback=True):
+            self._purge(below, dry_run=True)
         query = f"SELECT count(*) FROM {schema_of(self._config)}.job_examples WHERE record = %s"
         return int(self._source.execute(query, [record_digest(self.record)]).fetchall()[0][0])
 
@@ -84,13 +89,18 @@ class Erasure:
         """Each of its two waits takes at most half of `timeout`."""
         self.outcomes = {name: Outcome() for name in self.targets}
         late = {name: f"before the delete: {why}" for name, why in self._wait(timeout / 2).items()}
-        version = self.version = self._publish(keep_row)
-        note_erasure(self._ledger, self._config, self.record, version)
+        subject, digest = self._subject, record_digest(self.record)
+        if isinstance(subject, ForeignRecord):
+            version = self.version = subject.delete.version
+            subject.note(self._ledger)
+        else:
+            version = self.version = self._publish(subject, keep_row)
+            note_erasure(self._ledger, self._config, self.record, version)
         self._purge(version)
         deadline = time.monotonic() + timeout / 2
         late |= self._wait(timeout / 2)
         while True:
-            held = self._ledger.execute(_DELETE, [version, self._config.name]).fetchall()
+            held = self._ledger.execute(_DELETE, [digest, version, self._config.name]).fetchall()
             self._purge(version)  # What was parked or stored since.
             if time.monotonic() > deadline or all(row[1] or row[0] in self._doubted for row in held):
                 break
@@ -98,6 +108,8 @@ class Erasure:
         for name, letter, error in held:
             fix = f"; fix the cause, and requeue dead letter {letter}" if letter else ""
             late[name] = f"the delete is parked: {error or 'it has yet to be tried'}{fix}"
+        for name in subject.purge(self._ledger) if isinstance(subject, ForeignRecord) else ():
+            late[name] = "the delete was discarded; have the topic's owner send another"
         for name in self._doubted:
             late[name] = "an earlier call may have taken effect; `laneway dlq resolve` it first"
         for name in [name for name in self.targets if name not in late]:
@@ -106,7 +118,6 @@ class Erasure:
                     late[name] = "it took the delete, and still has the record; `laneway trace` shows more"
             except (Failure, ConfigError) as error:
                 late[name] = f"it cannot be read back: {describe(error)}"
-        digest = record_digest(self.record)
         self._source.execute(
             f"DELETE FROM {schema_of(self._config)}.job_examples WHERE record = %s", [digest]
         )
@@ -130,10 +141,10 @@ class Erasure:
             else:
                 outcome.state = "erased"
 
-    def _publish(self, keep_row: bool) -> int:
-        self._subject.origin.version_above(self._highest())
+    def _publish(self, subject: Subject, keep_row: bool) -> int:
+        subject.origin.version_above(self._highest())
         with self._source.transaction():
-            if self._subject.row_exists() and not keep_row:
+            if subject.row_exists() and not keep_row:
                 raise Refusal("the source has a row for this record again; delete it first")
             with refusing("the delete cannot be published"):
                 [(version,)] = self._source.execute(
@@ -187,6 +198,8 @@ class Erasure:
         return late
 
     def _purge(self, below: int, dry_run: bool = False) -> None:
+        if isinstance(self._subject, ForeignRecord):
+            self._subject.name_unreadable(self._ledger)
         type, tenant, subject = record_parts(self.record)
         rows = self._ledger.execute(
             "SELECT * FROM erase_record(%s, %s, %s, %s, %s, %s, %s, %s)",

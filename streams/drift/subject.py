@@ -40,8 +40,7 @@ class Subject:
             self.record = self.state.record
         else:
             [key] = scope.keys_in(settings.key or ())
-            typed = written if isinstance(written, dict) else dict.fromkeys(key, _guess(written))
-            self.record = record_id(type, tenant, subject_of(typed))
+            self.record = record_id(type, tenant, subject_of(typed_key(written, key)))
         _, self.tenant, self.key_json = record_parts(self.record)
 
     def row_exists(self) -> bool:
@@ -56,6 +55,10 @@ class Subject:
                     return events[0]
             time.sleep(PAUSE)
         raise Refusal("an open transaction is writing this record; run this again once it has ended")
+
+
+def typed_key(written: Any, key: Key) -> dict[str, KeyValue]:
+    return written if isinstance(written, dict) else dict.fromkeys(key, _guess(written))
 
 
 def _guess(written: str) -> KeyValue:

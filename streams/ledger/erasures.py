@@ -10,6 +10,9 @@ from ..rules.suspects import Suspects, lane_token
 from . import connect
 from .stored import record_digest
 
+#: What an erasure is noted under, and a version or an offset to compare with its own.
+Mark = tuple[str, int]
+
 
 def note_erasure(ledger: Connection, config: Config, record: str, version: int) -> None:
     ledger.execute(
@@ -19,15 +22,25 @@ def note_erasure(ledger: Connection, config: Config, record: str, version: int) 
     )
 
 
+def noted_as(config: Config, event: Event) -> str:
+    """A source's versions of one kind say nothing about those of another."""
+    source = config.sources.get(event.type)
+    return f"{event.record}\n{source.version}" if source else event.record
+
+
 def erased(ledger: Connection, config: Config, events: Sequence[Event]) -> list[Event]:
     """Those of them that came before an erasure of their record."""
-    digests = [record_digest(event.record) for event in events]
+    marks = [(noted_as(config, event), event.version) for event in events]
+    gone = _covered(ledger, config, marks)
+    return [event for event, mark in zip(events, marks, strict=True) if mark in gone]
+
+
+def _covered(ledger: Connection, config: Config, marks: Sequence[Mark]) -> set[Mark]:
+    digests = [record_digest(name) for name, _ in marks]
     query = "SELECT record, version FROM erasures WHERE deployment = %s AND record = ANY (%s::uuid[])"
     rows = ledger.execute(query, [config.name, digests], prepare=False)
     below = {record.hex: version for record, version in rows}
-    return [
-        event for event, digest in zip(events, digests, strict=True) if event.version < below.get(digest, 0)
-    ]
+    return {mark for mark, digest in zip(marks, digests, strict=True) if mark[1] < below.get(digest, 0)}
 
 
 class Erasures:
@@ -43,10 +56,15 @@ class Erasures:
     def __bool__(self) -> bool:
         return bool(self._last)
 
-    def spared(self, events: list[Event]) -> list[Event]:
+    def covered(self, marks: Sequence[Mark]) -> set[Mark]:
         last, has = self._last, self._records.has
-        if suspects := [e for e in events if e.version < last and has(lane_token(e.record.encode()))]:
+        if suspects := [mark for mark in marks if mark[1] < last and has(lane_token(mark[0].encode()))]:
             with closing(connect(self._config, timeout=10)) as ledger:
-                gone = set(map(id, erased(ledger, self._config, suspects)))
-            return [event for event in events if id(event) not in gone]
+                return _covered(ledger, self._config, suspects)
+        return set()
+
+    def spared(self, events: list[Event]) -> list[Event]:
+        config, last = self._config, self._last
+        if gone := self.covered([(noted_as(config, e), e.version) for e in events if e.version < last]):
+            return [event for event in events if (noted_as(config, event), event.version) not in gone]
         return events

@@ -68,7 +68,7 @@ _WAITS = f"""
 _ERASURES = f"""
     DELETE FROM erasures WHERE ctid = ANY (array(
         SELECT ctid FROM erasures WHERE deployment = %(deployment)s AND erased_at >= %(since)s
-          AND erased_at < to_timestamp((%(oldest)s::json ->> '')::float8) - %(retention)s
+          AND erased_at < to_timestamp(%(oldest_anywhere)s::float8) - %(retention)s
         ORDER BY erased_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
     )) RETURNING erased_at
 """
@@ -94,6 +94,9 @@ def run_pruning(config: Config, stop: threading.Event) -> None:
 def prune(config: Config, connection: Connection, stop: threading.Event, oldest: Mapping[str, float]) -> None:
     values = {"deployment": config.name, "retention": timedelta(seconds=config.ledger.retention)}
     values["oldest"] = json.dumps(oldest)
+    # An erasure does not say which topic it is about.
+    topics = ["", *filter(config.source_of, config.target_names)]
+    values["oldest_anywhere"] = min(oldest.get(name, 0) for name in topics)
     for table, query in _TABLES.items():
         # Each page starts where the last ended, so rows that must stay are passed once.
         since, removed = datetime.fromtimestamp(0, UTC), 0

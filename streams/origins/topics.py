@@ -19,7 +19,10 @@ from ...schemas.config import Config
 from ...schemas.event import Event
 from ...schemas.postgres import Connection
 from ...schemas.wire import Decoder, key_text
+from .. import ledger
+from ..ledger.erasures import Erasures
 from ..offsets import Offsets
+from ..sources.erased import Erased
 from ..sources.reader import Reader
 from ..sources.records import Record
 from .base import CHUNK_BYTES, Chunk, Origin, Page, Place, Reading, Stretch, Waiting, Wanted
@@ -176,6 +179,10 @@ class _TopicOrigin(Origin):
 
     def _read(self, partition: int, at: int, end: int, limit: int) -> tuple[list[Event], int, int]:
         """The events among the next `limit` records, the offset after those, and their count."""
+        messages, at = self._fetch(partition, at, end, limit)
+        return [event for event in self._decode(messages) if event and event.record], at, len(messages)
+
+    def _fetch(self, partition: int, at: int, end: int, limit: int) -> tuple[list[Any], int]:
         messages: list[Any] = []
         size = 0
         with closing(self._offsets.reader()) as consumer:
@@ -195,7 +202,7 @@ class _TopicOrigin(Origin):
                 if message.offset() < end:
                     messages.append(message)
                     size += len(message)
-        return [event for event in self._decode(messages) if event and event.record], at, len(messages)
+        return messages, at
 
 
 class PublishedOrigin(_TopicOrigin):
@@ -231,21 +238,29 @@ class ForeignOrigin(_TopicOrigin):
     def version_above(self, floor: int = 0) -> int:
         raise Refusal(f"the versions of '{self.types[0]}' are those of its topic's owner, who must send that")
 
+    def history(self, ends: Mapping[int, int]) -> Iterator[tuple[Record, Event]]:
+        """All that these partitions retain, also what is erased and what names no record."""
+        for partition, at in self._offsets.starts(ends).items():
+            while at < ends[partition]:
+                messages, at = self._fetch(partition, at, ends[partition], SURVEY_RECORDS)
+                yield from ((record, event) for record, event in self._events(messages, None) if event)
+
+    @cached_property
+    def _erasures(self) -> Erasures:
+        with closing(ledger.connect(self.config)) as connection:
+            return Erasures(self.config, connection)
+
     def _decode(self, messages: Sequence[Any]) -> Sequence[Event | None]:
-        epoch, events = self.config.sources[self.types[0]].epoch, list[Event | None]()
-        records = [
-            Record(
-                m.key() or b"",
-                m.value(),
-                kafka.headers_of(m),
-                m.partition(),
-                m.offset(),
-                m.timestamp()[1],
-                epoch,
-            )
-            for m in messages
-        ]
-        with closing(Reader(self.config, self._target, self._offsets.topic().partitions)) as reader:
-            while len(events) < len(records):
-                events += reader.read(records[len(events) :], again=True)
-        return events
+        return [event for _, event in self._events(messages, self._erasures)]
+
+    def _events(
+        self, messages: Sequence[Any], erasures: Erasures | None
+    ) -> Iterator[tuple[Record, Event | None]]:
+        epoch, topic = self.config.sources[self.types[0]].epoch, self._offsets.topic()
+        records = [Record.fetched(message, epoch) for message in messages]
+        erased = Erased(erasures, topic.id) if erasures else None
+        with closing(Reader(self.config, self._target, topic.partitions)) as reader:
+            while records:
+                events = reader.read(records, again=True, erased=erased)
+                yield from zip(records, events, strict=False)
+                records = records[len(events) :]

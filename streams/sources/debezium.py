@@ -102,6 +102,15 @@ class Debezium(Format):
         self._complete(lane, record, row, missing, move, again)
         return Content(self._convert(row, schema, "after"), headers, envelope=envelope)
 
+    def move(self, record: Record) -> bytes | None:
+        with suppress(ValueError, RecursionError):
+            if dict(record.headers).keys() & {"__debezium.oldkey", "__debezium.newkey"}:
+                return _move(self._envelope(record.value)[1] or {})
+        return None
+
+    def note_gap(self, record: Record) -> None:
+        self._memory.note_gap(record)
+
     def flush(self) -> None:
         self._memory.flush()
 
@@ -147,8 +156,8 @@ class Debezium(Format):
         if lacking:
             raise Unusable(
                 f"Debezium left out the unchanged value of {', '.join(lacking):.200}, and no earlier record "
-                "of the row supplied it; have the row sent whole, by a snapshot, or by an update after "
-                "ALTER TABLE ... REPLICA IDENTITY FULL",
+                "of the row supplied it, or compaction may have removed a change of it; have the row sent "
+                "whole, by a snapshot, or by an update after ALTER TABLE ... REPLICA IDENTITY FULL",
                 "unavailable_value",
                 transient=True,  # After a change of key, the old key's partition may be behind this one.
             )

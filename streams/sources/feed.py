@@ -17,6 +17,7 @@ from ..ledger.owner import History, OwnerLedger
 from ..rules.machine import Machine
 from ..rules.steps import Held, Interrupted
 from ..topic import EventsTopic
+from .erased import Erased
 from .reader import Reader
 from .records import Record
 
@@ -79,6 +80,9 @@ class SourceFeed(Feed):
         self._reading: list[tuple[int, int, Record | None]] | None = None
         self._lost: set[int] = set()
         self._retry_at = self._tidy_at = 0.0
+        #: The offset that each partition goes on at, unless it has a gap.
+        self._expected: dict[int, int] = {}
+        self._remembers = events_topic.source.format == "debezium" and events_topic.source.remember
         super().__init__(config, target, events_topic, topic, machine, wind_down)
         self._background = Background(f"reader {target}")
 
@@ -110,10 +114,20 @@ class SourceFeed(Feed):
                 pass
             elif error is not None:
                 self._queue.append((partition, offset, None))
+                self._expected[partition] = offset
             else:
-                parts = message.key() or b"", message.value(), kafka.headers_of(message)
-                record = Record(*parts, partition, offset, message.timestamp()[1], self._epoch)
+                record = Record.fetched(message, self._epoch)
+                if self._remembers and offset > self._expected[partition]:
+                    place = TopicPartition(self._events_topic.name, partition)
+                    end = self._consumer.get_watermark_offsets(place, cached=True)[1]  # Of the last fetch.
+                    record = record._replace(gap_until=max(end, offset + 1))
                 self._queue.append((partition, offset + 1, record))
+                self._expected[partition] = offset + 1
+
+    def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        super()._take(consumer, partitions)
+        numbers = {each.partition for each in partitions}
+        self._expected |= {n: start for n, start in self._just_assigned.items() if n in numbers}
 
     def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         numbers = {each.partition for each in partitions}
@@ -136,7 +150,11 @@ class SourceFeed(Feed):
     def _read(self, records: list[Record], tidy: bool) -> list[Event | None]:
         if tidy:
             self._reader.tidy()
-        return self._reader.read(records)
+        # Transactions leave gaps too, which hide nothing.
+        if any(each.gap_until for each in records) and not self._events_topic.may_be_compacted():
+            records = [each._replace(gap_until=0) for each in records]
+        erased = Erased(self._erasures, self._topic.id) if self._erasures else None
+        return self._reader.read(records, erased=erased)
 
     def _collect(self, timeout: float) -> bool:
         if self._reading is None:

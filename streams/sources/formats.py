@@ -63,6 +63,13 @@ class Format:
             )
         return raw.decode() if self._settings.key_format == "text" else parse(raw, "the key")
 
+    def move(self, record: Record) -> bytes | None:
+        """What names the change of a row's key, if the record is one half of that."""
+        return None
+
+    def note_gap(self, record: Record) -> None:
+        """Called before a record that has `gap_until` is read."""
+
     def flush(self) -> None:
         """Make durable what reading has learned. Until then its events must not be handed on."""
 

@@ -13,6 +13,7 @@ from ...schemas.event import Event, Headers, KeyValue, Unreadable, exact_encoder
 from ...schemas.sources import Place
 from ...schemas.wire import MAX_TENANT_BYTES, MAX_VERSION, NUL_ESCAPE, SPEC_VERSION, read_subject, record_id
 from .debezium import Debezium
+from .erased import Erased
 from .formats import CloudEvents, Format
 from .records import Content, Record, Unusable
 
@@ -36,13 +37,15 @@ class Reader:
         else:
             self._format = (CloudEvents if self._settings.format == "cloudevents" else Format)(config, source)
         self._outage, self._failed_at = "", -math.inf
-        self.tidy, self.close = self._format.tidy, self._format.close
+        self.tidy, self.close, self.move = self._format.tidy, self._format.close, self._format.move
 
     @property
     def outage(self) -> str | None:
         return self._outage if time.monotonic() - self._failed_at < OUTAGE_SECONDS else None
 
-    def read(self, records: Sequence[Record], again: bool = False) -> list[Event | None]:
+    def read(
+        self, records: Sequence[Record], again: bool = False, erased: Erased | None = None
+    ) -> list[Event | None]:
         """An event, an `Unreadable` or None for each of the first records: they can grow as they are read.
 
         Raises a LanewayError if the registry or the ledger does not answer.
@@ -50,11 +53,18 @@ class Reader:
         events: list[Event | None] = []
         room = self._room
         try:
-            for record in records:
-                events.append(event := self._event(record, again))
+            # Before they are read, which would put their large values back into the ledger.
+            gone = erased.among(records, [self._format.lane(each) for each in records]) if erased else ()
+            for index, record in enumerate(records):
+                if record.gap_until:
+                    self._format.note_gap(record)
+                events.append(event := None if index in gone else self._event(record, again))
                 if event and (room := room - len(event.payload)) <= 0:
                     break
             self._format.flush()
+            if erased:
+                for index in erased.among(records, [e.record if e and not e.deleted else "" for e in events]):
+                    events[index] = None
         except Halt:
             raise
         except LanewayError as error:

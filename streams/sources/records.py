@@ -8,6 +8,7 @@ import msgspec
 
 from ...schemas.errors import Halt
 from ...schemas.event import Headers, Original
+from ...schemas.kafka import headers_of
 from ...schemas.sources import OFFSET_BITS
 
 #: Added after a parked record's own headers, with what else is needed to decode it again.
@@ -41,6 +42,13 @@ class Record(NamedTuple):
     timestamp: int
     """In milliseconds, or -1."""
     epoch: int
+    gap_until: int = 0
+    """If compaction may have removed the records just before it: where its partition ended at that time."""
+
+    @classmethod
+    def fetched(cls, message: Any, epoch: int) -> "Record":
+        parts = message.key() or b"", message.value(), headers_of(message)
+        return cls(*parts, message.partition(), message.offset(), message.timestamp()[1], epoch)
 
     @classmethod
     def parked(

@@ -1,0 +1,1 @@
+from tests.drift.conftest import _untuned, laneway  # noqa: F401
