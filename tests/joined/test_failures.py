@@ -182,3 +182,12 @@ def test_what_init_refuses(sales):
     ]:
         with pytest.raises(ConfigError, match=message):
             sales.install(sale={key: value for key, value in (SALE | change).items() if value})
+
+
+def test_a_failed_query_does_not_quote_a_value_that_is_not_sent(sales):
+    query = "SELECT id, name::int > 0 AS numbered FROM customers WHERE id IN :keys"
+    sales.install(person={"table": "customers", "query": query})
+    sales.sql("UPDATE customers SET name = 'hunter2' WHERE id = 2")
+    [failed] = sales.latest().values()
+    assert "invalid input syntax" in failed.metadata
+    assert "hunter2" not in failed.metadata
