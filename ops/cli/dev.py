@@ -30,12 +30,22 @@ def up(
     extras: Annotated[
         list[str] | None, typer.Option("--with", metavar="NAME", help="Also start this service. Repeatable.")
     ] = None,
+    only: Annotated[
+        bool, typer.Option("--only", help="Start only the services that are named, and what they need.")
+    ] = False,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="For --only.")] = None,
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Run three Kafka brokers, and a standby of Postgres.")
+    ] = False,
 ) -> None:
     """Start the servers that are not running, and wait until all take requests."""
-    from ..stack.registry import DEFAULT, with_needs
+    from ..stack.registry import CLUSTER, DEFAULT
 
+    if only != bool(names):
+        raise LanewayError("Name the services after --only, as in `laneway dev up --only postgres kafka`.")
     stack = _stack(directory)
-    services = with_needs([*DEFAULT, *(extras or []), *stack.status()])
+    usual = names or [*DEFAULT, *stack.status()]
+    services = stack.members([*usual, *(extras or []), *(CLUSTER if cluster else ())])
     typer.echo(f"Starting {', '.join(services)} in {stack.directory}", err=True)
     stack.up(services)
     typer.echo(f'Ready. To set their addresses in this shell:\n  eval "$({_command("env", directory)})"')

@@ -29,6 +29,9 @@ class Connect(Service):
         plugin.unlink(missing_ok=True)
         plugin.symlink_to(self.install())
         config = site.render("connect.properties", kafka=site.peer_env["KAFKA_BOOTSTRAP_SERVERS"])
+        if "," in site.peer_env["KAFKA_BOOTSTRAP_SERVERS"]:
+            topics = "config", "offset", "status"
+            site.override(config.name, {f"{topic}.storage.replication.factor": 3 for topic in topics})
         command = java.command(site, kafka.classpath(), MAIN_CLASS, config.name)
         return replace(command, env={**os.environ, **password(site)})
 

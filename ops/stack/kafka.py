@@ -1,7 +1,6 @@
-"""Apache Kafka: one node that is both broker and KRaft controller."""
+"""Apache Kafka: one node or three, each both a broker and a KRaft controller."""
 
 import logging
-import secrets
 import subprocess
 import time
 from contextlib import closing, suppress
@@ -14,6 +13,7 @@ from .ports import listening
 from .process import POLL_SECONDS, Command, failure, run, running
 from .service import HOST, Service, Site
 
+NODES = ("kafka", "kafka2", "kafka3")
 SHORT_LIVED = ("-XX:TieredStopAtLevel=1",)
 CONTROLLER_TIMEOUT_SECONDS = 120
 #: A busy machine needs many seconds. Only a broker that died while it was fenced costs all of them.
@@ -30,21 +30,25 @@ def classpath() -> Path:
 
 class Kafka(Service):
     ports = ("client", "controller")
+    peers = NODES
 
     def install(self) -> Path:
         return classpath()
 
     def prepare(self, site: Site) -> Command:
         config = site.render("kafka.properties").name
+        if clustered := len(_nodes(site)) > 1:
+            site.override(config, _cluster_settings(site))
         # The storage tool writes this file last.
         if not (site.directory / "data" / "meta.properties").exists():
-            cluster_id = secrets.token_hex(11)  # 22 characters of base64, and no leading dash
+            cluster_id = _nodes(site)[0].secret[:22]  # 22 characters of base64, and no leading dash
             arguments = "kafka.tools.StorageTool", "format", "-c", config, "-t", cluster_id
             tool = java.command(site, classpath(), *arguments, flags=SHORT_LIVED)
             run(tool, site.log, "format Kafka's storage")
-        elif not (site.directory / "data" / ".kafka_cleanshutdown").exists():
+        elif not clustered and not (site.directory / "data" / ".kafka_cleanshutdown").exists():
             _fence_crashed_broker(site, config)
-        return java.command(site, classpath(), "kafka.Kafka", config)
+        flags = java.QUICK_START if clustered else ()  # Three optimising compilers would starve the brokers.
+        return java.command(site, classpath(), "kafka.Kafka", config, flags=flags)
 
     def ready(self, site: Site) -> bool:
         if not listening(site.ports["client"]):
@@ -54,12 +58,32 @@ class Kafka(Service):
         with closing(Consumer(settings)) as consumer:
             try:
                 consumer.committed([TopicPartition("ready", 0)], timeout=3)
+                brokers = consumer.list_topics("ready", timeout=3).brokers.values()
             except KafkaException:
                 return False
-        return True
+        return any(broker.port == site.ports["client"] for broker in brokers)
 
     def env(self, site: Site) -> dict[str, str]:
-        return {"KAFKA_BOOTSTRAP_SERVERS": _address(site)}
+        return {"KAFKA_BOOTSTRAP_SERVERS": ",".join(map(_address, _nodes(site)))}
+
+
+def _nodes(site: Site) -> list[Site]:
+    return list(site.peers.values()) or [site]
+
+
+def _cluster_settings(site: Site) -> dict[str, object]:
+    nodes = dict(enumerate(_nodes(site), 1))
+    return {
+        "node.id": next(id for id, node in nodes.items() if node.directory == site.directory),
+        "controller.quorum.voters": ",".join(
+            f"{id}@{HOST}:{node.ports['controller']}" for id, node in nodes.items()
+        ),
+        "offsets.topic.replication.factor": 3,
+        "transaction.state.log.replication.factor": 3,
+        "transaction.state.log.min.isr": 2,
+        "min.insync.replicas": 2,
+        "default.replication.factor": 3,
+    }
 
 
 def _fence_crashed_broker(site: Site, config: str) -> None:

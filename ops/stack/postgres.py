@@ -1,16 +1,21 @@
-"""Postgres with logical WAL, and two databases: `app` and `reporting`."""
+"""Postgres with logical WAL and two databases, `app` and `reporting`; and a standby that streams from it."""
 
 import os
 import pwd
 import shutil
 import signal
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import psycopg
 from psycopg import sql
 
+from ...schemas.errors import LanewayError
 from . import cache
+from .ports import listening
 from .process import Command, run
 from .service import HOST, Service, Site
 
@@ -24,6 +29,10 @@ SETTINGS = {
     "log_timezone": "UTC",
     "unix_socket_directories": "",
 }
+_ENSURE_SLOT = """
+    SELECT pg_create_physical_replication_slot(%(slot)s, true)
+    WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = %(slot)s)
+"""
 
 
 class Postgres(Service):
@@ -36,7 +45,7 @@ class Postgres(Service):
     def prepare(self, site: Site) -> Command:
         data = site.directory / "data"
         if not data.exists():
-            self._initialize(site, data)
+            self._initialize(site)
         # After a crash its pid may be an unreaped process's, or a stranger's, and Postgres would not start.
         # It still refuses while any old backend is attached to the shared memory.
         (data / "postmaster.pid").unlink(missing_ok=True)
@@ -56,23 +65,38 @@ class Postgres(Service):
     def env(self, site: Site) -> dict[str, str]:
         return {variable: _url(site, database) for variable, database in DATABASES.items()}
 
-    def _initialize(self, site: Site, data: Path) -> None:
-        # Built aside, so that an interrupted initdb is not taken for a database.
-        draft = site.directory / "draft"
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(mode=0o700)
-        if user := _user():
-            os.chown(draft, user.pw_uid, user.pw_gid)
+    def follow(self, site: Site, primary: Site) -> None:
+        """Make the stopped server a standby of `primary`. Without data it gets a copy of the primary's."""
+        url, slot = _url(primary, "postgres"), site.directory.name
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(_ENSURE_SLOT, {"slot": slot})
+            syncs_slots = connection.info.server_version >= 170000
+        if not (site.directory / "data").exists():
+            with _draft(site) as draft:
+                source = f"host={HOST} port={primary.ports['client']} user=postgres"
+                options = "--dbname", source, "--slot", slot, "--checkpoint=fast", "--no-sync"
+                backup = self._command("pg_basebackup", draft, *options, "--write-recovery-conf")
+                backup = replace(backup, env={**backup.env, "PGPASSWORD": primary.secret})
+                run(backup, site.log, "copy the Postgres cluster")
+        settings = {"primary_conninfo": f"'{url}?application_name={slot}'", "hot_standby_feedback": "on"}
+        site.override(
+            "data/postgresql.auto.conf", settings | ({"sync_replication_slots": "on"} if syncs_slots else {})
+        )
+
+    def _initialize(self, site: Site) -> None:
+        user = _user()
         options = ["--username=postgres", "--auth=scram-sha-256", "--no-sync", "--encoding=UTF8"]
         options += ["--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
         # initdb wants a password file outside the data directory that its user can read.
-        with tempfile.NamedTemporaryFile("w", dir="/tmp", prefix="laneway-") as password:
+        with (
+            _draft(site) as draft,
+            tempfile.NamedTemporaryFile("w", dir="/tmp", prefix="laneway-") as password,
+        ):
             print(site.secret, file=password, flush=True)
             if user:
                 os.fchown(password.fileno(), user.pw_uid, user.pw_gid)
             initdb = self._command("initdb", draft, *options, f"--pwfile={password.name}")
             run(initdb, site.log, "create the Postgres cluster")
-        draft.rename(data)
 
     def _command(self, program: str, data: Path, *options: str) -> Command:
         user = _user()
@@ -81,6 +105,42 @@ class Postgres(Service):
         here = Path("/proc/self/cwd") if user and Path("/proc/self/cwd").exists() else data
         env = {"PATH": os.defpath, "LC_ALL": "C"}  # none of the caller's PG* variables
         return Command([self.install() / "bin" / program, "-D", here, *options], data, env, user)
+
+
+class Standby(Postgres):
+    needs = peers = ("postgres",)
+
+    def prepare(self, site: Site) -> Command:
+        data, primary = site.directory / "data", site.peers["postgres"]
+        promoted = data.exists() and not (data / "standby.signal").exists()
+        if not promoted and listening(primary.ports["client"]):
+            self.follow(site, primary)
+        return super().prepare(site)
+
+    def ready(self, site: Site) -> bool:
+        return super().ready(_with_password(site))
+
+    def env(self, site: Site) -> dict[str, str]:
+        return {"STANDBY_URL": super().env(_with_password(site))["DATABASE_URL"]}
+
+    def _initialize(self, site: Site) -> None:
+        raise LanewayError("The standby is a copy of postgres, which does not answer. Start that first.")
+
+
+def _with_password(standby: Site) -> Site:
+    return replace(standby, secret=standby.peers["postgres"].secret)
+
+
+@contextmanager
+def _draft(site: Site) -> Iterator[Path]:
+    """The data is built aside, so that an interrupted start is not taken for a database."""
+    draft = site.directory / "draft"
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(mode=0o700)
+    if user := _user():
+        os.chown(draft, user.pw_uid, user.pw_gid)
+    yield draft
+    draft.rename(site.directory / "data")
 
 
 def _user() -> pwd.struct_passwd | None:

@@ -9,7 +9,7 @@ from .minio import MinIO
 from .mongodb import MongoDB
 from .neo4j import Neo4j
 from .opensearch import OpenSearch
-from .postgres import Postgres
+from .postgres import Postgres, Standby
 from .redis import Redis
 from .service import Service
 from .valkey import Valkey
@@ -17,9 +17,12 @@ from .valkey import Valkey
 # In launch order: a service comes after those it needs.
 SERVICES: dict[str, Service] = {
     "postgres": Postgres(),
+    "standby": Standby(),
     "redis": Redis(),
     "valkey": Valkey(),
     "kafka": Kafka(),
+    "kafka2": Kafka(),
+    "kafka3": Kafka(),
     "connect": Connect(),
     "mongodb": MongoDB(),
     "minio": MinIO(),
@@ -27,6 +30,7 @@ SERVICES: dict[str, Service] = {
     "neo4j": Neo4j(),
 }
 DEFAULT = ("postgres", "redis", "kafka", "connect")
+CLUSTER = ("kafka2", "kafka3", "standby")
 #: The other names of their sinks.
 ALIASES = {"mongo": "mongodb", "pg": "postgres", "s3": "minio"}
 

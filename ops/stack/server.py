@@ -13,7 +13,8 @@ from .registry import SERVICES
 from .service import Site
 from .signals import deferred
 
-START_TIMEOUT_SECONDS = 180
+#: A slow machine is waited for while the server's log grows, up to the second limit.
+SILENCE_SECONDS, START_TIMEOUT_SECONDS = 180, 900
 STOP_GRACE_SECONDS = 20
 ABORT_GRACE_SECONDS = 6
 READY_POLL_SECONDS = 0.1
@@ -41,7 +42,13 @@ class Server:
         known = self.record()
         return self.service.env(self._site(known)) if known and known.process else {}
 
-    def launch(self) -> None:
+    def site(self) -> Site:
+        known = self.record()
+        assert known is not None
+        return self._site(known)
+
+    def reserve(self) -> None:
+        """Settle its ports, which its peers need before any of them is launched."""
         known = self.record() or self._create()
         for role, port in known.ports.items():
             if not ports.free(port):
@@ -52,6 +59,11 @@ class Server:
                         "down and up again to move to another port."
                     )
                 known.ports[role] = ports.pick()
+                record.save(self.directory, known)
+
+    def launch(self) -> None:
+        known = self.record()
+        assert known is not None
         site = self._site(known)
         command = self.service.prepare(site)
         with deferred():  # a process that is not on record could never be stopped
@@ -66,12 +78,13 @@ class Server:
         known = self.record()
         assert known is not None
         site = self._site(known)
-        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        began = time.time()
         while not (known.running() and self.service.ready(site)):
             if not known.running():
                 raise failure(f"{self.name} ended while it was starting.", site.log)
-            if time.monotonic() > deadline:
-                raise failure(f"{self.name} was not ready after {START_TIMEOUT_SECONDS} s.", site.log)
+            silent, waited = time.time() - max(began, site.log.stat().st_mtime), time.time() - began
+            if silent > SILENCE_SECONDS or waited > START_TIMEOUT_SECONDS:
+                raise failure(f"{self.name} was not ready after {waited:.0f} s.", site.log)
             time.sleep(READY_POLL_SECONDS)
 
     def stop(self, *, kill: bool = False) -> None:
@@ -99,6 +112,12 @@ class Server:
         return known
 
     def _site(self, known: Record) -> Site:
-        peers = [Server(self.directory.parent, name).env() for name in self.service.needs]
-        peer_env = {variable: value for env in peers for variable, value in env.items()}
-        return Site(self.directory, known.ports, known.secret, peer_env)
+        stack = self.directory.parent
+        needed = [Server(stack, name).env() for name in self.service.needs]
+        peer_env = {variable: value for env in needed for variable, value in env.items()}
+        peers = {
+            name: Site(stack / name, found.ports, found.secret, {})
+            for name in self.service.peers
+            if (found := record.load(stack / name))
+        }
+        return Site(self.directory, known.ports, known.secret, peer_env, peers)

@@ -3,7 +3,7 @@
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
@@ -23,6 +23,8 @@ class Site:
     """A password that is random, URL-safe and as old as the data."""
     peer_env: Mapping[str, str]
     """The variables of the services named in `Service.needs`."""
+    peers: Mapping[str, "Site"] = field(default_factory=dict)
+    """The sites of those in `Service.peers` that the stack has."""
 
     @property
     def log(self) -> Path:
@@ -35,11 +37,18 @@ class Site:
         path.write_text(Template((FILES / template).read_text()).substitute(ports, host=HOST, **values))
         return path
 
+    def override(self, file: str, settings: Mapping[str, object]) -> None:
+        """Add to a file in which the last line for a setting wins."""
+        with (self.directory / file).open("a") as lines:
+            lines.writelines(f"{name}={value}\n" for name, value in settings.items())
+
 
 class Service(ABC):
     ports: tuple[str, ...] = ("client",)
     needs: tuple[str, ...] = ()
-    """Launched before this one, and stopped after it. They may not be ready yet when it is launched."""
+    """They take requests before this one is launched, and are stopped after it."""
+    peers: tuple[str, ...] = ()
+    """It must know their ports, whether they run or not."""
     stop_signal: signal.Signals = signal.SIGTERM
     abort_signal: signal.Signals = signal.SIGKILL
     """The quickest end that leaves nothing outside the directory."""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ...schemas.errors import LanewayError
+from .kafka import NODES
 from .registry import DEFAULT, SERVICES, known, with_needs
 from .server import Server
 from .signals import deferred, unwinding
@@ -41,7 +42,22 @@ class Stack:
 
         A failure or an interruption stops the ones that this call started.
         """
-        names = with_needs([services] if isinstance(services, str) else services)
+        self._launch(self.members([services] if isinstance(services, str) else services))
+
+    def members(self, services: Iterable[str]) -> list[str]:
+        """What `up` runs for these. Kafka is one node or three, for as long as its data lasts."""
+        names = with_needs(services)
+        first, *others = NODES
+        present = {name for name in NODES if Server(self.directory, name).record()}
+        asked = set(others) & set(names)
+        if asked and present == {first}:
+            raise LanewayError(
+                f"The stack in {self.directory} has a Kafka of one node, which cannot become a cluster. "
+                "Use another --dir, or first run `laneway dev down --erase`."
+            )
+        return with_needs([*names, *NODES]) if asked or (first in names and len(present) > 1) else names
+
+    def _launch(self, names: list[str]) -> None:
         servers = [Server(self.directory, name) for name in names]
         with unwinding(), ExitStack() as locks:
             self._create()
@@ -50,12 +66,17 @@ class Stack:
                     server.service.install()
             launched = []
             try:
-                # All are launched before any is waited for, so they boot side by side.
                 for server in servers:
                     locks.enter_context(server.lock())
-                    if not server.running():
-                        launched.append((server, bool(server.env())))
-                        server.launch()
+                stopped = [server for server in servers if not server.running()]
+                for server in stopped:
+                    server.reserve()
+                # Those that need no other boot side by side.
+                for server in sorted(stopped, key=lambda each: bool(each.service.needs)):
+                    for name in set(server.service.needs) & set(names):
+                        Server(self.directory, name).wait_until_ready()
+                    launched.append((server, bool(server.env())))
+                    server.launch()
                 for server in servers:
                     server.wait_until_ready()
             except BaseException:
@@ -90,7 +111,7 @@ class Stack:
 
     def start(self, name: str) -> None:
         """Bring a stopped server back, on the same port and with the same data."""
-        self.up([self._member(name).name])
+        self._launch([self._member(name).name])
 
     def pid(self, name: str) -> int:
         record = self._member(name).record()
