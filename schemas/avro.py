@@ -9,6 +9,10 @@ import fastavro
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 MARKER = b"\xc3\x01"
+APICURIO_FIX = (
+    "have its converter write Confluent's, with apicurio.registry.as-confluent = true, "
+    "apicurio.registry.use-id = contentId and apicurio.registry.headers.enabled = false"
+)
 _HEADER_BYTES = 10
 
 

@@ -7,11 +7,12 @@ from datetime import date, time
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import fastavro
 from fastavro.read import SchemaResolutionError
 
-from .avro import MARKER
+from .avro import APICURIO_FIX, MARKER
 from .avro_registry import MAGIC, Registry
 from .avro_schema import AvroSchema, BadSchema
 from .errors import describe
@@ -50,21 +51,29 @@ class AvroDecoder:
         if self._registry:
             self._registry.close()
 
-    def decode(self, value: bytes) -> bytes:
-        """Raises `Undecodable`, or `RegistryUnavailable`."""
-        datum = self.datum(value)
+    def decode(self, value: bytes, schema_id: bytes | None = None) -> bytes:
+        """`schema_id` is the header that names its writer. Raises `Undecodable`, or `RegistryUnavailable`."""
+        datum = self.datum(value, schema_id)
         try:
             return exact_encoder.encode(plain(datum))
         except (TypeError, ValueError) as error:
             raise Undecodable(f"it cannot be written as JSON: {describe(error)}") from None
 
-    def datum(self, value: bytes) -> Any:
+    def datum(self, value: bytes, schema_id: bytes | None = None) -> Any:
         """As `decode`, but Python's own values: bytes, Decimal, datetime, UUID."""
-        writer, start = self._writer(value)
+        writer, start = self._writer(value, schema_id)
+        return self._read(value, start, writer, writer.parsed, self._reader)
+
+    def stored(self, value: bytes, schema_id: bytes | None) -> tuple[AvroSchema, Any]:
+        """Its writer, and the datum without logical types, which Python cannot hold in their whole range."""
+        writer, start = self._writer(value, schema_id)
+        return writer, self._read(value, start, writer, writer.bare, None)
+
+    def _read(self, value: bytes, start: int, writer: AvroSchema, written: Any, wanted: Any) -> Any:
         body = io.BytesIO(value)
         body.seek(start)
         try:
-            datum = fastavro.schemaless_reader(body, writer.parsed, self._reader)
+            datum = fastavro.schemaless_reader(body, written, wanted)
         except SchemaResolutionError as error:
             raise Undecodable(f"the reader's schema cannot read {writer.origin}: {describe(error)}") from None
         except Exception as error:  # Damaged bytes raise anything from EOFError to OverflowError.
@@ -75,7 +84,13 @@ class AvroDecoder:
             raise Undecodable(f"bytes follow the Avro data; was it written with {writer.origin}?")
         return datum
 
-    def _writer(self, value: bytes) -> tuple[AvroSchema, int]:
+    def _writer(self, value: bytes, schema_id: bytes | None) -> tuple[AvroSchema, int]:
+        if schema_id is not None:
+            if (schema_id[:1], len(schema_id)) == (MAGIC, 5):
+                return self._registered(int.from_bytes(schema_id[1:])), 0
+            if (schema_id[:1], len(schema_id)) == (b"\1", 17):
+                return self._registered(UUID(bytes=schema_id[1:])), 0
+            raise Undecodable("the header with its schema id holds neither an id nor a GUID")
         if value[:1] == MAGIC and len(value) >= 5:
             return self._registered(int.from_bytes(value[1:5])), 5
         if value[:2] != MARKER or len(value) < 10:
@@ -84,15 +99,17 @@ class AvroDecoder:
             raise Undecodable(f"no schema file has its fingerprint, {value[2:10].hex()}; add its writer's")
         return found, 10
 
-    def _fetch(self, number: int) -> AvroSchema:
+    def _fetch(self, number: int | UUID) -> AvroSchema:
         if self._registry is None:
             raise Undecodable("it is in Confluent's wire format; set [schema_registry]")
+        possible = isinstance(number, UUID) or number < 2**31  # An id is a signed int.
         try:
-            found = self._registry.schema(number) if number < 2**31 else None  # An id is a signed int.
+            found = self._registry.schema(number) if possible else None
         except BadSchema as error:
             raise Undecodable(str(error)) from None
         if found is None:
-            raise Undecodable(f"the schema registry has no schema with the id {number}")
+            hint = "" if number else f"; if that is the first half of an id of eight bytes, {APICURIO_FIX}"
+            raise Undecodable(f"the schema registry has no schema with the id {number}{hint}")
         return found
 
 

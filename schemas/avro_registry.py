@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import UUID
 
 from .avro_schema import AvroSchema, BadSchema
 from .errors import ConfigError, LanewayError, describe
@@ -39,11 +40,16 @@ class Registry:
     def close(self) -> None:
         self._client.close()
 
-    def schema(self, number: int) -> AvroSchema | None:
+    def schema(self, number: int | UUID) -> AvroSchema | None:
         """None if no schema has that id. Raises `BadSchema` for one that is not Avro."""
         found: Any = None
         with self._asking():
-            found = self._client.get_schema(number)
+            client = self._client
+            found = (
+                client.get_schema(number)
+                if isinstance(number, int)
+                else client.get_schema_by_guid(str(number))
+            )
         return self._parse(found, f"the registry's schema {number}") if found else None
 
     def register(self, subject: str, schema: AvroSchema) -> int:

@@ -16,6 +16,7 @@ from .errors import LanewayError, describe
 
 MAX_SCHEMA_BYTES = 1_000_000
 PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
+_NAMED = ("record", "enum", "fixed")
 #: A type, always as a dict. A union is {"type": "union", "branches": [...]}.
 Node = dict[str, Any]
 
@@ -62,6 +63,25 @@ class AvroSchema:
     def digest(self) -> str:
         """Unlike the fingerprint, it covers logical types and defaults."""
         return hashlib.sha256(self.text.encode()).hexdigest()
+
+    @cached_property
+    def bare(self) -> Any:
+        """As `parsed`, without logical types."""
+        seen: set[str] = set()
+
+        def strip(node: Node) -> Any:
+            if node["type"] == "union":
+                return [strip(each) for each in node["branches"]]
+            if (name := node.get("name") if node["type"] in _NAMED else None) in seen:
+                return name
+            seen.update(filter(None, [name]))
+            kept: Node = {key: node[key] for key in ("type", "name", "size", "symbols") if key in node}
+            kept |= {key: strip(node[key]) for key in ("items", "values") if key in node}
+            if "fields" in node:
+                kept["fields"] = [{"name": it["name"], "type": strip(it["type"])} for it in node["fields"]]
+            return kept
+
+        return fastavro.parse_schema(strip(self.root))
 
     def _node(self, schema: Any) -> Node:
         if isinstance(schema, list):

@@ -101,8 +101,8 @@ class SourceSettings(Settings):
         if self.encodings.get("*", "plain") != "plain":
             raise ValueError('encodings: "*" can only be "plain"; name the columns that have another')
         if self.format == "debezium":
-            if self.key_format not in (None, "json") or place not in (("key", ""), ("value", "")):
-                raise ValueError('Debezium is read as JSON, with key_from = "key" or "value"')
+            if self.key_format == "text" or place not in (("key", ""), ("value", "")):
+                raise ValueError('Debezium is read as JSON or Avro, with key_from = "key" or "value"')
         elif place.kind in ("key", "header") and self.key_format is None:
             raise ValueError('say how the key is written, as key_format = "text", "json" or "avro"')
         if len(self.key) > 1 and (place.kind == "offset" or self.key_format == "text"):

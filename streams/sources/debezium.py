@@ -1,37 +1,28 @@
-"""Debezium's change envelopes in JSON, with or without Kafka Connect's schema wrapper."""
+"""Debezium's change envelopes: from one to the row or the document that it leaves."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
 from ...schemas.config import Config
 from ...schemas.event import exact_encoder
 from . import encodings
+from .converters import MAX_CACHED_SCHEMAS, from_avro, from_json, is_avro, without_schema
+from .documents import document, document_id
 from .encodings import Convert
-from .formats import Format, parse_object
+from .envelopes import checked, is_document
+from .formats import SCHEMA_ID_HEADERS, Format, Found, parse_object, schema_id_of
 from .memory import Memory
 from .placeholder import Placeholder
 from .records import Content, Record, Unusable
 
-MAX_CACHED_SCHEMAS = 32
 #: Postgres moves values out of a row only once it has about 2 kB, and leaves the smallest where they are.
 LARGE_ROW_BYTES, LARGE_VALUE_BYTES = 1000, 16
 Row = dict[str, Any]
-_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-
-
-def _unwrap(text: bytes, what: str) -> tuple[bytes | None, bytes]:
-    """The schema, if there is one, and the payload. The schema is most of the record, and is not parsed."""
-    try:
-        fields = _raw_fields(text)
-    except ValueError:
-        raise Unusable(f"{what} is not a JSON object; the connector must use the JSON converter") from None
-    if fields.keys() == {"schema", "payload"} and (schema := bytes(fields["schema"])).startswith(b"{"):
-        return schema, bytes(fields["payload"])
-    return None, text
+_DOCUMENT_KEY = ("_id",)
+#: Among remembered values, the key of the row that they are of. No column has this name.
+_WHOSE = ""
 
 
 @lru_cache(MAX_CACHED_SCHEMAS)
@@ -59,20 +50,25 @@ class Debezium(Format):
     def lane(self, record: Record) -> bytes:
         """Without the key's schema, which can change while the row stays the same."""
         with suppress(ValueError, RecursionError):
-            return record.key and b"%b:%b" % (self._name.encode(), _unwrap(record.key, "the key")[1])
+            data = without_schema(record.key, dict(record.headers).get(SCHEMA_ID_HEADERS["key"]))
+            return record.key and b"%b:%b" % (self._name.encode(), data)
         return record.key
 
-    def key(self, raw: bytes) -> Any:
-        schema, payload = _unwrap(raw, "the key")
-        key = self._convert(parse_object(payload, "the key"), schema, None)
+    def key(self, raw: bytes, headers: Found) -> Any:
+        schema, key = self._unpack(raw, headers, "key")
+        if not isinstance(key, dict):
+            raise Unusable("its key has no fields; is a transform extracting one?", "no_key")
+        # A tombstone does not say which connector it is from, so the setting has to.
+        if self._settings.key == _DOCUMENT_KEY and key.keys() == {"id"} and isinstance(key["id"], str):
+            return {"_id": document_id(key["id"])}
         if self._settings.key_place.kind == "key" and key.keys() != set(self._settings.key):
             raise Unusable(f"its key has the fields {list(key)}; list those in sources.{self._name}.key")
-        return key
+        return self._convert(key, schema, None)
 
     def read(self, record: Record, again: bool) -> Content | None:
         lane, headers = self.lane(record), dict(record.headers)
         try:
-            schema, envelope = self._envelope(record.value)
+            schema, envelope = self._envelope(record)
         except (ValueError, RecursionError):
             self._memory.note(lane, record, None, again)  # It may have changed any value.
             raise
@@ -88,6 +84,8 @@ class Debezium(Format):
             )
         if operation in ("t", "m"):
             return None
+        if is_document(envelope):
+            return self._document(envelope, headers)
         if operation == "d":
             if "__debezium.newkey" in headers and (move := _move(envelope)):
                 self._memory.hand_over(lane, record, move)
@@ -100,12 +98,14 @@ class Debezium(Format):
         row = envelope["after"]
         missing = [] if operation == "r" else [name for name in row if self._is_placeholder(row[name])]
         self._complete(lane, record, row, missing, move, again)
+        if self._settings.key == _DOCUMENT_KEY and "_id" not in row:
+            raise Unusable(f"it is a row without _id; list its key in sources.{self._name}.key", "no_key")
         return Content(self._convert(row, schema, "after"), headers, envelope=envelope)
 
     def move(self, record: Record) -> bytes | None:
         with suppress(ValueError, RecursionError):
             if dict(record.headers).keys() & {"__debezium.oldkey", "__debezium.newkey"}:
-                return _move(self._envelope(record.value)[1] or {})
+                return _move(self._envelope(record)[1] or {})
         return None
 
     def note_gap(self, record: Record) -> None:
@@ -118,21 +118,29 @@ class Debezium(Format):
         self._memory.prune()
 
     def close(self) -> None:
+        super().close()
         self._memory.close()
 
-    def _envelope(self, value: bytes | None) -> tuple[bytes | None, Row | None]:
-        if value is None:
+    def _unpack(self, raw: bytes, headers: Found, side: str) -> tuple[bytes | None, Any]:
+        schema_id = schema_id_of(headers, side)
+        if is_avro(raw, schema_id):
+            return from_avro(self._decoder(), raw, schema_id)
+        return from_json(raw, f"the {side}", self._settings.key if side == "key" else ())
+
+    def _envelope(self, record: Record) -> tuple[bytes | None, Row | None]:
+        if record.value is None:
             return None, None
-        schema, payload = _unwrap(value, "the value")
-        envelope = parse_object(payload)
-        operation = envelope.get("op")
-        if not (
-            operation in ("t", "m")
-            or (operation == "d" and isinstance(envelope.get("before"), dict | None))
-            or (operation in ("c", "u", "r") and isinstance(envelope.get("after"), dict))
-        ):
-            raise Unusable("it is not a change envelope, with `op` and a row; is a transform unwrapping it?")
-        return schema, envelope
+        schema, envelope = self._unpack(record.value, dict(record.headers), "value")
+        # Older JSON converters wrap a tombstone too.
+        return schema, None if envelope is None else checked(envelope)
+
+    def _document(self, envelope: Row, headers: Found) -> Content:
+        if self._settings.key_place.kind == "key" and self._settings.key != _DOCUMENT_KEY:
+            raise Unusable(f'it is a document of MongoDB; set sources.{self._name}.key = ["_id"]', "no_key")
+        deleted = envelope["op"] == "d"
+        side = "before" if deleted else "after"
+        row = document(text, f"its `{side}`") if (text := envelope.get(side)) is not None else {}
+        return Content(row, headers, deleted, envelope=envelope)
 
     def _complete(
         self, lane: bytes, record: Record, row: Row, missing: list[str], move: bytes | None, again: bool
@@ -141,6 +149,10 @@ class Debezium(Format):
         a row that cannot be converted yet has changed its values all the same.
         """
         known = self._memory.recall(lane, record, move) if missing else {}
+        # Unless it is the row's key, a Kafka key can be that of many rows, as under message.key.columns.
+        whose = [row.get(name) for name in self._settings.key]
+        if not move and known.get(_WHOSE, whose) != whose:
+            known = {}
         row |= {name: known[name] for name in missing if name in known}
         lacking = [name for name in missing if name not in known]
         large = None
@@ -152,6 +164,8 @@ class Debezium(Format):
                 and type(value) in (str, list, dict)
                 and (name in missing or len(exact_encoder.encode(value)) >= LARGE_VALUE_BYTES)
             }
+            if self._settings.key_place.kind == "value":
+                large[_WHOSE] = whose
         self._memory.note(lane, record, large, again, partial=bool(lacking))
         if lacking:
             raise Unusable(

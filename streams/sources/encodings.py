@@ -16,6 +16,7 @@ from ...schemas.event import exact_json
 Convert = Callable[[Any], Any]
 MAX_SCALE, MAX_DECIMAL_BYTES = 131_072, 65_536  # Above what Postgres holds.
 _DAY = 86_400 * 10**9
+_LONGEST_TIME = 839 * 3600 * 10**9  # MySQL's TIME is a duration too, of either sign.
 _CYCLE_DAYS = 146_097  # The calendar repeats every 400 years.
 _EPOCH = date(1970, 1, 1).toordinal()
 #: What Debezium's releases write for infinity. None of it is a time that Postgres can hold.
@@ -156,9 +157,14 @@ def _date(value: Any) -> str:
 
 
 def _time(unit: int, value: Any) -> str:
-    if not 0 <= _whole(value) * unit <= _DAY:
-        raise ValueError("it is no time of day")
-    return _clock(value * unit)
+    if abs(_whole(value)) * unit >= _LONGEST_TIME:
+        raise ValueError("no time is that long")
+    return ("-" if value < 0 else "") + _clock(abs(value) * unit)
+
+
+def instant(milliseconds: int) -> str:
+    days, rest = divmod(_whole(milliseconds) * 10**6, _DAY)
+    return _calendar(days, f"T{_clock(rest)}+00:00")
 
 
 def _timestamp(unit: int, value: Any) -> str:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from ...schemas.avro import APICURIO_FIX
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, LanewayError
 from ...schemas.event import exact_json
@@ -17,6 +18,10 @@ if TYPE_CHECKING:
     from ...schemas.avro_decoder import AvroDecoder
 
 REGISTRY_SECONDS = 5.0
+#: Where Confluent's serializers put a schema's id, if not before the data.
+SCHEMA_ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
+#: A record's headers, by name.
+Found = Mapping[str, bytes | None]
 _raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -31,6 +36,12 @@ def parse_object(text: bytes, what: str = "the value") -> dict[str, Any]:
     if not isinstance(data := parse(text, what), dict):
         raise Unusable(f"{what} is not a JSON object")
     return data
+
+
+def schema_id_of(headers: Found, side: str) -> bytes | None:
+    if headers.keys() & {f"apicurio.{side}.globalId", f"apicurio.{side}.contentId"}:
+        raise Unusable(f"its {side} is in Apicurio's own format; {APICURIO_FIX}")
+    return headers.get(SCHEMA_ID_HEADERS[side])
 
 
 class Format:
@@ -51,10 +62,10 @@ class Format:
         """None for a record to skip. `again` is set for one that comes from the ledger."""
         return self._content(record.value, dict(record.headers), avro=self._values is not None)
 
-    def key(self, raw: bytes) -> Any:
-        """What a Kafka key, or a header, holds."""
+    def key(self, raw: bytes, headers: Found) -> Any:
+        """What a Kafka key, or a header, holds. `headers` are those that describe it."""
         if self._keys:
-            return parse(self._keys.decode(raw), "the key")
+            return parse(self._keys.decode(raw, schema_id_of(headers, "key")), "the key")
         if self._settings.key_format is None:
             raise Unusable(
                 "it has no value, so only its Kafka key can name the record; say how that is written "
@@ -80,12 +91,15 @@ class Format:
         for decoder in filter(None, (self._values, self._keys)):
             decoder.close()
 
-    def _content(self, value: bytes | None, headers: Mapping[str, bytes | None], avro: bool) -> Content:
+    def _decoder(self) -> "AvroDecoder":
+        self._values = self._values or _avro(self._config, self._name, None)
+        return self._values
+
+    def _content(self, value: bytes | None, headers: Found, avro: bool) -> Content:
         if value is None:
             return Content(None, headers)
         if avro:
-            self._values = self._values or _avro(self._config, self._name, None)
-            value = self._values.decode(value)
+            value = self._decoder().decode(value, schema_id_of(headers, "value"))
         return Content(parse_object(value), headers, text=value)
 
 
@@ -134,7 +148,7 @@ def _unwrap(value: bytes, headers: dict[str, bytes | None]) -> bytes | None:
     return None if event.get("data") is None else bytes(_raw_fields(value)["data"])
 
 
-def _media_type(headers: Mapping[str, bytes | None]) -> bytes:
+def _media_type(headers: Found) -> bytes:
     return (headers.get("content-type") or b"").partition(b";")[0].strip().lower()
 
 

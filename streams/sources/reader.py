@@ -14,12 +14,14 @@ from ...schemas.sources import Place
 from ...schemas.wire import MAX_TENANT_BYTES, MAX_VERSION, NUL_ESCAPE, SPEC_VERSION, read_subject, record_id
 from .debezium import Debezium
 from .erased import Erased
-from .formats import CloudEvents, Format
+from .formats import SCHEMA_ID_HEADERS, CloudEvents, Format
 from .records import Content, Record, Unusable
 
 #: An outage counts as over once nothing has had to be read for this long.
 OUTAGE_SECONDS = 20.0
 _FAULTS = (ValueError, ArithmeticError, RecursionError)
+#: A reader further on would take a schema id for that of the event's own bytes.
+_NOT_PASSED_ON = {"ce_tenant", *SCHEMA_ID_HEADERS.values()}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -55,13 +57,15 @@ class Reader:
         try:
             # Before they are read, which would put their large values back into the ledger.
             gone = erased.among(records, [self._format.lane(each) for each in records]) if erased else ()
-            for index, record in enumerate(records):
-                if record.gap_until:
-                    self._format.note_gap(record)
-                events.append(event := None if index in gone else self._event(record, again))
-                if event and (room := room - len(event.payload)) <= 0:
-                    break
-            self._format.flush()
+            try:
+                for index, record in enumerate(records):
+                    if record.gap_until:
+                        self._format.note_gap(record)
+                    events.append(event := None if index in gone else self._event(record, again))
+                    if event and (room := room - len(event.payload)) <= 0:
+                        break
+            finally:  # Or notes would pile up with each try while the registry is down.
+                self._format.flush()
             if erased:
                 for index in erased.among(records, [e.record if e and not e.deleted else "" for e in events]):
                     events[index] = None
@@ -139,7 +143,7 @@ class Reader:
                 raise Unusable(
                     f"it has no {lacking} to name its record; see {self._setting('key_from')}", "no_key"
                 )
-            found = self._format.key(raw)
+            found = self._format.key(raw, {} if kind == "header" else content.headers)
         if not isinstance(found, dict):
             found = {fields[0]: found}
         if absent := [field for field in fields if found.get(field) is None]:
@@ -214,7 +218,7 @@ class Reader:
         with suppress(OverflowError):
             if record.timestamp >= 0:
                 headers["ce_time"] = (_EPOCH + timedelta(milliseconds=record.timestamp)).isoformat().encode()
-        headers |= {name: value for name, value in own.items() if name != "ce_tenant"}
+        headers |= {name: value for name, value in own.items() if name not in _NOT_PASSED_ON}
         headers |= {
             f"ce_origin{name}": own[f"ce_{name}"] for name in ("type", "subject") if f"ce_{name}" in own
         }

@@ -85,3 +85,10 @@ def test_values_are_dropped_only_once_nothing_needs_them(reader, database):
     with closing(Reader(config_for(database, **SOURCE, remember=False), "cache", 2)) as forgetful:
         forgetful.tidy()
     assert left() == []
+
+
+def test_a_row_never_gets_the_value_of_another_with_its_kafka_key(reader, database):
+    log = [change(0, A, 7), change(1, UNCHANGED, 7), change(2, B, 8), change(3, UNCHANGED, 7)]
+    with closing(Reader(config_for(database, **SOURCE, key_from="value"), "cache", 2)) as wide:
+        found = bodies(wide, *(each._replace(key=b'{"customer":1}') for each in log))
+    assert found == [A, A, B, "unavailable_value"]

@@ -5,6 +5,7 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
+from uuid import UUID
 
 import avro.schema
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
@@ -70,6 +71,8 @@ class FakeRegistry:
             case ["schemas", "ids", number]:
                 known = 0 < int(number) <= len(self.schemas)
                 return (200, self.schemas[int(number) - 1]) if known else error(40403, "Schema not found")
+            case ["schemas", "guids", guid]:  # A schema's GUID is its id, written as one.
+                return self.answer(["schemas", "ids", str(UUID(guid).int)], body, login)
             case ["subjects", subject, "versions"] if body:
                 if not self._compatible(subject, body):
                     return error(409, "Schema being registered is incompatible with an earlier schema")
