@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from .formats import parse
+from .formats import Found, names_schema, parse
 from .records import Unusable
 
 if TYPE_CHECKING:
@@ -36,15 +36,23 @@ _LOGICAL = {
 _raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
-def is_avro(raw: bytes, schema_id: bytes | None) -> bool:
-    """No JSON begins as either of Avro's framings does."""
-    return schema_id is not None or raw.startswith((b"\0", b"\xc3\x01"))
+def is_avro(raw: bytes, headers: Found, side: str) -> bool:
+    """No JSON begins as Avro's framings do. A tool that turns Avro into JSON may leave its headers on."""
+    if raw.startswith((b"\0", b"\xc3\x01")):
+        return True
+    if not names_schema(headers, side):
+        return False
+    try:
+        _raw_fields(raw)
+    except ValueError:
+        return True
+    return False
 
 
-def without_schema(raw: bytes, schema_id: bytes | None) -> bytes:
-    """The bytes of the data alone. Raises ValueError for what is neither Avro nor a JSON object."""
-    if is_avro(raw, schema_id):
-        return raw if schema_id is not None else raw[10 if raw[0] else 5 :]
+def without_schema(raw: bytes, headers: Found) -> bytes:
+    """The bytes of a key's data alone. Raises ValueError for what is neither Avro nor a JSON object."""
+    if is_avro(raw, headers, "key"):
+        return raw if names_schema(headers, "key") else raw[10 if raw[0] else 5 :]
     fields = _raw_fields(raw)
     described = fields.keys() == {"schema", "payload"} and bytes(fields["schema"]).startswith(b"{")
     return bytes(fields["payload"]) if described else raw
@@ -53,13 +61,14 @@ def without_schema(raw: bytes, schema_id: bytes | None) -> bytes:
 def from_json(raw: bytes, what: str, columns: Collection[str] = ()) -> tuple[bytes | None, Any]:
     """The schema, if there is one, and the data. The schema is most of the record, and is not parsed.
 
-    Some tools keep the wrapper and drop its schema. `columns` tells that from a key with such a column.
+    Some tools keep the wrapper and drop its schema, or put an id in its place. `columns` tells that from a
+    key with such a column.
     """
     try:
         fields = _raw_fields(raw)
     except ValueError:
         raise Unusable(f"{what} {_instead_of_an_object(raw, what)}") from None
-    if "payload" in fields and fields.keys() <= {"schema", "payload"}:
+    if "payload" in fields and fields.keys() <= {"schema", "schemaId", "payload"}:
         schema = bytes(fields.get("schema", b""))
         if schema.startswith(b"{"):
             return schema, parse(bytes(fields["payload"]), what)

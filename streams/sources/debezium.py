@@ -12,7 +12,7 @@ from .converters import MAX_CACHED_SCHEMAS, from_avro, from_json, is_avro, witho
 from .documents import document, document_id
 from .encodings import Convert
 from .envelopes import checked, is_document
-from .formats import SCHEMA_ID_HEADERS, Format, Found, parse_object, schema_id_of
+from .formats import Format, Found, parse_object, schema_id_of
 from .memory import Memory
 from .placeholder import Placeholder
 from .records import Content, Record, Unusable
@@ -50,7 +50,7 @@ class Debezium(Format):
     def lane(self, record: Record) -> bytes:
         """Without the key's schema, which can change while the row stays the same."""
         with suppress(ValueError, RecursionError):
-            data = without_schema(record.key, dict(record.headers).get(SCHEMA_ID_HEADERS["key"]))
+            data = without_schema(record.key, dict(record.headers))
             return record.key and b"%b:%b" % (self._name.encode(), data)
         return record.key
 
@@ -122,9 +122,8 @@ class Debezium(Format):
         self._memory.close()
 
     def _unpack(self, raw: bytes, headers: Found, side: str) -> tuple[bytes | None, Any]:
-        schema_id = schema_id_of(headers, side)
-        if is_avro(raw, schema_id):
-            return from_avro(self._decoder(), raw, schema_id)
+        if is_avro(raw, headers, side):
+            return from_avro(self._decoder(), raw, schema_id_of(headers, side))
         return from_json(raw, f"the {side}", self._settings.key if side == "key" else ())
 
     def _envelope(self, record: Record) -> tuple[bytes | None, Row | None]:

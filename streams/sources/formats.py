@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 REGISTRY_SECONDS = 5.0
 #: Where Confluent's serializers put a schema's id, if not before the data.
 SCHEMA_ID_HEADERS = {"key": "__key_schema_id", "value": "__value_schema_id"}
+_APICURIO_HEADERS = {
+    side: {f"apicurio.{side}.globalId", f"apicurio.{side}.contentId"} for side in SCHEMA_ID_HEADERS
+}
 #: A record's headers, by name.
 Found = Mapping[str, bytes | None]
 _raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -38,8 +41,13 @@ def parse_object(text: bytes, what: str = "the value") -> dict[str, Any]:
     return data
 
 
+def names_schema(headers: Found, side: str) -> bool:
+    """Whether a header does, for the "key" or the "value"."""
+    return headers.get(SCHEMA_ID_HEADERS[side]) is not None or not _APICURIO_HEADERS[side].isdisjoint(headers)
+
+
 def schema_id_of(headers: Found, side: str) -> bytes | None:
-    if headers.keys() & {f"apicurio.{side}.globalId", f"apicurio.{side}.contentId"}:
+    if not _APICURIO_HEADERS[side].isdisjoint(headers):
         raise Unusable(f"its {side} is in Apicurio's own format; {APICURIO_FIX}")
     return headers.get(SCHEMA_ID_HEADERS[side])
 

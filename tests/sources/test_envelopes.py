@@ -189,12 +189,18 @@ def test_extended_json_becomes_plain_json():
     assert "without _id" in read(record(INSERT, {"id": "7"}), **PLAIN, key=["_id"]).reason
 
 
-@pytest.mark.parametrize("wrapper", [{}, {"schema": None}])
+@pytest.mark.parametrize("wrapper", [{}, {"schema": None}, {"schemaId": 5}])
 def test_a_wrapper_that_has_lost_its_schema_is_read(wrapper):
     key = wrapper | {"payload": {"id": 7}}
     assert read(record(wrapper | {"payload": INSERT}, key), **PLAIN).payload == b'{"id":7}'
     assert read(record(wrapper | {"payload": None}, key), **PLAIN).deleted
     assert read(record(None, {"payload": 7}), **PLAIN, key=["payload"]).key == {"payload": 7}
+
+
+def test_json_that_was_once_avro_is_read_despite_its_headers():
+    stale = {"__key_schema_id": "\0\0\0\0\1", "apicurio.value.globalId": "1"}
+    event = read(record(INSERT, {"id": 7}, **stale), **PLAIN)
+    assert (event.payload, event.lane) == (b'{"id":7}', read(record(INSERT, {"id": 7}), **PLAIN).lane)
 
 
 @pytest.mark.parametrize(

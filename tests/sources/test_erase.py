@@ -8,6 +8,7 @@ from tests.doubts.steps import handler
 from tests.drift.test_erase import mentions
 from tests.effects.rig import http_target
 from tests.sources.steps import UNCHANGED, raw
+from tests.sources.test_envelopes import OID, avro, registry, struct  # noqa: F401
 from tests.sources.test_worker import source
 from tests.support.crm import Crm
 from tests.support.waiting import until
@@ -86,6 +87,30 @@ def test_a_shared_lane_loses_one_tenants_record_under_any_versions(shop, laneway
     shop.start("lanes", targets=["handler"])
     laneway("wait", "--timeout=100", "--target=handler")
     assert heard() == [7, 7], "the other tenant's record, and the delete"
+
+
+def test_a_collection_in_avro_is_projected_requeued_and_erased(shop, laneway, registry):  # noqa: F811
+    def send(op, after=None):
+        key = struct("Key", id="string"), {"id": raw({"$oid": OID}).decode()}
+        source = struct("Source", connector="string")
+        value = struct("Envelope", op="string", after="string", source=source)
+        datum = {"op": op, "after": after, "source": {"connector": "mongodb"}}
+        shop.produce([avro(registry, "GUID in a header", 0, key, (value, datum))[:3]], topic)
+
+    topic = source(shop, "doc", partitions=1, format="debezium", key="_id")
+    shop.document["targets"]["doc"]["key"] = shop.name + ":doc:{_id}"
+    worker = shop.init().start("lanes", targets=["doc"])
+    send("c", '{"text": "private", "n": {"$numberLong": "5"}}')
+    until(shop.dead)
+    worker.stop()
+    shop.document["schema_registry"] = {"url": registry.url}
+    shop.resolve("requeued")
+    shop.start("lanes", targets=["doc"])
+    assert until(lambda: shop.cached(OID, "doc")) == {"_id": OID, "text": "private", "n": 5}
+    send("d")
+    assert mentions(shop, "private") == {"dead_letters"}
+    laneway("erase", "--type=doc", f"--key={OID}", "--yes")
+    assert (shop.cached(OID, "doc"), mentions(shop, "private")) == (None, set())
 
 
 def test_a_value_whose_change_was_compacted_away_is_not_filled_in(shop, laneway):
