@@ -1,11 +1,11 @@
 """Sets Debezium up, repairs it, and takes it away.
 
-The outbox holds every event that is not known to be in Kafka. So one repair serves for a lost slot, a new
-database, a new topic and a change of relay: forget the position, drop the slot, and start afresh. Debezium
-then copies the outbox in version order from the snapshot of its new slot, and streams on from there.
+The outbox holds every event that is not known to be in Kafka. So one repair serves for a lost slot, a
+failover, a new database, a new topic and a change of relay: forget the position, drop the slot, and start
+afresh. Debezium then copies the outbox in version order from the snapshot of its new slot, and streams on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 
 import structlog
@@ -15,18 +15,31 @@ from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import Connection, complaint, connect
 from . import slot
-from .connect import Connector, ConnectUnreachable
-from .properties import connector_name, properties
+from .connect import Connector, ConnectUnreachable, Status
+from .properties import PASSWORD_VARIABLE, connector_name, properties
 from .queries import schema_of
 
 #: An advisory lock, so that `init` and a sweeper do not both work on the connector.
 CONNECTOR_LOCK = 0x6C616E67
+#: The properties that say which log the connector's position belongs to.
+_PLACE = ("database.hostname", "database.port", "database.dbname")
 
 log = structlog.get_logger()
 
 
 def connector_of(config: Config, while_waiting: Callable[[], None] = lambda: None) -> Connector:
     return Connector(config.relay.connect_url, connector_name(config), while_waiting)
+
+
+def observed(connection: Connection, config: Config, status: Status) -> Status:
+    """Connect says RUNNING while a task retries a host that is gone. The database knows better."""
+    if status.state in ("RUNNING", "UNMANAGED") and not slot.attended(connection, config):
+        here = f"{connection.info.host}:{connection.info.port}"
+        return Status("DISCONNECTED", status.tasks, f"Debezium has no session on {here}; see Connect's log")
+    if "password authentication failed" in status.error and not config.relay.store_password:
+        advice = f"give Connect the current password, by default in {PASSWORD_VARIABLE}"
+        return Status(status.state, status.tasks, f"{status.error}; {advice}")
+    return status
 
 
 def prepare(config: Config, topic_exists: bool) -> None:
@@ -82,15 +95,17 @@ def set_up(config: Config, topic_id: str) -> None:
             " topic_id = CASE WHEN skipped_version IS NULL THEN topic_id END",
             [connector.url],
         )
+        current, wanted = connector.properties() or {}, properties(connection, config)
         try:
             if (
                 status.state == "FAILED"
                 or slot.find(connection, config) is None
                 or fresh_start_reason(connection, config, status.state, topic_id)
+                or move_reason(current, wanted, attended=False)
             ):
-                start_afresh(connection, config, connector, topic_id)
+                start_afresh(connection, config, connector, topic_id, wanted)
             else:
-                if connector.properties() != (wanted := properties(connection, config)):
+                if current != wanted:
                     connector.configure(wanted)
                 connector.resume()
         except errors.InsufficientPrivilege as error:
@@ -101,7 +116,7 @@ def set_up(config: Config, topic_id: str) -> None:
         # A task reports RUNNING before it has reached the database, and may yet fail.
         status = connector.wait(
             lambda now: (
-                now.state == "FAILED" or (now.state == "RUNNING" and bool(slot.find(connection, config)))
+                now.state == "FAILED" or (now.state == "RUNNING" and slot.attended(connection, config))
             ),
             "start",
         )
@@ -117,7 +132,7 @@ def fresh_start_reason(connection: Connection, config: Config, state: str, topic
     if state == "MISSING":
         return "the connector is missing"
     if copied_into != topic_id:
-        return "the events topic is new" if copied_into else "it was stopped for a fresh start"
+        return "the events topic is new" if copied_into else "it was stopped, or the source has restarted"
     if not slot.published(connection, config):
         return "the publication is missing or was changed"
     if found.lost if found else state == "FAILED":
@@ -125,9 +140,19 @@ def fresh_start_reason(connection: Connection, config: Config, state: str, topic
     return None
 
 
-def start_afresh(connection: Connection, config: Config, connector: Connector, topic_id: str) -> None:
+def move_reason(current: Mapping[str, str], wanted: Mapping[str, str], attended: bool) -> str | None:
+    """A connector that has reached this server may know it by another name, and is left alone."""
+    if not attended and any(current.get(key) != wanted[key] for key in _PLACE):
+        return f"the source is now at {wanted['database.hostname']}:{wanted['database.port']}"
+    if current.get("slot.failover", "false") != wanted["slot.failover"]:
+        return "synchronized_standby_slots was changed"
+    return None
+
+
+def start_afresh(
+    connection: Connection, config: Config, connector: Connector, topic_id: str, wanted: Mapping[str, str]
+) -> None:
     require_fresh_start(connection, config)  # If we die here, the next one starts over.
-    wanted = properties(connection, config)
     connector.forget()
     slot.drop(connection, config)
     if not slot.published(connection, config):

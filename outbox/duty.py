@@ -49,6 +49,8 @@ class Duty:
     def __init__(self, config: Config, connection: Connection, stop: threading.Event) -> None:
         self.config, self.connection, self.stop = config, connection, stop
         self.topic_id, self.examined = "", False
+        #: For the probes: why events do not flow, though this process works.
+        self.trouble = "it has yet to look at the connector" if config.relay.kind == "debezium" else None
         self.admin = kafka.admin(config)
         self._holder = uuid.uuid4()
         self._renew_at = self._prune_at = 0.0
@@ -86,7 +88,7 @@ class Duty:
                 raise Relieved("another process took over")
             self.confirm_topic()
             self._follow_clock()
-            beat()
+            beat(self.trouble)
         if time.monotonic() >= self._prune_at:
             self._prune()
 

@@ -1,11 +1,12 @@
 """Read-only views of the write side. Each `check_` function raises a LanewayError that names the fix."""
 
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
-from ..schemas.postgres import Connection, connect
+from ..schemas.postgres import Connection, Unreachable, connect
 from . import debezium, slot
 from .connect import Status
 from .duty import LEASE_SECONDS
@@ -14,6 +15,8 @@ from .queries import schema_of
 from .restores import require_none_forgotten
 
 STUCK_SECONDS = 60
+#: How long `check` gives Debezium to connect again. It does so once in each start.
+RECONNECT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Backlog:
     retained_wal_bytes: int | None
     """None without a replication slot."""
     connector_state: str | None
-    """Connect's word, or MISSING, STARTING, UNREACHABLE or UNMANAGED. None under the built-in relay."""
+    """Connect's word, or MISSING, STARTING, DISCONNECTED, UNREACHABLE or UNMANAGED. None without Debezium."""
     connector_error: str | None
     relay_active: bool
     """Whether some process runs the relay role."""
@@ -55,13 +58,14 @@ def backlog(config: Config) -> Backlog:
             [LEASE_SECONDS],
         ).fetchall()[0]
         found, dirty = slot.find(connection, config), _dirty(connection, config)
-    retained = found.retained_bytes if found and found.ours else None
-    if config.relay.kind == "builtin":
-        return Backlog(count, age, retained, None, None, active, dirty)
-    try:
-        status = _status(config) if config.relay.managed else Status("UNMANAGED")
-    except LanewayError as error:
-        status = Status("UNREACHABLE", error=describe(error))
+        retained = found.retained_bytes if found and found.ours else None
+        if config.relay.kind == "builtin":
+            return Backlog(count, age, retained, None, None, active, dirty)
+        try:
+            status = _status(config) if config.relay.managed else Status("UNMANAGED")
+        except LanewayError as error:
+            status = Status("UNREACHABLE", error=describe(error))
+        status = debezium.observed(connection, config, status)
     return Backlog(count, age, retained, status.state, status.error or None, active, dirty)
 
 
@@ -103,11 +107,19 @@ def check_replication(config: Config) -> None:
 
 def check_connector(config: Config) -> None:
     """Passes unless Laneway manages a connector."""
-    if (
-        config.relay.kind == "debezium"
-        and config.relay.managed
-        and (status := _status(config)).state != "RUNNING"
-    ):
+    if config.relay.kind != "debezium" or not config.relay.managed:
+        return
+    status = _status(config)
+    with suppress(Unreachable), connect(config.source_dsn, "check") as connection:  # That has its own check.
+        deadline = time.monotonic() + RECONNECT_SECONDS
+        while (
+            status.state == "RUNNING"
+            and not slot.attended(connection, config)
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.1)
+        status = debezium.observed(connection, config, status)
+    if status.state != "RUNNING":
         cause = f" ({status.error}); fix that, and" if status.error else ";"
         raise LanewayError(f"the connector is {status.state}{cause} run `laneway init`")
 

@@ -6,12 +6,13 @@ from ..schemas.config import Config
 from ..schemas.postgres import Connection
 from .queries import schema_of
 from .records import MAX_RECORD_BYTES, OPTIONAL, REQUIRED, constant_headers
-from .slot import slot_name
+from .slot import slot_name, waits_for_standbys
 
 HEARTBEAT_MS = 2000
 #: Connect keeps a connector's properties in a topic, and shows them to anyone who can reach it.
 PASSWORD_VARIABLE = "LANEWAY_POSTGRES_PASSWORD"
 PASSWORD = f"${{env:{PASSWORD_VARIABLE}}}"
+_FOR_EVER = 2**31 - 1
 _STRINGS = "org.apache.kafka.connect.storage.StringConverter"
 _TRANSFORMS = "org.apache.kafka.connect.transforms"
 
@@ -34,6 +35,8 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
         **_database(connection, config.relay.store_password),
         "plugin.name": "pgoutput",
         "slot.name": slot_name(config),
+        # A slot that survives a failover is safe only if Debezium cannot be ahead of the standby.
+        "slot.failover": waits_for_standbys(connection),
         "publication.name": slot_name(config),
         "publication.autocreate.mode": "disabled",
         "table.include.list": re.escape(outbox),
@@ -55,6 +58,10 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
         "value.converter": _STRINGS,
         "header.converter": _STRINGS,
         "producer.override.acks": "all",
+        # Connect's defaults, which a worker may have changed: no batch passes one that is retried or expires.
+        "producer.override.max.in.flight.requests.per.connection": 1,
+        "producer.override.retries": _FOR_EVER,
+        "producer.override.delivery.timeout.ms": _FOR_EVER,
         "producer.override.compression.type": "lz4",
         "producer.override.max.request.size": MAX_RECORD_BYTES,
         "producer.override.buffer.memory": max(32 * 2**20, 2 * config.max_event_bytes),
@@ -67,7 +74,10 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
 
 
 def _database(connection: Connection, store_password: bool) -> dict[str, object]:
-    """From the live connection, which has resolved service files, password files and PG* variables."""
+    """From the live connection, which has resolved service files, password files and PG* variables.
+
+    Debezium takes one host, so of several it gets the one that the connection has chosen.
+    """
     info = connection.info
     found: dict[str, object] = {
         "database.hostname": "localhost" if info.host.startswith(("/", "@")) else info.host,
@@ -75,6 +85,7 @@ def _database(connection: Connection, store_password: bool) -> dict[str, object]
         "database.dbname": info.dbname,
         "database.user": info.user,
         "database.password": info.password if store_password or not info.password else PASSWORD,
+        "database.targetServerType": "primary",  # It would make a slot on a former primary, and stay there.
     }
     given = info.get_parameters()
     tls = ("sslmode", "sslrootcert", "sslcert", "sslkey")

@@ -20,7 +20,7 @@ from ..schemas.errors import LanewayError
 from ..schemas.event import Event
 from ..schemas.postgres import Connection
 from ..schemas.wire import NODE_HEADER, Decoder, record_parts
-from . import evidence
+from . import debezium, evidence
 from .duty import Duty, is_examined
 from .queries import schema_of, statement
 from .records import constant_headers
@@ -99,6 +99,8 @@ def _examine(duty: Duty, consumer: Consumer) -> None:
     if found and served:
         _drop_repeats(duty, consumer, starts)
     with connection.transaction():
+        if served:  # Debezium's position may lie in a log that this server never had.
+            debezium.require_fresh_start(connection, config)
         tables = [name.lower() for name, settings in config.types.items() if settings.table]
         if found and not served:  # Nothing tells which of these events this database still has.
             for folded in map(str.lower, config.types):

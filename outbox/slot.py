@@ -48,6 +48,26 @@ def find(connection: Connection, config: Config) -> Slot | None:
     return Slot(*row) if row else None
 
 
+def attended(connection: Connection, config: Config) -> bool:
+    """Whether Debezium has reached this server. While it copies the outbox, its session holds no slot."""
+    found = find(connection, config)
+    if found is None or not found.ours:
+        return False
+    copying = (
+        "SELECT FROM pg_stat_activity a WHERE datname = current_database()"
+        " AND application_name = 'Debezium Streaming'"
+        " AND NOT EXISTS (SELECT FROM pg_replication_slots WHERE active_pid = a.pid AND slot_name <> %s)"
+    )
+    return bool(found.reader) or connection.execute(copying, [slot_name(config)]).fetchone() is not None
+
+
+def waits_for_standbys(connection: Connection) -> bool:
+    """Whether a failover slot is given nothing that a standby lacks. The setting came with Postgres 17."""
+    return bool(
+        connection.execute("SELECT current_setting('synchronized_standby_slots', true)").fetchall()[0][0]
+    )
+
+
 def drop(connection: Connection, config: Config, former: str | None = None) -> None:
     """Also if it belongs to the database `former`."""
     for _ in range(DROP_ATTEMPTS):

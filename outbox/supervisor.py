@@ -7,8 +7,12 @@ from datetime import datetime
 import structlog
 
 from ..schemas.errors import Halt, LanewayError, describe
+from ..schemas.postgres import connect
+from ..schemas.pulse import beat
 from . import debezium, slot
+from .connect import Status
 from .duty import Duty
+from .properties import properties
 from .queries import schema_of
 
 CHECK_SECONDS = 2.0
@@ -34,6 +38,7 @@ class Supervisor:
         self._connector = debezium.connector_of(duty.config, while_waiting=duty.keep)
         self._repair_at, self._delay = 0.0, CHECK_SECONDS
         self._reported = ""
+        self._unreachable: Status | None = None
         self._witness: Witness | None = None
 
     def close(self) -> None:
@@ -50,8 +55,10 @@ class Supervisor:
             kind, skipped = self._connection.execute(query).fetchall()[0]
             if skipped is not None:
                 raise self._halt(skipped)
-            if kind == "debezium" and self._config.relay.managed and time.monotonic() >= self._repair_at:
-                self._repair()
+            if not self._config.relay.managed:
+                self._report(debezium.observed(self._connection, self._config, Status("UNMANAGED")))
+            elif kind == "debezium":
+                self._report(self._look())
         finally:
             if not self._connection.closed:
                 self._connection.execute("SELECT pg_advisory_unlock(%s)", [debezium.CONNECTOR_LOCK])
@@ -87,27 +94,74 @@ class Supervisor:
         debezium.hold(self._config)
         return Halt(debezium.skipped(self._config, version))
 
-    def _repair(self) -> None:
+    def _look(self) -> Status:
+        """How the connector is, after any repair that it needs has been begun."""
+        if self._unreachable and time.monotonic() < self._repair_at:  # Each try would hold up the sweeping.
+            return self._unreachable
+        self._unreachable = None
         try:
-            status = self._connector.status()
-            reason = debezium.fresh_start_reason(
-                self._connection, self._config, status.state, self._duty.topic_id
-            )
-            if reason:
-                log.warning("starting the connector afresh, from the outbox", reason=reason)
-                debezium.start_afresh(self._connection, self._config, self._connector, self._duty.topic_id)
-            elif status.state == "FAILED":
-                log.warning("restarting the failed connector", error=status.error)
-                self._connector.restart()
-            else:
-                if status.state != self._reported:  # An operator's pause or stop is respected.
-                    report = log.info if status.state in ("RUNNING", "STARTING") else log.warning
-                    report("connector state", connector=self._connector.name, state=status.state)
-                self._reported, self._delay = status.state, max(self._delay / 2, CHECK_SECONDS)
-                return
+            status = debezium.observed(self._connection, self._config, self._connector.status())
+        except LanewayError as error:
+            self._unreachable = Status("UNREACHABLE", error=describe(error))
+            self._back_off()
+            return self._unreachable
+        if time.monotonic() < self._repair_at:
+            return status
+        try:
+            if not self._repair(status):
+                self._delay = max(self._delay / 2, CHECK_SECONDS)
+                return status
+            status = Status("STARTING") if status.state == "RUNNING" else status
         except Halt:
             raise
         except LanewayError as error:
             log.warning("cannot look after the connector", error=describe(error))
-        self._reported, self._repair_at = "", time.monotonic() + self._delay
+            status = debezium.observed(
+                self._connection, self._config, Status(status.state, error=describe(error))
+            )
+        self._back_off()
+        return status
+
+    def _repair(self, status: Status) -> bool:
+        """Whether there was something to do. An operator's pause or stop is respected."""
+        connection, config, connector = self._connection, self._config, self._connector
+        current, wanted = connector.properties() or {}, properties(connection, config)
+        broken = status.state in ("FAILED", "DISCONNECTED")
+        reason = debezium.fresh_start_reason(connection, config, status.state, self._duty.topic_id)
+        if not reason and (broken or status.state == "RUNNING"):
+            reason = debezium.move_reason(current, wanted, attended=not broken)
+        if (reason or broken) and config.relay.store_password:
+            with connect(
+                config.source_dsn, "relay"
+            ) as new:  # Our session has outlived any change of password.
+                wanted = properties(new, config)
+        login = {key: value for key, value in wanted.items() if key.startswith("database.")}
+        if reason:
+            log.warning("starting the connector afresh, from the outbox", reason=reason)
+            debezium.start_afresh(connection, config, connector, self._duty.topic_id, wanted)
+        elif broken and current | login != current:
+            log.warning("giving the connector the current credentials", error=status.error)
+            connector.configure(current | login)
+        elif status.state == "FAILED":  # This also has Connect ask its config providers again.
+            log.warning("restarting the failed connector", error=status.error)
+            connector.restart()
+        else:
+            return False
+        return True
+
+    def _back_off(self) -> None:
+        self._repair_at = time.monotonic() + self._delay
         self._delay = min(self._delay * 2, MAX_REPAIR_DELAY_SECONDS)
+
+    def _report(self, status: Status) -> None:
+        """To the log, and to the worker's probes."""
+        if status.state != self._reported:
+            report = log.info if status.state in ("RUNNING", "STARTING", "UNMANAGED") else log.warning
+            report("connector state", connector=self._connector.name, state=status.state, error=status.error)
+        self._reported = status.state
+        well = status.state in ("RUNNING", "UNMANAGED") or (
+            status.state == "UNREACHABLE" and slot.attended(self._connection, self._config)
+        )
+        cause = f" ({status.error})" if status.error else ""
+        self._duty.trouble = None if well else f"the connector is {status.state}{cause}"
+        beat(self._duty.trouble)

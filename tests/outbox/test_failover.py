@@ -1,0 +1,121 @@
+"""Debezium follows the source to another server, and to another password, without a command."""
+
+import threading
+
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from laneway.ops.setup import initialise
+from laneway.outbox import health, slot
+from laneway.outbox.relay import run_relay
+from laneway.schemas.errors import LanewayError
+from laneway.schemas.pulse import Pulse
+from tests.outbox.source import first_copies
+from tests.support.deployment import query
+from tests.support.failover import Pair
+from tests.support.proxy import Proxy
+from tests.support.waiting import until
+
+STORED = {"store_password": True}  # The shared Connect knows only the shared server's password.
+
+
+def streams(relayed):
+    found = slot.find(relayed.db, relayed.config)
+    return found and found.reader and found.confirmed
+
+
+def test_a_failover_that_loses_the_slot_and_one_that_keeps_it(own_stack, make_relayed):
+    pair = Pair(own_stack("postgres", "standby"))
+    relayed = make_relayed("debezium", pair.either(pair.url("postgres")), relay=dict(STORED))
+    running, versions = relayed.start(), []
+
+    def publish():
+        versions.extend(relayed.publish({"id": 1}) for _ in range(3))
+
+    def fail_over():
+        publish()
+        [(written,)] = query(pair.url(pair.primary), "SELECT pg_current_wal_lsn()")
+        replayed = f"SELECT 1 WHERE pg_last_wal_replay_lsn() >= '{written}'"
+        until(lambda: query(pair.url(pair.standby), replayed))
+        pair.fail_over()
+        relayed.db = relayed.connect(autocommit=True)
+        publish()
+        assert first_copies(relayed.drained()) == {"note:1": versions}
+        until(lambda: streams(relayed))
+        publish()
+        assert first_copies(relayed.drained()) == {"note:1": versions}
+        assert health.backlog(relayed.config).connector_state == "RUNNING"
+        health.check_replication(relayed.config)
+
+    def slot_is_synchronised():
+        query(pair.url(pair.primary), "SELECT pg_log_standby_snapshot()")
+        return query(
+            pair.url(pair.standby), "SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary"
+        )
+
+    publish()
+    relayed.drained()
+    assert not slot_is_synchronised()
+    fail_over()
+
+    pair.rebuild_standby()
+    pair.synchronise()
+    until(slot_is_synchronised)
+    fail_over()
+    assert not running.done()
+
+
+def test_a_connector_that_cannot_reach_the_source_is_not_called_well(make_relayed, database):
+    with Proxy(database) as proxy:
+        relayed = make_relayed("debezium")
+        relayed.document["relay"]["connector"]["database.port"] = proxy.port
+        initialise(relayed.config)
+        pulse, stop = Pulse(), threading.Event()
+        running = relayed.pool.submit(lambda: (pulse.bind(), run_relay(relayed.config, stop)))
+        try:
+            until(lambda: pulse.state == ("working", None) and streams(relayed))
+            proxy.refuse()
+            until(lambda: "is DISCONNECTED" in (pulse.state[1] or ""))
+            assert relayed.connector().status().state == "RUNNING"
+            assert health.backlog(relayed.config).connector_state == "DISCONNECTED"
+            with pytest.raises(LanewayError, match="no session on"):
+                health.check_connector(relayed.config)
+            assert pulse.state[0] == "waiting"
+            proxy.restore()
+            until(lambda: pulse.state == ("working", None))
+        finally:
+            stop.set()
+            running.result(60)
+
+
+def test_a_rotated_password(make_relayed, database, name, tmp_path):
+    passwords = tmp_path / "pgpass"
+    passwords.touch(0o600)
+
+    def rotate(password):
+        query(database, f"ALTER ROLE {name} PASSWORD '{password}'")
+        passwords.write_text(f"*:*:*:{name}:{password}\n")
+
+    relayed = make_relayed("builtin", relay=dict(STORED))
+    relayed.sql(f"CREATE ROLE {name} SUPERUSER LOGIN")
+    try:
+        rotate("the first")
+        dsn = make_conninfo(database, user=name, password="", passfile=str(passwords))
+        relayed.document["postgres"]["dsn"] = dsn
+        relayed.switch("debezium")
+        relayed.start()
+        versions = [relayed.publish({"id": 1})]
+        relayed.drained()
+        rotate("the second")
+        relayed.sql(  # The relay's own session goes on, and remembers the first.
+            "SELECT pg_terminate_backend(pid, 30000) FROM pg_stat_activity"
+            " WHERE usename = %s AND application_name LIKE 'Debezium%%'",
+            [name],
+        )
+        versions.append(relayed.publish({"id": 1}))
+        assert first_copies(relayed.drained()) == {"note:1": versions}
+    finally:
+        relayed.stop()
+        relayed.document["postgres"]["dsn"] = database
+        relayed.switch("builtin")
+        relayed.sql(f"REASSIGN OWNED BY {name} TO CURRENT_USER; DROP OWNED BY {name}; DROP ROLE {name}")
