@@ -26,7 +26,7 @@ from ..streams.sources.history import incomparable_in
 from ..streams.sources.reader import Reader
 from ..streams.topic import EventsTopic
 from .target_checks import Types, check_target
-from .topics import plans, verify_topics
+from .topics import verify_topics
 
 #: For a probe whose own timeouts do not end it.
 PROBE_SECONDS = 15.0
@@ -82,7 +82,7 @@ def _probes(config: Config) -> Iterator[_Probe]:
         yield _Probe("documents", partial(health.check_documents, config), ["outbox"], installed)
     yield _Probe("ledger", partial(_ledger, config))
     yield _Probe("changes", partial(_changes, config), ["outbox"])
-    yield _Probe("topics", partial(_topics, config))
+    yield _Probe("topics", partial(verify_topics, config))
     for target in config.target_names:
         yield _target_probe(config, target, types)
     for source in config.sources:
@@ -185,19 +185,6 @@ def _changes(config: Config) -> list[str]:
     if trouble:
         raise trouble
     return [f"the target {name}: {doubt}" for name, its in doubts.items() for doubt in its]
-
-
-def _topics(config: Config) -> None:
-    verify_topics(config)
-    resources = [ConfigResource(ResourceType.TOPIC, plan.name) for plan in plans(config)]
-    admin = kafka.admin(config)
-    asked = admin.describe_configs(resources, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
-    for resource, answer in asked.items():
-        if "compact" in (policy := answer.result()["cleanup.policy"].value):
-            raise LanewayError(
-                f"cleanup.policy of {resource.name} is '{policy}', which keeps only the last record of each "
-                "key; set it to 'delete' with kafka-configs"
-            )
 
 
 def _foreign_topic(config: Config, name: str) -> list[str]:

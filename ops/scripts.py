@@ -19,8 +19,9 @@ from ..schemas.config import Config
 from ..schemas.errors import redact
 from ..streams import ledger
 from ..streams.jobs import store as jobs
+from .durability import MAX_REPLICAS, UNCLEAN, Cluster
 from .target_checks import examine_targets
-from .topics import MAX_REPLICAS, plans
+from .topics import plans
 
 _READS = ("SELECT", "SHOW", "EXPLAIN", "SET")
 _TABLES = """
@@ -58,7 +59,7 @@ def _topics(config: Config) -> str:
     for plan in plans(config):
         words = ["--create", "--if-not-exists", "--topic", plan.name, "--partitions", str(plan.partitions)]
         words += ["--replication-factor", str(replicas)]
-        for setting in plan.configuration(replicas).items():
+        for setting in (plan.configuration(Cluster(replicas, 1), replicas) | {UNCLEAN: "false"}).items():
             words += ["--config", "=".join(setting)]
         lines.append(f'kafka-topics.sh "$@" {shlex.join(words)}')
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 """The deployment's Kafka topics."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from confluent_kafka import KafkaError, KafkaException
@@ -18,9 +19,9 @@ from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError
 from ..sinks.registry import effect_options, is_effect
+from .durability import IN_SYNC, MAX_REPLICAS, Cluster, corrections, replicas_of, survey, weaknesses
 
 CREATE_SECONDS = 30
-MAX_REPLICAS = 3
 #: Producers fill batches up to this size, and a topic's limit applies to the batch.
 _BATCH_BYTES = 2**20
 _SIZE = "max.message.bytes"
@@ -35,13 +36,13 @@ class Plan:
     max_message_bytes: int | None = None
     settings: dict[str, str] = field(default_factory=dict)
 
-    def configuration(self, replicas: int) -> dict[str, str]:
+    def configuration(self, cluster: Cluster, replicas: int) -> dict[str, str]:
         # A cluster that compacts by default would keep only the last event of each lane.
         settings = {"cleanup.policy": "delete", **self.settings}
         if self.max_message_bytes:
             settings[_SIZE] = str(self.max_message_bytes)
         if replicas >= MAX_REPLICAS:
-            settings["min.insync.replicas"] = "2"
+            settings[IN_SYNC] = str(cluster.least_in_sync(replicas))
         return settings
 
 
@@ -70,35 +71,52 @@ def plans(config: Config) -> list[Plan]:
 
 
 def create_topics(config: Config) -> kafka.Topic:
-    """Create the missing ones, and raise size limits that are too low. Returns the events topic."""
+    """Create the missing ones, and correct limits that are too low or unsafe. Returns the events topic."""
     admin, wanted = kafka.admin(config), plans(config)
     try:
-        if missing := [plan for plan in wanted if _existing(config, admin, plan) is None]:
-            _create(config, admin, missing)
+        missing, cluster = [plan for plan in wanted if _existing(config, admin, plan) is None], survey(admin)
+        if missing:
+            _create(config, admin, cluster, missing)
         topics = [_ready(config, admin, plan) for plan in wanted]
         for plan in wanted:
-            if plan not in missing and not _fits(admin, plan):
-                _enlarge(admin, plan)
+            _correct(admin, cluster, plan)
     except KafkaException as error:
         raise LanewayError(
-            f"Kafka refused to set up the topics of '{config.name}': {kafka.reason(error)}; check "
-            "replication_factor, and that this user may create and configure topics"
+            f"Kafka refused to set up the topics of '{config.name}': {kafka.reason(error)}; check that all "
+            "brokers are up, replication_factor, and that this user may create and configure topics"
         ) from None
     return topics[0]
 
 
-def verify_topics(config: Config) -> None:
-    """Raise a LanewayError, naming the fix, unless every topic is as `create_topics` leaves it."""
-    admin = kafka.admin(config)
-    for plan in plans(config):
+def verify_topics(config: Config) -> list[str]:
+    """Raise a LanewayError, naming the fix, unless every topic is as it should be. Returns warnings."""
+    admin, wanted = kafka.admin(config), plans(config)
+    for plan in wanted:
         if _existing(config, admin, plan) is None:
             raise kafka.TopicMissing(plan.name)
-        try:
-            fits = _fits(admin, plan)
-        except KafkaException as error:
-            raise kafka.unreachable(config, error) from None
-        if not fits:
-            raise LanewayError(f"{_SIZE} of {plan.name} is too low for max_event_bytes; run `laneway init`")
+    try:
+        cluster = survey(admin)
+        found = [each for plan in wanted for each in _faults(config, admin, cluster, plan)]
+    except KafkaException as error:
+        raise kafka.unreachable(config, error) from None
+    if failures := [text for failed, text in found if failed]:
+        raise LanewayError(". ".join(failures))
+    return [text for _, text in found]
+
+
+def _faults(config: Config, admin: AdminClient, cluster: Cluster, plan: Plan) -> Iterator[tuple[bool, str]]:
+    settings = kafka.topic_settings(admin, plan.name)
+    if not _fits(plan, settings):
+        yield True, f"{_SIZE} of {plan.name} is too low for max_event_bytes; run `laneway init`"
+    if "compact" in (policy := settings["cleanup.policy"]):
+        yield (
+            True,
+            (
+                f"cleanup.policy of {plan.name} is '{policy}', which keeps only the last record of each key; "
+                "set it to 'delete' with kafka-configs"
+            ),
+        )
+    yield from weaknesses(config, admin, cluster, plan.name, settings)
 
 
 def _existing(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic | None:
@@ -111,18 +129,27 @@ def _existing(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic | N
     return topic
 
 
-def _create(config: Config, admin: AdminClient, missing: list[Plan]) -> None:
-    brokers = len(admin.describe_cluster(request_timeout=kafka.REQUEST_TIMEOUT_SECONDS).result().nodes)
-    replicas = config.replication_factor or min(brokers, MAX_REPLICAS)
-    requests = [
-        NewTopic(it.name, it.partitions, replicas, config=it.configuration(replicas)) for it in missing
-    ]
-    for created in admin.create_topics(requests, request_timeout=CREATE_SECONDS).values():
+def _create(config: Config, admin: AdminClient, cluster: Cluster, missing: list[Plan]) -> None:
+    """A cluster counts its brokers that are down, which a client may not see. So it is asked for more first."""
+    least = config.replication_factor or cluster.replicas
+    for replicas in range(config.replication_factor or max(least, MAX_REPLICAS), least - 1, -1):
+        requests = [
+            NewTopic(it.name, it.partitions, replicas, config=it.configuration(cluster, replicas))
+            for it in missing
+        ]
         try:
-            created.result()
+            for created in admin.create_topics(requests, request_timeout=CREATE_SECONDS).values():
+                if _code(created.exception()) != KafkaError.TOPIC_ALREADY_EXISTS:
+                    created.result()
         except KafkaException as error:
-            if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+            if replicas == least or _code(error) != KafkaError.INVALID_REPLICATION_FACTOR:
                 raise
+        else:
+            return
+
+
+def _code(error: BaseException | None) -> int | None:
+    return error.args[0].code() if isinstance(error, KafkaException) else None
 
 
 def _ready(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic:
@@ -135,16 +162,19 @@ def _ready(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic:
     return topic
 
 
-def _fits(admin: AdminClient, plan: Plan) -> bool:
-    if plan.max_message_bytes is None:
-        return True
-    resource = ConfigResource(ResourceType.TOPIC, plan.name)
-    asked = admin.describe_configs([resource], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
-    return int(asked[resource].result()[_SIZE].value) >= plan.max_message_bytes
+def _fits(plan: Plan, settings: dict[str, str]) -> bool:
+    return plan.max_message_bytes is None or int(settings[_SIZE]) >= plan.max_message_bytes
 
 
-def _enlarge(admin: AdminClient, plan: Plan) -> None:
-    """A limit is never lowered: larger events may still be in the outbox or the ledger."""
-    entry = ConfigEntry(_SIZE, str(plan.max_message_bytes), incremental_operation=AlterConfigOpType.SET)
-    resource = ConfigResource(ResourceType.TOPIC, plan.name, incremental_configs=[entry])
-    admin.incremental_alter_configs([resource], request_timeout=CREATE_SECONDS)[resource].result()
+def _correct(admin: AdminClient, cluster: Cluster, plan: Plan) -> None:
+    """A size limit is never lowered: larger events may still be in the outbox or the ledger."""
+    settings = kafka.topic_settings(admin, plan.name, new=True)
+    changes = corrections(cluster, replicas_of(admin, plan.name)[0], settings)
+    if not _fits(plan, settings):
+        changes[_SIZE] = str(plan.max_message_bytes)
+    if changes:
+        entries = [
+            ConfigEntry(*each, incremental_operation=AlterConfigOpType.SET) for each in changes.items()
+        ]
+        resource = ConfigResource(ResourceType.TOPIC, plan.name, incremental_configs=entries)
+        admin.incremental_alter_configs([resource], request_timeout=CREATE_SECONDS)[resource].result()

@@ -2,13 +2,16 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
 from . import tokens
 from .config import Config
@@ -19,6 +22,13 @@ REQUEST_TIMEOUT_SECONDS = 5
 #: Room for the key and the headers beside the largest payload.
 ENVELOPE_BYTES = 65536
 Client = TypeVar("Client")
+Key = TypeVar("Key")
+_ASK_AGAIN_SECONDS = 1.0
+_BROKER_MOVING = (
+    *(KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE),
+    *(KafkaError.FENCED_LEADER_EPOCH, KafkaError.UNKNOWN_LEADER_EPOCH),
+    *(KafkaError._TRANSPORT, KafkaError._DESTROY_BROKER),
+)
 _COORDINATOR_MOVING = (
     KafkaError.NOT_COORDINATOR,
     KafkaError.COORDINATOR_NOT_AVAILABLE,
@@ -164,19 +174,66 @@ def reason(error: KafkaException) -> str:
     return describe(cause.str() if isinstance(cause, KafkaError) else error)
 
 
+def ask(
+    client: AdminClient, topic: str, request: Callable[[], Mapping[Key, Future[Any]]], *passing: int
+) -> dict[Key, Any]:
+    """The answers to an admin request that only reads, about `topic`. It outlasts the errors in `passing`.
+
+    The client sends it to the broker that it last knew as controller or leader, and would notice only after
+    five minutes that this one is gone. So a late or misdirected request is made again with fresh metadata.
+    The earlier tries stay open, since the link may only be slow.
+    """
+    deadline = time.monotonic() + REQUEST_TIMEOUT_SECONDS
+    tries: list[Mapping[Key, Future[Any]]] = []
+    try:
+        while True:
+            if not tries or time.monotonic() < deadline:
+                tries.append(request())
+            wait(tries[-1].values(), _ASK_AGAIN_SECONDS)
+            for answers in [each for each in tries if all(it.done() for it in each.values())]:
+                tries.remove(answers)
+                try:
+                    return {key: answer.result() for key, answer in answers.items()}
+                except KafkaException as error:
+                    if error.args[0].code() not in (*_BROKER_MOVING, *passing) or time.monotonic() > deadline:
+                        raise
+            time.sleep(0.1)
+            if (left := deadline - time.monotonic()) > 0:
+                with suppress(KafkaException):
+                    client.list_topics(topic, timeout=min(left, _ASK_AGAIN_SECONDS))
+    finally:
+        client.poll(0)  # Its log lines and refusals queue up until they are served.
+
+
 def describe_topic(config: Config, client: AdminClient, name: str) -> Topic | None:
     """None if the topic does not exist. Raises a LanewayError if Kafka does not say."""
-    asked = client.describe_topics(TopicCollection([name]), request_timeout=REQUEST_TIMEOUT_SECONDS)
+    request = partial(
+        client.describe_topics, TopicCollection([name]), request_timeout=REQUEST_TIMEOUT_SECONDS
+    )
     try:
-        found = asked[name].result()
+        found = ask(client, name, request)[name]
     except KafkaException as error:
         if error.args[0].code() == KafkaError.UNKNOWN_TOPIC_OR_PART:
             return None
-        client.poll(0)
         raise unreachable(config, error) from None
-    finally:
-        client.poll(0)  # Its log lines queue up until they are served.
     return Topic(str(found.topic_id), len(found.partitions))
+
+
+def topic_settings(client: AdminClient, name: str, new: bool = False) -> dict[str, str]:
+    """Some brokers may not have heard of a `new` topic yet."""
+    passing = [KafkaError.UNKNOWN_TOPIC_OR_PART] if new else []
+    resource = ConfigResource(ResourceType.TOPIC, name)
+    request = partial(client.describe_configs, [resource], request_timeout=REQUEST_TIMEOUT_SECONDS)
+    return {key: entry.value for key, entry in ask(client, name, request, *passing)[resource].items()}
+
+
+def list_offsets(
+    client: AdminClient, topic: str, partitions: Iterable[int], spec: OffsetSpec, **options: Any
+) -> dict[int, int]:
+    if not (wanted := {TopicPartition(topic, n): spec for n in partitions}):
+        return {}
+    request = partial(client.list_offsets, wanted, request_timeout=REQUEST_TIMEOUT_SECONDS, **options)
+    return {place.partition: found.offset for place, found in ask(client, topic, request).items()}
 
 
 def _client(

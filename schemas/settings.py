@@ -149,7 +149,7 @@ class RootSettings(Settings):
         "target can use.",
     )
     replication_factor: Count | None = Field(
-        None, description="For new topics. Without it, the number of brokers, up to 3."
+        None, description="For new topics. Without it, 3, or the number of brokers if that is less."
     )
     max_event_bytes: Annotated[Size, AfterValidator(_fits_kafka)] = default(
         "1MB", "The largest payload, at most 64MiB."

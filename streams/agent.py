@@ -27,11 +27,12 @@ from .background import Background, StillRunning
 from .continuity import check_history, check_partition_count
 from .effects.enrolment import enrol
 from .effects.runtime import Runtime
-from .feed import Feed, TopicReplaced
+from .feed import Feed
 from .ledger.owner import History, OwnerLedger, record_halt
 from .policies import heals, policy_for
 from .rules.machine import Machine
 from .rules.steps import Ask, Interrupted, Prove, Step, Write
+from .scout import TopicReplaced
 from .sources.feed import SourceFeed, SourceLedger
 from .topic import EventsTopic
 from .writer import Writer
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
 #: How long work in flight may hold up a rebalance, and a shutdown, before it is left to be repeated.
 REVOKE_GRACE_SECONDS, STOP_GRACE_SECONDS = 2.0, 10.0
-TOPIC_CHECK_INTERVAL = 5.0
 RESTART_DELAY = 1.0
 _BUSY_WAIT, _IDLE_WAIT = 0.05, 0.25
 #: A sink that waits for the GIL needs a moment to wake. Without one we take the GIL back first, each time.
@@ -97,7 +97,6 @@ class _Agent:
         self._machine = Machine(policy_for(target, settings, sink), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
-        self._kafka_trouble: str | None = None
         self._halt: Halt | None = None
         wind_down = partial(self._finish_turn, REVOKE_GRACE_SECONDS)
         self._feed: Feed
@@ -124,17 +123,13 @@ class _Agent:
             if self._effects:
                 closing.callback(self._effects.close)
             closing.callback(self._drain)
-            check_at = time.monotonic() + TOPIC_CHECK_INTERVAL
             while not stop.is_set():
                 self._work(stop)
                 # An operator's pause is no trouble, or it would hold up a deployment.
                 trouble = None if self._pause == self._machine.hold else self._pause
-                beat(trouble or self._kafka_trouble, self._writer.wedged)
+                beat(trouble or self._feed.trouble, self._writer.wedged)
                 if self._halt:
                     raise self._halt
-                if time.monotonic() >= check_at:
-                    self._check_topic()
-                    check_at = time.monotonic() + TOPIC_CHECK_INTERVAL
 
     def _work(self, stop: threading.Event) -> None:
         if self._running is None:
@@ -208,16 +203,6 @@ class _Agent:
         if self._running is None and self._halt is None:
             self._perform(self._machine.start(time.monotonic()))
             self._finish_turn(REVOKE_GRACE_SECONDS)
-
-    def _check_topic(self) -> None:
-        try:
-            self._feed.check_topic(TOPIC_CHECK_INTERVAL / 2)
-            self._kafka_trouble = None
-        except Halt:
-            raise
-        except LanewayError as error:  # The consumer reconnects by itself.
-            self._kafka_trouble = describe(error)
-            log.warning("Kafka reports a problem", target=self._target, error=self._kafka_trouble)
 
     def _check_history(self, history: History) -> None:
         try:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
@@ -15,13 +15,13 @@ from ..schemas.config import Config
 from ..schemas.errors import describe
 from ..schemas.event import Event
 from ..schemas.wire import Decoder
-from . import ledger
-from .continuity import check_partition_count, missed_events
+from .background import Background, StillRunning
+from .continuity import missed_events
 from .doubts.marks import Marks
 from .ledger.erasures import Erasures
-from .reports import read_reports
 from .rules.machine import Machine
 from .rules.steps import Fenced, Interrupted, Position
+from .scout import Look, Scout
 from .topic import EventsTopic, read_metadata, write_metadata
 
 FETCH_RECORDS = 1000
@@ -31,6 +31,8 @@ BUSY_FETCH_RECORDS = 128
 COMMIT_INTERVAL = 0.1
 #: Pausing throws away what was prefetched, so for a shorter hold-up we simply do not poll.
 PAUSE_AFTER_SECONDS = 1.0
+LEAVE_SECONDS, CLOSE_SECONDS = 2.0, 5.0
+_PLACING_WAIT = 0.01
 _TUNING = {
     "session.timeout.ms": 10_000,
     "heartbeat.interval.ms": 500,  # A heartbeat's reply is how a member learns of a rebalance.
@@ -46,10 +48,6 @@ _REQUIRED = {
     "enable.partition.eof": True,  # It carries the offset past transaction markers, so lag reaches zero.
 }
 log = structlog.get_logger()
-
-
-class TopicReplaced(Exception):
-    """The topic was deleted or divided anew, so every offset in hand is void."""
 
 
 class Feed:
@@ -74,11 +72,13 @@ class Feed:
         self.marks: Marks | None = None
         self._erasures: Erasures | None = None
         self._assigned: set[int] = set()
-        self._just_assigned: dict[int, int] = {}
+        #: Partitions that the group has given us, and that are not read until the scout has looked.
+        self._unplaced: set[int] = set()
+        self._scout = Scout(config, target, events_topic, topic)
         self._committed: dict[int, Position] = {}
         self._commit_at = 0.0
         self._fed_at = time.monotonic()
-        self._paused = self._closing = False
+        self._paused = False
         required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
         self._consumer = kafka.consumer(config, config.group(target), required, _TUNING)
         self._consumer.subscribe(
@@ -86,11 +86,18 @@ class Feed:
         )
 
     @property
+    def trouble(self) -> str | None:
+        return self._scout.trouble
+
+    @property
     def _hungry(self) -> bool:
         return self._machine.hungry
 
     def poll(self, timeout: float) -> bool:
         """Feed the rules what has arrived, if they have room. False leaves any waiting to the caller."""
+        if look := self._scout.look(self._unplaced):
+            self._place(look)
+        timeout = min(timeout, _PLACING_WAIT) if self._unplaced else timeout
         now = time.monotonic()
         if self._hungry:
             self._fed_at = now
@@ -102,10 +109,7 @@ class Feed:
             if (first := self._consumer.poll(timeout)) is None:
                 return True
             self._feed([first])
-        self._just_assigned = {}
         messages = self._consumer.consume(FETCH_RECORDS if timeout > 0 else BUSY_FETCH_RECORDS, 0)
-        if self._just_assigned and messages:
-            messages = self._without_just_assigned(messages)
         self._feed(messages)
         return bool(messages) or timeout > 0
 
@@ -134,17 +138,21 @@ class Feed:
             return Fenced()
         return Interrupted(f"Kafka refused an offset commit: {describe(error.str())}")
 
-    def check_topic(self, max_age: float) -> None:
-        topic = self._events_topic.describe(max_age)
-        if topic is None or topic.id != self._topic.id:
-            raise TopicReplaced
-        check_partition_count(self._config, self._target, topic.partitions)
-        if topic != self._topic:  # A source's count is in no setting. The next claim judges it.
-            raise TopicReplaced
-
     def close(self) -> None:
-        self._closing = True
-        self._consumer.close()
+        """Leaves the group first: the client can hang for good if it closes in the midst of a rebalance."""
+        self._scout.close()
+        with suppress(KafkaException):
+            self._consumer.unsubscribe()
+            deadline = time.monotonic() + LEAVE_SECONDS
+            while self._assigned and time.monotonic() < deadline:
+                self._consumer.poll(_PLACING_WAIT)
+        self._release(set(self._assigned))
+        closer = Background(f"close {self._target}")
+        closer.finish(self._consumer.close)
+        try:
+            closer.result(CLOSE_SECONDS)
+        except StillRunning:
+            self._log.warning("Kafka has not confirmed that this worker left the group")
 
     def _feed(self, messages: list[Any]) -> None:
         events: list[Event] = []
@@ -170,14 +178,6 @@ class Feed:
             events = self._erasures.spared(events)
         self._machine.feed(list(filterfalse(self.skips, events)) if self.skips else events, ends)
 
-    def _without_just_assigned(self, messages: list[Any]) -> list[Any]:
-        """One call can span a revocation and an assignment, and its records may be from either side."""
-        for partition in {message.partition() for message in messages} & self._just_assigned.keys():
-            if partition in self._assigned:
-                start = self._just_assigned[partition]
-                self._consumer.seek(TopicPartition(self._events_topic.name, partition, start))
-        return [message for message in messages if message.partition() not in self._just_assigned]
-
     def _set_paused(self, paused: bool) -> None:
         if paused != self._paused:
             self._paused = paused
@@ -192,59 +192,52 @@ class Feed:
         ]
 
     def _on_assign(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        try:
-            self._take(consumer, partitions)
-        except KafkaException as error:
-            # Before Python 3.12, one that the client raised in its own callback comes out of `poll` as a bare
-            # KafkaError, which no `except` catches. One that was made here comes out whole.
-            raise KafkaException(*error.args) from None
+        consumer.incremental_assign([])  # Without this call the client would begin to read them.
+        self._unplaced.update(each.partition for each in partitions)
 
-    def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        # `close` serves an assignment that was waiting, though by then the client answers no request for it.
-        if not partitions or self._closing:
+    def _place(self, look: Look) -> None:
+        name, starts = self._events_topic.name, {}
+        if not (wanted := [TopicPartition(name, n) for n in self._unplaced & look.firsts.keys()]):
             return
-        self.check_topic(max_age=0)
-        starts: dict[int, Position] = {}
-        for found in consumer.committed(partitions, timeout=kafka.REQUEST_TIMEOUT_SECONDS):
+        for found in self._consumer.committed(wanted, timeout=kafka.REQUEST_TIMEOUT_SECONDS):
             if found.error:
                 raise KafkaException(found.error)
-            metadata = read_metadata(found.metadata)
+            metadata, partition = read_metadata(found.metadata), found.partition
             if found.offset >= 0 and (metadata is None or metadata.topic == self._topic.id):
-                starts[found.partition] = Position(found.offset, metadata.ledger if metadata else 0)
-                self.unanchored.pop(found.partition, None)
+                starts[partition] = Position(found.offset, metadata.ledger if metadata else 0)
+                self.unanchored.pop(partition, None)
                 if metadata and self.marks:
                     self.marks.learn(metadata.marks, metadata.top)
-        first = self._events_topic.starts(
-            each.partition for each in partitions if each.partition not in starts
-        )
-        self.unanchored |= first
-        with closing(ledger.connect(self._config, timeout=10)) as connection:
-            self._erasures = Erasures(self._config, connection) or None
-            # Kafka forgets the offsets of a group that stays away for days.
-            reports = read_reports(connection, self._config, self._target)
-        reported = {n: each.offset_in(self._topic.id) or 0 for n, each in reports.items()}
-        for partition, offset in first.items():
-            starts[partition] = Position(max(offset, reported.get(partition, 0)), 0)
-            self._committed.pop(partition, None)
-        placed = [TopicPartition(self._events_topic.name, p, at.offset) for p, at in starts.items()]
-        consumer.incremental_assign(placed)
+            else:  # Kafka forgets the offsets of a group that stays away for days.
+                self.unanchored[partition] = first = look.firsts[partition]
+                starts[partition] = Position(max(first, look.reported.get(partition, 0)), 0)
+                self._committed.pop(partition, None)
+        placed = [TopicPartition(name, partition, at.offset) for partition, at in starts.items()]
+        self._consumer.incremental_assign(placed)
         # A pause outlives a revocation, so say it either way.
-        (consumer.pause if self._paused else consumer.resume)(placed)
+        (self._consumer.pause if self._paused else self._consumer.resume)(placed)
+        self._erasures = look.erasures
+        self._unplaced -= starts.keys()
         self._assigned.update(starts)
-        self._just_assigned |= {partition: at.offset for partition, at in starts.items()}
         self._machine.assign(starts)
         self._log.info("partitions assigned", partitions=sorted(starts))
 
     def _on_revoke(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        if self._assigned:
+        if numbers := self._assigned & {each.partition for each in partitions}:
             self._wind_down()
-        numbers = {each.partition for each in partitions}
-        if positions := {p: at for p, at in self._machine.positions.items() if p in numbers}:
-            self.prove(positions)  # If it fails, the next owner repeats a little work.
+            if positions := {p: at for p, at in self._machine.positions.items() if p in numbers}:
+                self.prove(positions)  # If it fails, the next owner repeats a little work.
         self._on_lost(consumer, partitions)
 
     def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        if numbers := self._assigned & {each.partition for each in partitions}:
+        numbers = {each.partition for each in partitions}
+        consumer.incremental_unassign([each for each in partitions if each.partition not in self._unplaced])
+        self._unplaced -= numbers
+        self._scout.forget()
+        self._release(numbers & self._assigned)
+
+    def _release(self, numbers: set[int]) -> None:
+        if numbers:
             self._assigned -= numbers
             self._machine.revoke(numbers)
             self._log.info("partitions released", partitions=sorted(numbers))
@@ -258,7 +251,7 @@ class Feed:
         if error.fatal():
             raise KafkaException(error)
         if error.code() == KafkaError._AUTO_OFFSET_RESET and partition is not None:
-            self.check_topic(max_age=0)
+            self._scout.check_topic(max_age=0)  # The target ends either way, so it can wait.
             raise missed_events(
                 self._target,
                 f"partition {partition} of {self._events_topic.name} has lost the next record to read: "

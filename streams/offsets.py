@@ -15,7 +15,7 @@ from confluent_kafka import (
     KafkaException,
     TopicPartition,
 )
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.errors import LanewayError
@@ -49,11 +49,11 @@ class Offsets(EventsTopic):
     @cached_property
     def retention(self) -> float | None:
         """In seconds. None if the topic has no limit in time, or this user may not read it."""
-        resource = ConfigResource(ResourceType.TOPIC, self.name)
-        answer = self._admin.describe_configs([resource], request_timeout=_TIMEOUT)[resource]
-        if answer.exception() or "delete" not in answer.result()["cleanup.policy"].value:
+        try:
+            settings = kafka.topic_settings(self._admin, self.name)
+        except KafkaException:
             return None
-        limit = int(answer.result()["retention.ms"].value)
+        limit = int(settings["retention.ms"]) if "delete" in settings["cleanup.policy"] else -1
         return limit / 1000 if limit >= 0 else None
 
     def ends(self, topic: kafka.Topic, stable: bool = False) -> dict[int, int]:

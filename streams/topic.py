@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import msgspec
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
 from ..schemas import kafka
@@ -16,7 +16,6 @@ from ..schemas.errors import Halt, LanewayError
 from .sources.history import versioned_id
 
 METADATA_FORMAT = 1
-_NO_LEADER = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE)
 
 
 class Mark(msgspec.Struct, frozen=True, array_like=True):
@@ -107,15 +106,7 @@ class EventsTopic:
         return self._list_offsets(partitions, earliest)
 
     def _list_offsets(self, partitions: Iterable[int], spec: OffsetSpec, **options: Any) -> dict[int, int]:
-        """A new partition, or one whose leader is moving, has none for a moment."""
-        if not (wanted := {TopicPartition(self.name, p): spec for p in partitions}):
-            return {}
-        deadline = time.monotonic() + kafka.REQUEST_TIMEOUT_SECONDS
-        while True:
-            asked = self._admin.list_offsets(wanted, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS, **options)
-            try:
-                return {each.partition: answer.result().offset for each, answer in asked.items()}
-            except KafkaException as error:
-                if error.args[0].code() not in _NO_LEADER or time.monotonic() > deadline:
-                    raise kafka.unreachable(self._config, error) from None
-            time.sleep(0.1)
+        try:
+            return kafka.list_offsets(self._admin, self.name, partitions, spec, **options)
+        except KafkaException as error:
+            raise kafka.unreachable(self._config, error) from None

@@ -129,11 +129,10 @@ class SourceFeed(Feed):
         numbers = {each.partition for each in partitions}
         self._expected |= {n: start for n, start in self._just_assigned.items() if n in numbers}
 
-    def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        numbers = {each.partition for each in partitions}
+    def _release(self, numbers: set[int]) -> None:
         self._queue = [each for each in self._queue if each[0] not in numbers]
         self._lost |= numbers
-        super()._on_lost(consumer, partitions)
+        super()._release(numbers)
 
     def _submit(self) -> None:
         """Not before the claim, which checks that these offsets mean what the ledger takes them to."""

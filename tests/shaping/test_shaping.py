@@ -264,5 +264,5 @@ def test_mistakes_are_named(project, cache, target, message):
 
 def test_only_building_a_target_imports_its_code(project):
     code = project.code("def run(event): pass")
-    check_options(project.config(sink="python", handler=code, transform=code))
+    check_options(project.config(sink="python", handler=code, transform=code, types=["order"]))
     assert project.name not in sys.modules
