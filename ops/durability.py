@@ -31,9 +31,7 @@ def survey(admin: AdminClient) -> Cluster:
     for topic in metadata.topics.values():
         brokers.update(id for partition in topic.partitions.values() for id in partition.replicas)
     settings: dict[str, str] = {}
-    broker = ConfigResource(ResourceType.BROKER, str(metadata.orig_broker_id))
-    if metadata.orig_broker_id not in metadata.brokers:  # A bootstrap address has no id.
-        broker = ConfigResource(ResourceType.BROKER, str(min(metadata.brokers, default=0)))
+    broker = ConfigResource(ResourceType.BROKER, str(min(metadata.brokers, default=0)))
     with suppress(KafkaException):  # That takes a right which few users have.
         asked = admin.describe_configs([broker], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
         settings = {name: entry.value for name, entry in asked[broker].result().items()}
@@ -69,8 +67,8 @@ def weaknesses(
         yield (
             True,
             (
-                f"{name} has a replication factor of {replicas} where {wanted} is due, so a lost broker can lose "
-                "events; add replicas with kafka-reassign-partitions, or accept that with "
+                f"{name} has a replication factor of {replicas} where {wanted} is due, so a lost broker "
+                "can lose events; add replicas with kafka-reassign-partitions, or accept that with "
                 f"replication_factor = {replicas}"
             ),
         )
@@ -83,7 +81,7 @@ def weaknesses(
         yield (
             True,
             (
-                f"{setting} of {name} is {settings.get(setting)}, so a lost broker can lose acknowledged events; "
+                f"{setting} of {name} is {settings.get(setting)}, so a lost broker can lose events; "
                 f"run `laneway init`, or set it to {right} with kafka-configs"
             ),
         )

@@ -130,7 +130,7 @@ def _existing(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic | N
 
 
 def _create(config: Config, admin: AdminClient, cluster: Cluster, missing: list[Plan]) -> None:
-    """A cluster counts its brokers that are down, which a client may not see. So it is asked for more first."""
+    """A cluster can count brokers that are down and hidden from us, so it is asked for more first."""
     least = config.replication_factor or cluster.replicas
     for replicas in range(config.replication_factor or max(least, MAX_REPLICAS), least - 1, -1):
         requests = [

@@ -212,11 +212,14 @@ class Feed:
                 self.unanchored[partition] = first = look.firsts[partition]
                 starts[partition] = Position(max(first, look.reported.get(partition, 0)), 0)
                 self._committed.pop(partition, None)
-        placed = [TopicPartition(name, partition, at.offset) for partition, at in starts.items()]
+        self._erasures = look.erasures
+        self._begin(starts)
+
+    def _begin(self, starts: dict[int, Position]) -> None:
+        placed = [TopicPartition(self._events_topic.name, n, at.offset) for n, at in starts.items()]
         self._consumer.incremental_assign(placed)
         # A pause outlives a revocation, so say it either way.
         (self._consumer.pause if self._paused else self._consumer.resume)(placed)
-        self._erasures = look.erasures
         self._unplaced -= starts.keys()
         self._assigned.update(starts)
         self._machine.assign(starts)

@@ -70,7 +70,7 @@ class Scout:
         return None if self._outdated else found
 
     def forget(self) -> None:
-        """Partitions have left. If they come back, another owner has been at work since the look under way."""
+        """Partitions have left. Should they come back, the look under way has missed their other owner."""
         self._outdated = True
 
     def check_topic(self, max_age: float) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from confluent_kafka import Consumer, KafkaError, TopicPartition
+from confluent_kafka import KafkaError, TopicPartition
 
 from ...schemas import kafka
 from ...schemas.config import Config
@@ -15,7 +15,7 @@ from ..background import Background, StillRunning
 from ..feed import Feed
 from ..ledger.owner import History, OwnerLedger
 from ..rules.machine import Machine
-from ..rules.steps import Held, Interrupted
+from ..rules.steps import Held, Interrupted, Position
 from ..topic import EventsTopic
 from .erased import Erased
 from .reader import Reader
@@ -124,10 +124,9 @@ class SourceFeed(Feed):
                 self._queue.append((partition, offset + 1, record))
                 self._expected[partition] = offset + 1
 
-    def _take(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        super()._take(consumer, partitions)
-        numbers = {each.partition for each in partitions}
-        self._expected |= {n: start for n, start in self._just_assigned.items() if n in numbers}
+    def _begin(self, starts: dict[int, Position]) -> None:
+        super()._begin(starts)
+        self._expected |= {partition: at.offset for partition, at in starts.items()}
 
     def _release(self, numbers: set[int]) -> None:
         self._queue = [each for each in self._queue if each[0] not in numbers]

@@ -9,6 +9,7 @@ from laneway.outbox.install import type_keys
 from laneway.schemas import kafka
 from laneway.schemas.wire import make_event
 from laneway.sinks.registry import sink_factory
+from laneway.streams import scout
 from laneway.streams.agent import run_target
 from laneway.streams.topic import EventsTopic
 from tests.support.waiting import until
@@ -37,3 +38,23 @@ def test_a_target_goes_on_after_its_offsets_could_not_be_read_in_a_rebalance(sho
             stop.set()
     agent.result()
     assert shop.cached(1, "note")
+
+
+def test_lanes_flow_while_an_admin_call_gets_no_answer(shop, monkeypatch):
+    config = shop.init().config
+    monkeypatch.setattr(scout, "TOPIC_CHECK_INTERVAL", 0.1)
+    topic, stop, asked = EventsTopic(config), threading.Event(), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        agent = pool.submit(
+            run_target, config, "cache", sink_factory(config, "cache", type_keys(config)), topic, stop
+        )
+        try:
+            shop.produce([make_event("note", {"id": 1}, 1)])
+            until(lambda: shop.cached(1, "note"))
+            monkeypatch.setattr(topic, "describe", lambda max_age: asked.set() or (stop.wait() and None))
+            until(asked.is_set)
+            shop.produce([make_event("note", {"id": 2}, 2)])
+            until(lambda: shop.cached(2, "note"))
+        finally:
+            stop.set()
+    agent.result()

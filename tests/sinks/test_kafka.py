@@ -164,7 +164,7 @@ def test_the_kafka_page(monkeypatch, kafka, backend, log):
 
 
 def test_every_event_is_sent_in_order_and_only_states_heal(shop, log, backend):
-    common = {"sink": "kafka", "types": ["note"], "fields": ["id", "text"]}
+    common = {"sink": "kafka", "types": ["note"], "fields": ["id", "text"], "heal": True}
     shop.document["targets"] = {
         name: {**common, "topic": each.create()["topic"], "mode": each.mode}
         for name, each in (("log", log), ("states", backend))

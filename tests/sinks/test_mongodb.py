@@ -186,7 +186,7 @@ def test_an_emptied_collection_is_pointed_out_and_can_start_afresh(backend, make
     sink.write([put("a", 1)])
     assert sink.advice() == []
     backend.db.copies.delete_many({})
-    assert "drop app._laneway.copies" in sink.advice()[0]
+    assert "laneway verify --repair" in sink.advice()[0]
     backend.db.copies.drop()
     assert code_of(make) == "missing_collection"
     backend.db["_laneway.copies"].drop()
