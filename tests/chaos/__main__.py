@@ -6,6 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from laneway.ops.stack.registry import CLUSTER
+from tests.chaos.cluster import ClusterRun
 from tests.chaos.plans import PLANS
 from tests.chaos.report import report
 from tests.chaos.run import Run
@@ -27,8 +29,9 @@ def main():
         print(f"{time.monotonic() - began:6.0f} s  {line}\n", end="", flush=True)
 
     say(f"{time.strftime('%X')}, seed {arguments.seed}, logs in {directory}")
-    run = Run(PLANS[arguments.plan], arguments.seed, say)
-    with private_stack() as stack:
+    plan = PLANS[arguments.plan]
+    run = (ClusterRun if plan.cluster else Run)(plan, arguments.seed, say)
+    with private_stack(*(CLUSTER if plan.cluster else ())) as stack:
         try:
             verdict = run.judge(stack, take_snapshot(directory / "snapshot"), directory)
         finally:

@@ -50,6 +50,8 @@ class Plan:
     """After it, a track also gives the effect target some time to make this many calls."""
     claims: tuple[str, ...] = ()
     """Figures that must not be zero."""
+    cluster: bool = False
+    """Whether it runs on three brokers and a standby."""
 
 
 CLAIMS = (
@@ -138,4 +140,14 @@ BACKFILLS = Plan(
     calm_seconds=10,
     claims=("backfilled rows", "backfilled rows that were parked"),
 )
-PLANS = {"short": SHORT, "long": LONG, "effects": EFFECTS, "backfills": BACKFILLS}
+
+_OF_A_CLUSTER = ("rolling_restart", "kill_leader", "kill_coordinator", "kill_controller", "promote_standby")
+CLUSTER = Plan(
+    tuple(Phase(relay, 5000, (_OF_A_CLUSTER,)) for relay in ("builtin", "debezium")),
+    events_per_second=60,
+    idle_rate=60,
+    poison_share=0.03,
+    shapes=(0, 45, 52, 3),
+    cluster=True,
+)
+PLANS = {"short": SHORT, "long": LONG, "effects": EFFECTS, "backfills": BACKFILLS, "cluster": CLUSTER}

@@ -35,6 +35,8 @@ class Stuck(Exception):
 
 
 class Run:
+    shop_type, faults_type = Shop, Faults
+
     def __init__(self, plan, seed, say=lambda line: None):
         self._plan, self._seed, self._say = plan, seed, say
         self._stop, self._stop_writing = threading.Event(), threading.Event()
@@ -46,7 +48,7 @@ class Run:
     def judge(self, stack, snapshot, directory):
         """Returns the verdict. `directory` gets the workers' logs, and after a violation the evidence."""
         with ExitStack() as cleanup:
-            self._shop = shop = cleanup.enter_context(closing(Shop(stack, snapshot, directory)))
+            self._shop = shop = cleanup.enter_context(closing(self.shop_type(stack, snapshot, directory)))
             self._witness = cleanup.enter_context(closing(Witness(shop)))
             self._operator = cleanup.enter_context(
                 closing(Operator(shop, self._witness, self._random("operator")))
@@ -127,7 +129,7 @@ class Run:
 
     def _follow(self, track, name):
         random = self._random(f"track {name}")
-        faults = Faults(self._shop, self._witness, self._random(f"faults {name}"), self._stop)
+        faults = self.faults_type(self._shop, self._witness, self._random(f"faults {name}"), self._stop)
         waiting, misses = deque(random.sample(track, len(track))), Counter()
         while waiting and not self._stop.wait(random.random() * self._plan.calm_seconds):
             if self._shop.down:  # Little moves meanwhile, so most faults would miss.

@@ -58,9 +58,9 @@ class _RecordingRedis(Redis):
 
 
 @contextmanager
-def private_stack():
+def private_stack(*more):
     with patch.dict(SERVICES, redis=_RecordingRedis()), Stack.temporary() as stack:
-        stack.up(["postgres", "redis", "kafka"])
+        stack.up(["postgres", "redis", "kafka", *more])
         yield stack
 
 
@@ -81,7 +81,7 @@ class Shop:
         self.kafka = servers.kafka
         [self.redis_file] = (stack.directory / "redis" / "appendonlydir").glob("*.incr.aof")
         with ExitStack() as cleanup:
-            self.source, self.reporting = (cleanup.enter_context(servers.database()) for _ in range(2))
+            self.source, self.reporting = (cleanup.enter_context(self._database(servers)) for _ in range(2))
             self.redis = cleanup.enter_context(redis.Redis.from_url(servers.redis, socket_timeout=10))
             behind = {"redis": servers.redis, "reporting": self.reporting}
             behind |= dict.fromkeys(("source", "ledger", "writers"), self.source)
@@ -115,9 +115,17 @@ class Shop:
     def key(self, id):
         return f"{self.name}:{id}"
 
+    def url(self, role):
+        """By which workers and writers reach a database."""
+        return self.proxies[role].url
+
+    def _database(self, servers):
+        return servers.database()
+
     def _document(self, relay):
-        def dsn(proxy):
-            return self.proxies[proxy].url + "?application_name=${CHAOS_WORKER:-init}"
+        def dsn(role):
+            url = self.url(role)
+            return url + "?&"["?" in url] + "application_name=${CHAOS_WORKER:-init}"
 
         sinks = {CACHE.name: {"sink": "redis", "url": self.proxies["redis"].url, "key": self.key("{id}")}}
         sinks[CRM.name] = self.api.target()

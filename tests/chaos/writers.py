@@ -49,7 +49,7 @@ class Writers:
             options = {"options": "-c deadlock_timeout=50ms", "prepare_threshold": None}
             with (
                 suppress(psycopg.OperationalError),
-                psycopg.connect(self._shop.proxies["writers"].url, **options) as connection,
+                psycopg.connect(self._shop.url("writers"), **options) as connection,
             ):
                 while not stop.wait(self._next_at - time.monotonic()):
                     self._transact(connection, random)
