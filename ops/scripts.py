@@ -14,6 +14,7 @@ from ..outbox import debezium
 from ..outbox import install as outbox
 from ..outbox.properties import PASSWORD, connector_name, properties
 from ..outbox.queries import schema_of
+from ..outbox.tls import KEY_PASSWORD
 from ..schemas import postgres
 from ..schemas.config import Config
 from ..schemas.errors import redact
@@ -70,6 +71,8 @@ def _connector(config: Config) -> str:
         found = properties(connection, config)
     if "database.password" not in config.relay.connector:
         found["database.password"] = PASSWORD
+    if "database.sslpassword" in found.keys() - config.relay.connector.keys():
+        found["database.sslpassword"] = KEY_PASSWORD
     # A reference to one of Connect's config providers is no secret.
     shown = {key: it if re.fullmatch(r"\$\{[^}]*\}", it) else redact(it) for key, it in found.items()}
     return json.dumps(shown, indent=2)

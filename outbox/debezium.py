@@ -18,6 +18,7 @@ from . import slot
 from .connect import Connector, ConnectUnreachable, Status
 from .properties import PASSWORD_VARIABLE, connector_name, properties
 from .queries import schema_of
+from .tls import left_to_java
 
 #: An advisory lock, so that `init` and a sweeper do not both work on the connector.
 CONNECTOR_LOCK = 0x6C616E67
@@ -47,6 +48,9 @@ def prepare(config: Config, topic_exists: bool) -> None:
     with connect(config.source_dsn, "init") as connection:
         if problem := slot.obstacle(connection, config):
             raise LanewayError(problem)
+        properties(connection, config)
+        if settings := left_to_java(connection.info.get_parameters()):
+            log.warning("Debezium cannot be given these; set them in Connect's JVM", settings=settings)
     if not config.relay.managed:
         return
     with closing(connector_of(config)) as connector:
@@ -110,8 +114,8 @@ def set_up(config: Config, topic_id: str) -> None:
                 connector.resume()
         except errors.InsufficientPrivilege as error:
             raise LanewayError(
-                f"cannot set up Debezium: {error.diag.message_primary}; the role needs REPLICATION, and "
-                'CREATE on the database; or set relay.kind = "builtin"'
+                f"cannot set up Debezium: {error.diag.message_primary}; the role needs CREATE on the "
+                'database, and the right to replicate; or set relay.kind = "builtin"'
             ) from None
         # A task reports RUNNING before it has reached the database, and may yet fail.
         status = connector.wait(

@@ -12,7 +12,7 @@ from .connect import Status
 from .duty import LEASE_SECONDS
 from .install import verify_schema, verify_triggers
 from .queries import schema_of
-from .restores import require_none_forgotten
+from .restores import require_none_forgotten, require_temporary
 
 STUCK_SECONDS = 60
 #: How long `check` gives Debezium to connect again. It does so once in each start.
@@ -74,6 +74,7 @@ def check_capture(config: Config) -> None:
     with connect(config.source_dsn, "check") as connection:
         verify_schema(connection, config)
         verify_triggers(connection, config)
+        require_temporary(connection, config)
 
 
 def check_replication(config: Config) -> None:

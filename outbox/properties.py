@@ -7,6 +7,7 @@ from ..schemas.postgres import Connection
 from .queries import schema_of
 from .records import MAX_RECORD_BYTES, OPTIONAL, REQUIRED, constant_headers
 from .slot import slot_name, waits_for_standbys
+from .tls import tls_properties
 
 HEARTBEAT_MS = 2000
 #: Connect keeps a connector's properties in a topic, and shows them to anyone who can reach it.
@@ -32,7 +33,7 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
         "name": connector_name(config),
         "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
         "topic.prefix": config.name,
-        **_database(connection, config.relay.store_password),
+        **_database(connection, config),
         "plugin.name": "pgoutput",
         "slot.name": slot_name(config),
         # A slot that survives a failover is safe only if Debezium cannot be ahead of the standby.
@@ -73,12 +74,12 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
     }
 
 
-def _database(connection: Connection, store_password: bool) -> dict[str, object]:
+def _database(connection: Connection, config: Config) -> dict[str, object]:
     """From the live connection, which has resolved service files, password files and PG* variables.
 
     Debezium takes one host, so of several it gets the one that the connection has chosen.
     """
-    info = connection.info
+    info, store_password = connection.info, config.relay.store_password
     found: dict[str, object] = {
         "database.hostname": "localhost" if info.host.startswith(("/", "@")) else info.host,
         "database.port": info.port,
@@ -87,9 +88,7 @@ def _database(connection: Connection, store_password: bool) -> dict[str, object]
         "database.password": info.password if store_password or not info.password else PASSWORD,
         "database.targetServerType": "primary",  # It would make a slot on a former primary, and stay there.
     }
-    given = info.get_parameters()
-    tls = ("sslmode", "sslrootcert", "sslcert", "sslkey")
-    return found | {f"database.{key}": given[key] for key in tls if key in given}
+    return found | tls_properties(info.get_parameters(), config.relay.connector, store_password)
 
 
 def _transforms(config: Config) -> dict[str, object]:

@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 import structlog
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from psycopg.errors import InsufficientPrivilege
 
 from ..schemas import kafka
 from ..schemas.config import Config
@@ -41,9 +42,13 @@ def repair_restore(duty: Duty) -> None:
             _examine(duty, consumer)
     duty.examined = True
     repaired = connection.execute(statement(config, "mark_forgotten")).rowcount
-    while taken := connection.execute(f"SELECT {schema}.recapture({RECAPTURE_ROWS})").fetchall()[0][0]:
-        repaired += taken
-        duty.keep()
+    try:
+        while taken := connection.execute(f"SELECT {schema}.recapture({RECAPTURE_ROWS})").fetchall()[0][0]:
+            repaired += taken
+            duty.keep()
+    except InsufficientPrivilege:
+        require_temporary(connection, config)
+        raise
     if repaired:
         log.warning("the source was restored; rows that changed since were captured again", rows=repaired)
     left = connection.execute(f'SELECT DISTINCT lower(type COLLATE "C") FROM {schema}.forgotten').fetchall()
@@ -64,6 +69,19 @@ def require_none_forgotten(connection: Connection, config: Config) -> None:
         raise LanewayError(
             f"the source was restored to an earlier point, and the targets have later states of {count} "
             f"records ({types}); {_what_to_publish(config)}"
+        )
+
+
+def require_temporary(connection: Connection, config: Config) -> None:
+    """Rows are captured again through a temporary table."""
+    [(allowed, database, role)] = connection.execute(
+        "SELECT has_database_privilege(current_database(), 'TEMPORARY'),"
+        " quote_ident(current_database()), quote_ident(current_user)"
+    )
+    if not allowed and any(settings.table for settings in config.types.values()):
+        raise LanewayError(
+            f"the role {role} cannot repair the targets after a restore or a failover; "
+            f"run `GRANT TEMPORARY ON DATABASE {database} TO {role}`"
         )
 
 

@@ -13,6 +13,12 @@ from ..schemas.postgres import Connection
 from .queries import schema_of
 
 DROP_ATTEMPTS = 50
+#: By a role that only that service has: how to get logical WAL, and how to let a role read it.
+_SERVICES = {
+    "rds_replication": ("set rds.logical_replication to 1", "GRANT rds_replication TO {}"),
+    "cloudsqlsuperuser": ("set the flag cloudsql.logical_decoding to on", "ALTER ROLE {} REPLICATION"),
+}
+_ELSEWHERE = ("set it to 'logical'", "ALTER ROLE {} REPLICATION")
 
 
 @dataclass(frozen=True)
@@ -90,8 +96,20 @@ def obstacle(connection: Connection, config: Config) -> str | None:
         " current_setting('max_replication_slots')::int - (SELECT count(*) FROM pg_replication_slots)"
     ).fetchall()[0]
     slot = find(connection, config)
+    service, role, replicates = connection.execute(
+        "SELECT (SELECT min(rolname) FROM pg_roles WHERE rolname = ANY (%s)), quote_ident(rolname),"
+        " rolsuper OR rolreplication OR EXISTS (SELECT FROM pg_roles r WHERE pg_has_role(r.oid, 'MEMBER')"
+        "  AND r.rolname IN ('rds_replication', 'rds_superuser', 'rdsrepladmin'))"
+        " FROM pg_roles WHERE rolname = current_user",
+        [list(_SERVICES)],
+    ).fetchall()[0]
+    setting, grant = _SERVICES.get(service, _ELSEWHERE)
     if level != "logical":
-        return f"wal_level is '{level}'; set it to 'logical' and restart Postgres, or use the built-in relay"
+        return f"wal_level is '{level}'; {setting} and restart Postgres, or use the built-in relay"
+    if (
+        config.relay.managed and not replicates
+    ):  # Even if Debezium has a role of its own: ours drops the slot.
+        return f"the role {role} may not replicate; run `{grant.format(role)}`, or use the built-in relay"
     if slot is None and free < 1:
         return "every replication slot is taken; drop one, or raise max_replication_slots"
     if slot and not slot.ours:

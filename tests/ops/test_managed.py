@@ -18,9 +18,11 @@ from confluent_kafka.cimpl import NewTopic
 
 from laneway.ops.stack.ports import listening
 from laneway.ops.stack.postgres import Postgres
-from laneway.outbox import publish
+from laneway.outbox import publish, slot
 from laneway.schemas import kafka, postgres
 from laneway.schemas.errors import LanewayError
+from tests.doubts.steps import WAIT, postgres_tool, settle
+from tests.drift.steps import add_orders
 from tests.ops.steps import NOTE
 from tests.support.deployment import ORDERS, query
 from tests.support.programs import debian
@@ -56,6 +58,17 @@ default_pool_size = 4
 def as_role(dsn, role):
     url = urlsplit(dsn)
     return url._replace(netloc=f"{role}:change-me@{url.hostname}:{url.port}").geturl()
+
+
+def documented(shop, roles):
+    """The page's two blocks of SQL."""
+    database = f"DATABASE {urlsplit(shop.source).path[1:]}"
+    return [
+        block.replace("laneway_service", roles[0])
+        .replace("application", roles[1])
+        .replace("DATABASE shop", database)
+        for block in re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
+    ]
 
 
 def dump(dsn):
@@ -135,10 +148,7 @@ def test_the_printed_sql_gives_another_database_what_init_would(shop, laneway, m
 
 def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, laneway, connect_url):
     service, application = roles
-    setup, grants = (
-        block.replace("laneway_service", service).replace("application", application)
-        for block in re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
-    )
+    setup, grants = documented(shop, roles)
     shop.sql(
         setup + f"CREATE ROLE {application} LOGIN PASSWORD 'change-me'; GRANT ALL ON orders TO {application}"
     )
@@ -192,6 +202,47 @@ def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, lan
         until(lambda: "nothing reads the replication slot" in laneway("check", expect=None).stdout)
     finally:
         httpx.delete(connector, timeout=120)
+
+
+def test_exactly_the_documented_rights_run_every_role_through_a_restore(roles, relayed_shop, laneway):
+    shop, service, database = relayed_shop, roles[0], urlsplit(relayed_shop.source).path[1:]
+    shop.sql(f"REVOKE ALL ON DATABASE {database} FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC")
+    shop.sql(documented(shop, roles)[0])
+    shop.document["postgres"]["dsn"] = as_role(shop.source, service)
+    if shop.document["relay"]["kind"] == "debezium":
+        shop.document["relay"]["store_password"] = True
+        shop.sql(re.search("`(ALTER ROLE .*?)`", laneway("init", expect=1).stderr)[1])
+        shop.sql(f"GRANT CREATE ON DATABASE {database} TO {service}")
+    shop.sql(laneway("init").stderr.partition("has run this:")[2])
+    worker = shop.start()
+    add_orders(shop, 5)
+    laneway(*WAIT)
+    postgres_tool("pg_dump", "-Fc", "-f", backup := shop.directory / "dump", shop.source)
+    shop.sql("UPDATE orders SET status = 'lost' WHERE id = 1; DELETE FROM orders WHERE id = 2")
+    shop.sql("INSERT INTO orders VALUES (6, 6, 'lost', 6)")
+    laneway(*WAIT)
+
+    until(lambda: postgres_tool("pg_restore", "--clean", "--if-exists", "-1", "-d", shop.source, backup))
+    worker.logs("rows that changed since were captured again")
+    for target in ("cache", "reporting"):
+        settle(laneway, target)
+    assert shop.reporting_is_equal()
+    laneway("check")
+    assert worker.stop() == 0
+    assert "permission denied" not in worker.log
+
+    shop.sql(f"REVOKE TEMPORARY ON DATABASE {database} FROM {service}")
+    assert f"GRANT TEMPORARY ON DATABASE {database} TO {service}" in laneway("check", expect=1).stdout
+
+
+def test_on_rds_the_right_to_replicate_is_a_membership(shop):
+    shop.document["relay"] = {"kind": "debezium"}
+    with postgres.connect(shop.source, "test") as db, db.transaction(force_rollback=True):
+        db.execute(f"CREATE ROLE rds_replication; CREATE ROLE {shop.name}; SET ROLE {shop.name}")
+        grant = re.search("`(.*?)`", slot.obstacle(db, shop.config))[1]
+        assert grant.replace(shop.name, "laneway_service") in PAGE
+        db.execute(f"RESET ROLE; {grant}; SET ROLE {shop.name}")
+        assert (grant.split()[0], slot.obstacle(db, shop.config)) == ("GRANT", None)
 
 
 def test_pgbouncer_in_transaction_mode(shop, laneway, pooler):

@@ -1,5 +1,7 @@
 """Debezium follows the source to another server, and to another password, without a command."""
 
+import shutil
+import subprocess
 import threading
 
 import pytest
@@ -24,9 +26,33 @@ def streams(relayed):
     return found and found.reader and found.confirmed
 
 
-def test_a_failover_that_loses_the_slot_and_one_that_keeps_it(own_stack, make_relayed):
-    pair = Pair(own_stack("postgres", "standby"))
-    relayed = make_relayed("debezium", pair.either(pair.url("postgres")), relay=dict(STORED))
+def secure(stack, folder):
+    """One certificate serves the server, the client and as their root. Returns a DSN's settings."""
+    key, certificate, data = (
+        folder / "server.key",
+        folder / "server.crt",
+        stack.directory / "postgres" / "data",
+    )
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    for file in (key, certificate):
+        shutil.chown(shutil.copy(file, data), data.stat().st_uid)
+    for statement in (
+        "ALTER SYSTEM SET ssl = on",
+        "ALTER SYSTEM SET ssl_ca_file = 'server.crt'",
+        "SELECT pg_reload_conf()",
+    ):
+        query(stack.env()["DATABASE_URL"], statement)
+    return {"sslmode": "require", "sslrootcert": certificate, "sslcert": certificate, "sslkey": key}
+
+
+def test_a_failover_that_loses_the_slot_and_one_that_keeps_it(own_stack, make_relayed, tmp_path, monkeypatch):
+    stack = own_stack("postgres")
+    tls, pair = secure(stack, tmp_path), Pair(stack)
+    stack.up(["standby"])
+    either = pair.either(pair.url("postgres"))
+    dsn = make_conninfo(either, channel_binding="require", require_auth="scram-sha-256", **tls)
+    relayed = make_relayed("debezium", dsn, relay=dict(STORED))
     running, versions = relayed.start(), []
 
     def publish():
@@ -63,6 +89,13 @@ def test_a_failover_that_loses_the_slot_and_one_that_keeps_it(own_stack, make_re
     until(slot_is_synchronised)
     fail_over()
     assert not running.done()
+
+    reader = "SELECT client_dn FROM pg_stat_ssl JOIN pg_replication_slots ON pid = active_pid"
+    assert until(lambda: relayed.sql(reader)) == "/CN=test"
+    monkeypatch.setenv("SSL_CERT_FILE", str(tls["sslrootcert"]))  # Our system trusts it. Connect's does not.
+    relayed.document["postgres"]["dsn"] = make_conninfo(either, sslrootcert="system")
+    with pytest.raises(LanewayError, match="valid certification path"):
+        initialise(relayed.config)
 
 
 def test_a_connector_that_cannot_reach_the_source_is_not_called_well(make_relayed, database):
