@@ -9,14 +9,17 @@ from collections.abc import Callable, Mapping
 from contextlib import closing
 
 import structlog
+from confluent_kafka import KafkaException
+from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 from psycopg import errors
 
+from ..schemas import kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import Connection, complaint, connect
 from . import slot
 from .connect import Connector, ConnectUnreachable, Status
-from .properties import PASSWORD_VARIABLE, connector_name, properties
+from .properties import PASSWORD_VARIABLE, TRIPPED, connector_name, properties
 from .queries import schema_of
 from .tls import left_to_java
 
@@ -24,6 +27,7 @@ from .tls import left_to_java
 CONNECTOR_LOCK = 0x6C616E67
 #: The properties that say which log the connector's position belongs to.
 _PLACE = ("database.hostname", "database.port", "database.dbname")
+PUBLICATION_CHANGED = "the publication is missing or was changed"
 
 log = structlog.get_logger()
 
@@ -37,10 +41,21 @@ def observed(connection: Connection, config: Config, status: Status) -> Status:
     if status.state in ("RUNNING", "UNMANAGED") and not slot.attended(connection, config):
         here = f"{connection.info.host}:{connection.info.port}"
         return Status("DISCONNECTED", status.tasks, f"Debezium has no session on {here}; see Connect's log")
+    if TRIPPED in status.error:
+        return Status(status.state, status.tasks, f"{PUBLICATION_CHANGED}, so it needs a fresh start")
     if "password authentication failed" in status.error and not config.relay.store_password:
         advice = f"give Connect the current password, by default in {PASSWORD_VARIABLE}"
         return Status(status.state, status.tasks, f"{status.error}; {advice}")
     return status
+
+
+def topic_limit(config: Config, admin: AdminClient) -> int:
+    topic = ConfigResource(ResourceType.TOPIC, config.events_topic)
+    try:
+        asked = admin.describe_configs([topic], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
+        return int(asked[topic].result()["max.message.bytes"].value)
+    except KafkaException as error:
+        raise kafka.unreachable(config, error) from None
 
 
 def prepare(config: Config, topic_exists: bool) -> None:
@@ -99,12 +114,13 @@ def set_up(config: Config, topic_id: str) -> None:
             " topic_id = CASE WHEN skipped_version IS NULL THEN topic_id END",
             [connector.url],
         )
-        current, wanted = connector.properties() or {}, properties(connection, config)
+        current = connector.properties() or {}
+        wanted = properties(connection, config, topic_limit(config, kafka.admin(config)))
         try:
             if (
                 status.state == "FAILED"
                 or slot.find(connection, config) is None
-                or fresh_start_reason(connection, config, status.state, topic_id)
+                or fresh_start_reason(connection, config, status, topic_id)
                 or move_reason(current, wanted, attended=False)
             ):
                 start_afresh(connection, config, connector, topic_id, wanted)
@@ -130,16 +146,16 @@ def set_up(config: Config, topic_id: str) -> None:
             )
 
 
-def fresh_start_reason(connection: Connection, config: Config, state: str, topic_id: str) -> str | None:
+def fresh_start_reason(connection: Connection, config: Config, status: Status, topic_id: str) -> str | None:
     (copied_into,) = connection.execute(f"SELECT topic_id FROM {schema_of(config)}.relay").fetchall()[0]
     found = slot.find(connection, config)
-    if state == "MISSING":
+    if status.state == "MISSING":
         return "the connector is missing"
     if copied_into != topic_id:
         return "the events topic is new" if copied_into else "it was stopped, or the source has restarted"
-    if not slot.published(connection, config):
-        return "the publication is missing or was changed"
-    if found.lost if found else state == "FAILED":
+    if PUBLICATION_CHANGED in status.error or not slot.published(connection, config):
+        return PUBLICATION_CHANGED
+    if found.lost if found else status.state == "FAILED":
         return "the replication slot was lost"
     return None
 
@@ -218,8 +234,8 @@ def take_away(config: Config) -> None:
 def skipped(config: Config, version: int) -> str:
     by_hand = "" if config.relay.managed else "give the connector a fresh start, and "
     return (
-        f"Debezium has passed version {version}, but it is not in {config.events_topic}: the slot or the "
-        "publication was changed, or retention removed the record before the sweeper ran. Later events of "
+        f"Debezium has passed version {version}, but it is not in {config.events_topic}: the slot "
+        "was moved, or retention removed the record before the sweeper ran. Later events of "
         "its lane may have gone ahead. It is safe in the outbox: "
         f"{by_hand}run `laneway init` to send it"
     )

@@ -13,6 +13,9 @@ HEARTBEAT_MS = 2000
 #: Connect keeps a connector's properties in a topic, and shows them to anyone who can reach it.
 PASSWORD_VARIABLE = "LANEWAY_POSTGRES_PASSWORD"
 PASSWORD = f"${{env:{PASSWORD_VARIABLE}}}"
+REQUEST_LIMIT = "producer.override.max.request.size"
+#: What a task fails with at an event that was written after the publication had changed.
+TRIPPED = "Invalid partition: -1"
 _FOR_EVER = 2**31 - 1
 _STRINGS = "org.apache.kafka.connect.storage.StringConverter"
 _TRANSFORMS = "org.apache.kafka.connect.transforms"
@@ -26,9 +29,10 @@ def heartbeat_topic(config: Config) -> str:
     return f"{config.name}.heartbeat"
 
 
-def properties(connection: Connection, config: Config) -> dict[str, str]:
+def properties(connection: Connection, config: Config, topic_limit: int = MAX_RECORD_BYTES) -> dict[str, str]:
     outbox = f"{config.postgres.schema_name}.outbox"
-    in_order = f"SELECT * FROM {schema_of(config)}.outbox ORDER BY version"
+    columns = ", ".join([*REQUIRED, *(column for column, _, _ in OPTIONAL), "link_key", "extras", "payload"])
+    in_order = f"SELECT {columns}, NULL::integer AS tripped FROM {schema_of(config)}.outbox ORDER BY version"
     ours: dict[str, object] = {
         "name": connector_name(config),
         "connector.class": "io.debezium.connector.postgresql.PostgresConnector",
@@ -64,7 +68,8 @@ def properties(connection: Connection, config: Config) -> dict[str, str]:
         "producer.override.retries": _FOR_EVER,
         "producer.override.delivery.timeout.ms": _FOR_EVER,
         "producer.override.compression.type": "lz4",
-        "producer.override.max.request.size": MAX_RECORD_BYTES,
+        # The producer's own refusal stops the task at once. The broker's comes after later events have left.
+        REQUEST_LIMIT: min(topic_limit, MAX_RECORD_BYTES),
         "producer.override.buffer.memory": max(32 * 2**20, 2 * config.max_event_bytes),
         **_transforms(config),
     }
@@ -98,7 +103,9 @@ def _transforms(config: Config) -> dict[str, object]:
         "outbox": {
             "type": "io.debezium.transforms.outbox.EventRouter",
             "table.field.event.key": "link_key",
-            "table.fields.additional.placement": ",".join(f"{c}:header:{h}" for c, h in columns),
+            "table.fields.additional.placement": ",".join(
+                ["tripped:partition", *(f"{c}:header:{h}" for c, h in columns)]
+            ),
             "route.by.field": "extras",
             "route.topic.replacement": "!${routedByValue}",
         },

@@ -121,12 +121,19 @@ def obstacle(connection: Connection, config: Config) -> str | None:
 
 
 def published(connection: Connection, config: Config) -> bool:
+    """Whether the publication is the one that `publish` made, and has never been changed."""
+    schema = schema_of(config)
+    tied = connection.execute(
+        "SELECT FROM pg_publication_rel r, pg_proc p WHERE prrelid = %s::regclass AND p.oid = %s::regproc"
+        f" AND strpos(prosrc, quote_literal(r.oid)) > 0 AND {schema}.tripwire() IS NULL",
+        [f"{schema}.outbox", f"{schema}.tripwire"],
+    ).fetchone()
     row = connection.execute(
         "SELECT count(*) FROM pg_publication JOIN pg_publication_tables USING (pubname) WHERE pubname = %s"
         " AND pubinsert AND pubupdate AND schemaname = %s AND tablename IN ('outbox', 'heartbeat')",
         [slot_name(config), config.postgres.schema_name],
     ).fetchone()
-    return row == (2,)
+    return tied is not None and row == (2,)
 
 
 def publish(connection: Connection, config: Config) -> None:
@@ -138,7 +145,9 @@ def publish(connection: Connection, config: Config) -> None:
             f"CREATE PUBLICATION {slot_name(config)} FOR TABLE {schema}.outbox, {schema}.heartbeat"
             " WITH (publish = 'insert, update')"
         )
+        connection.execute(f"CALL {schema}.set_tripwire('{slot_name(config)}')")
 
 
 def unpublish(connection: Connection, config: Config) -> None:
     connection.execute(f"DROP PUBLICATION IF EXISTS {slot_name(config)}")
+    connection.execute(f"CALL {schema_of(config)}.set_tripwire(NULL)")

@@ -12,7 +12,7 @@ from ..schemas.pulse import beat
 from . import debezium, slot
 from .connect import Status
 from .duty import Duty
-from .properties import properties
+from .properties import REQUEST_LIMIT, properties
 from .queries import schema_of
 
 CHECK_SECONDS = 2.0
@@ -125,16 +125,17 @@ class Supervisor:
     def _repair(self, status: Status) -> bool:
         """Whether there was something to do. An operator's pause or stop is respected."""
         connection, config, connector = self._connection, self._config, self._connector
-        current, wanted = connector.properties() or {}, properties(connection, config)
+        limit = debezium.topic_limit(config, self._duty.admin)
+        current, wanted = connector.properties() or {}, properties(connection, config, limit)
         broken = status.state in ("FAILED", "DISCONNECTED")
-        reason = debezium.fresh_start_reason(connection, config, status.state, self._duty.topic_id)
+        reason = debezium.fresh_start_reason(connection, config, status, self._duty.topic_id)
         if not reason and (broken or status.state == "RUNNING"):
             reason = debezium.move_reason(current, wanted, attended=not broken)
         if (reason or broken) and config.relay.store_password:
             with connect(
                 config.source_dsn, "relay"
             ) as new:  # Our session has outlived any change of password.
-                wanted = properties(new, config)
+                wanted = properties(new, config, limit)
         login = {key: value for key, value in wanted.items() if key.startswith("database.")}
         if reason:
             log.warning("starting the connector afresh, from the outbox", reason=reason)
@@ -142,6 +143,9 @@ class Supervisor:
         elif broken and current | login != current:
             log.warning("giving the connector the current credentials", error=status.error)
             connector.configure(current | login)
+        elif current.get(REQUEST_LIMIT) != wanted[REQUEST_LIMIT]:
+            log.warning("the events topic has another max.message.bytes", bytes=limit)
+            connector.configure(current | {REQUEST_LIMIT: wanted[REQUEST_LIMIT]})
         elif status.state == "FAILED":  # This also has Connect ask its config providers again.
             log.warning("restarting the failed connector", error=status.error)
             connector.restart()

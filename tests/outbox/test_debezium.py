@@ -4,11 +4,12 @@ import secrets
 import httpx
 import psycopg
 import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
 from psycopg.conninfo import make_conninfo
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics
-from laneway.outbox import health, slot
+from laneway.outbox import health, publish, slot
 from laneway.schemas import kafka
 from laneway.schemas.errors import Halt, LanewayError
 from tests.outbox.source import first_copies
@@ -78,14 +79,57 @@ def test_a_slot_dropped_under_the_running_connector(relayed):
     assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
 
 
+@pytest.mark.parametrize(
+    ("away", "back", "isolation"),
+    [
+        ("DROP TABLE laneway.outbox", "ADD TABLE laneway.outbox", "REPEATABLE READ"),
+        ("SET (publish = 'update')", "SET (publish = 'insert, update')", "READ COMMITTED"),
+    ],
+    ids=["table", "inserts"],
+)
+def test_no_event_passes_one_that_the_publication_left_out(relayed, away, back, isolation):
+    confirmed(relayed)
+    alter, writer = f"ALTER PUBLICATION {slot.slot_name(relayed.config)} ", relayed.connect()
+    writer.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
+    other = publish(writer, "note", {"id": 2})  # It has seen the publication as it was.
+    relayed.sql(alter + away)
+    relayed.versions.append(relayed.publish({"id": 1}))
+    relayed.sql(alter + back)
+    relayed.versions.append(publish(writer, "note", {"id": 1}))
+    writer.commit()
+    until(lambda: relayed.connector().status().state == "FAILED" or len(relayed.records()) > 2)
+    assert first_copies(relayed.records())["note:1"] == relayed.versions[:1]
+    assert "publication is missing or was changed" in health.backlog(relayed.config).connector_error
+    relayed.start()
+    publish_more(relayed)
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions, "note:2": [other]}
+
+
+def test_no_event_passes_one_that_is_over_a_lowered_limit(relayed):
+    connector = relayed.connector()
+    relayed.start()
+    relayed.limit_topic(10_000)
+    until(lambda: connector.properties()["producer.override.max.request.size"] == "10000")
+    assert connector.properties()["producer.override.max.in.flight.requests.per.connection"] == "1"
+    confirmed(relayed)
+    with relayed.db.transaction():
+        relayed.versions.append(relayed.publish({"id": 1, "text": random.Random(0).randbytes(50_000).hex()}))
+        publish_more(relayed)
+    until(lambda: "RecordTooLarge" in connector.status().error)
+    assert first_copies(relayed.records()) == {"note:1": relayed.versions[:1]}
+    create_topics(relayed.config)
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+
+
 def test_an_event_that_debezium_skipped_halts_until_init(relayed):
     confirmed(relayed)
-    alter = f"ALTER PUBLICATION {slot.slot_name(relayed.config)} {{}} TABLE laneway.outbox"
-    relayed.sql(alter.format("DROP"))
     publish_more(relayed)
-    relayed.sql(alter.format("ADD"))
+    until(lambda: len(relayed.records()) >= 4)
+    everything = TopicPartition(relayed.config.events_topic, relayed.records()[0].partition, OFFSET_END)
+    [deleted] = relayed.admin.delete_records([everything]).values()
+    deleted.result()
     for _ in range(2):
-        with pytest.raises(Halt, match=f"passed version {relayed.versions[1]}.*run `laneway init`"):
+        with pytest.raises(Halt, match=f"passed version {relayed.versions[0]}.*run `laneway init`"):
             relayed.start().result(60)
     with pytest.raises(LanewayError, match="passed version"):
         health.check_replication(relayed.config)

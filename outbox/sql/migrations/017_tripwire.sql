@@ -1,0 +1,29 @@
+-- Postgres sends nothing that is written while a publication leaves it out, and carries on once it is put back. So
+-- an event that is written after any change to Debezium's publication has -1 in `tripped`. The connector takes that
+-- for a partition and fails, before the event can pass one that was left out.
+CREATE FUNCTION @schema@.tripwire() RETURNS integer LANGUAGE sql AS 'SELECT NULL::integer';
+
+-- The default is the domain's, since Debezium reads NULL as 0 in a column whose own default is a function.
+CREATE DOMAIN @schema@.tripped AS integer;
+ALTER TABLE @schema@.outbox ADD COLUMN tripped @schema@.tripped;
+ALTER DOMAIN @schema@.tripped SET DEFAULT @schema@.tripwire();
+
+-- Ties the wire to the publication as it is now. Without that publication it costs writers nothing.
+CREATE PROCEDURE @schema@.set_tripwire(publication name) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    body text;
+BEGIN
+    -- A writer's snapshot can be older than the change, so the catalog's cache is asked too. Opening a catalog,
+    -- here for its size, brings that cache up to date.
+    SELECT format($body$BEGIN
+        RETURN CASE WHEN pg_relation_size('pg_catalog.pg_publication_rel', 'init') IS NULL
+            OR pg_describe_object('pg_catalog.pg_publication_rel'::regclass, %L, 0) IS NULL
+            OR EXISTS (SELECT FROM pg_catalog.pg_publication WHERE oid = %L AND xmin <> %L::xid)
+        THEN -1 END;
+    END$body$, r.oid, p.oid, p.xmin) INTO body
+    FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
+    WHERE p.pubname = publication AND r.prrelid = '@schema@.outbox'::regclass;
+    EXECUTE format('CREATE OR REPLACE FUNCTION @schema@.tripwire() RETURNS integer LANGUAGE %s AS %L',
+        CASE WHEN body IS NULL THEN 'sql' ELSE 'plpgsql' END, coalesce(body, 'SELECT NULL::integer'));
+END $$;
+REVOKE ALL ON PROCEDURE @schema@.set_tripwire FROM PUBLIC;
