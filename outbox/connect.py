@@ -76,6 +76,12 @@ class Connector:
         if answer is None:
             raise LanewayError(f"{self.url} is not Kafka Connect; correct relay.connect_url")
 
+    def accepts(self, properties: Mapping[str, str]) -> bool:
+        """Connect tries to log in with them, and changes nothing."""
+        plugin = f"/connector-plugins/{properties['connector.class']}"
+        answer = self._request("PUT", "/config/validate", properties, plugin)
+        return answer is not None and not answer["error_count"]
+
     def restart(self) -> None:
         self._request("POST", "/restart?includeTasks=true&onlyFailed=true")
 
@@ -110,14 +116,14 @@ class Connector:
         self._while_waiting()
         time.sleep(0.1)
 
-    def _request(self, method: str, path: str, body: object = None) -> Any:
+    def _request(self, method: str, path: str, body: object = None, root: str = "") -> Any:
         """The reply's JSON, or None if there is no such connector."""
         deadline = time.monotonic() + SETTLE_SECONDS
         timeout = httpx.Timeout(READ_SECONDS if method == "GET" else CHANGE_SECONDS, connect=READ_SECONDS)
         while True:
             try:
                 reply = self._client.request(
-                    method, f"/connectors/{self.name}{path}", json=body, timeout=timeout
+                    method, (root or f"/connectors/{self.name}") + path, json=body, timeout=timeout
                 )
             except httpx.HTTPError as error:
                 raise ConnectUnreachable(

@@ -26,7 +26,7 @@ from .tls import left_to_java
 #: An advisory lock, so that `init` and a sweeper do not both work on the connector.
 CONNECTOR_LOCK = 0x6C616E67
 #: The properties that say which log the connector's position belongs to.
-_PLACE = ("database.hostname", "database.port", "database.dbname")
+PLACE = ("database.hostname", "database.port", "database.dbname")
 PUBLICATION_CHANGED = "the publication is missing or was changed"
 
 log = structlog.get_logger()
@@ -121,7 +121,7 @@ def set_up(config: Config, topic_id: str) -> None:
                 status.state == "FAILED"
                 or slot.find(connection, config) is None
                 or fresh_start_reason(connection, config, status, topic_id)
-                or move_reason(current, wanted, attended=False)
+                or move_reason(current, wanted)
             ):
                 start_afresh(connection, config, connector, topic_id, wanted)
             else:
@@ -160,9 +160,8 @@ def fresh_start_reason(connection: Connection, config: Config, status: Status, t
     return None
 
 
-def move_reason(current: Mapping[str, str], wanted: Mapping[str, str], attended: bool) -> str | None:
-    """A connector that has reached this server may know it by another name, and is left alone."""
-    if not attended and any(current.get(key) != wanted[key] for key in _PLACE):
+def move_reason(current: Mapping[str, str], wanted: Mapping[str, str]) -> str | None:
+    if any(current.get(key) != wanted[key] for key in PLACE):
         return f"the source is now at {wanted['database.hostname']}:{wanted['database.port']}"
     if current.get("slot.failover", "false") != wanted["slot.failover"]:
         return "synchronized_standby_slots was changed"

@@ -1,6 +1,7 @@
 """Keeps the connector running, and proves that it skips nothing."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,6 +15,7 @@ from .connect import Status
 from .duty import Duty
 from .properties import REQUEST_LIMIT, properties
 from .queries import schema_of
+from .records import MAX_RECORD_BYTES
 
 CHECK_SECONDS = 2.0
 MAX_REPAIR_DELAY_SECONDS = 60.0
@@ -39,6 +41,7 @@ class Supervisor:
         self._repair_at, self._delay = 0.0, CHECK_SECONDS
         self._reported = ""
         self._unreachable: Status | None = None
+        self._topic_limit: int | None = None
         self._witness: Witness | None = None
 
     def close(self) -> None:
@@ -125,17 +128,11 @@ class Supervisor:
     def _repair(self, status: Status) -> bool:
         """Whether there was something to do. An operator's pause or stop is respected."""
         connection, config, connector = self._connection, self._config, self._connector
-        limit = debezium.topic_limit(config, self._duty.admin)
-        current, wanted = connector.properties() or {}, properties(connection, config, limit)
-        broken = status.state in ("FAILED", "DISCONNECTED")
+        current, broken = connector.properties() or {}, status.state in ("FAILED", "DISCONNECTED")
         reason = debezium.fresh_start_reason(connection, config, status, self._duty.topic_id)
+        wanted = self._wanted(current, starting=broken or reason is not None)
         if not reason and (broken or status.state == "RUNNING"):
-            reason = debezium.move_reason(current, wanted, attended=not broken)
-        if (reason or broken) and config.relay.store_password:
-            with connect(
-                config.source_dsn, "relay"
-            ) as new:  # Our session has outlived any change of password.
-                wanted = properties(new, config, limit)
+            reason = debezium.move_reason(current, wanted)
         login = {key: value for key, value in wanted.items() if key.startswith("database.")}
         if reason:
             log.warning("starting the connector afresh, from the outbox", reason=reason)
@@ -144,7 +141,7 @@ class Supervisor:
             log.warning("giving the connector the current credentials", error=status.error)
             connector.configure(current | login)
         elif current.get(REQUEST_LIMIT) != wanted[REQUEST_LIMIT]:
-            log.warning("the events topic has another max.message.bytes", bytes=limit)
+            log.warning("the events topic has another max.message.bytes", bytes=wanted[REQUEST_LIMIT])
             connector.configure(current | {REQUEST_LIMIT: wanted[REQUEST_LIMIT]})
         elif status.state == "FAILED":  # This also has Connect ask its config providers again.
             log.warning("restarting the failed connector", error=status.error)
@@ -152,6 +149,23 @@ class Supervisor:
         else:
             return False
         return True
+
+    def _wanted(self, current: dict[str, str], starting: bool) -> dict[str, str]:
+        config = self._config
+        with suppress(LanewayError):  # No repair waits for this answer.
+            self._topic_limit = debezium.topic_limit(config, self._duty.admin)
+        limit = self._topic_limit or int(current.get(REQUEST_LIMIT, MAX_RECORD_BYTES))
+        if starting and config.relay.store_password:
+            with connect(config.source_dsn, "relay") as new:  # Ours may have outlived its password.
+                wanted = properties(new, config, limit)
+        else:
+            wanted = properties(self._connection, config, limit)
+        as_it_is = wanted | {key: current[key] for key in debezium.PLACE if key in current}
+        if wanted == as_it_is or (starting and self._connector.accepts(wanted)):
+            return wanted
+        if starting:  # `init` may have known the same server by a name that Connect can use.
+            log.warning("Connect cannot log in where this worker does", host=wanted["database.hostname"])
+        return as_it_is
 
     def _back_off(self) -> None:
         self._repair_at = time.monotonic() + self._delay

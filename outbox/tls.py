@@ -1,4 +1,4 @@
-"""A DSN's TLS settings, as Debezium's JDBC driver must be told them to protect the connection as libpq does."""
+"""A DSN's TLS settings, in the terms in which Debezium's driver protects a connection as libpq does."""
 
 from collections.abc import Collection, Mapping
 

@@ -121,6 +121,18 @@ def test_a_connector_that_cannot_reach_the_source_is_not_called_well(make_relaye
             running.result(60)
 
 
+def test_the_connector_is_not_moved_to_an_address_that_connect_cannot_use(make_relayed, database):
+    relayed = make_relayed("debezium")
+    with Proxy(database) as proxy:
+        proxy.refuse()
+        relayed.document["relay"]["connector"]["database.port"] = proxy.port
+        relayed.connector().stop()
+        relayed.sql("UPDATE laneway.relay SET topic_id = NULL")
+        version = relayed.publish({"id": 1})
+        relayed.start()
+        assert first_copies(relayed.drained()) == {"note:1": [version]}
+
+
 def test_a_rotated_password(make_relayed, database, name, tmp_path):
     passwords = tmp_path / "pgpass"
     passwords.touch(0o600)
