@@ -13,13 +13,15 @@ CREATE PROCEDURE @schema@.set_tripwire(publication name) LANGUAGE plpgsql SET se
 DECLARE
     body text;
 BEGIN
-    -- A writer's snapshot can be older than the change, so the catalog's cache is asked too. Opening a catalog,
-    -- here for its size, brings that cache up to date.
+    -- A writer's snapshot can be older than the change, so the catalog's cache is asked too. The first call
+    -- only opens a catalog, which brings that cache up to date. A lookup that races with a drop must fail no write.
     SELECT format($body$BEGIN
-        RETURN CASE WHEN pg_relation_size('pg_catalog.pg_publication_rel', 'init') IS NULL
+        RETURN CASE WHEN pg_relation_is_updatable('pg_catalog.pg_publication_rel', false) IS NULL
             OR pg_describe_object('pg_catalog.pg_publication_rel'::regclass, %L, 0) IS NULL
             OR EXISTS (SELECT FROM pg_catalog.pg_publication WHERE oid = %L AND xmin <> %L::xid)
         THEN -1 END;
+    EXCEPTION WHEN internal_error THEN
+        RETURN -1;
     END$body$, r.oid, p.oid, p.xmin) INTO body
     FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid
     WHERE p.pubname = publication AND r.prrelid = '@schema@.outbox'::regclass;
