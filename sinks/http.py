@@ -10,7 +10,7 @@ import msgspec
 
 from ..schemas.errors import remember_secrets
 from .base import OptionError, Reject, SinkContext
-from .effect import Call, Effect, Intent, Reply
+from .effect import Call, Effect, Intent, Reply, Throttled
 from .http_auth import Tokens, basic, signature
 from .http_client import Client
 from .http_options import CallOptions, HttpOptions
@@ -19,6 +19,9 @@ from .http_requests import Endpoint, Outgoing
 from .nesting import too_deep
 
 _OWN_CALLS = ("create", "update", "upsert", "delete", "lookup", "webhook")
+#: With these, `Retry-After` says how long the whole service is away, though the call may have taken effect.
+_AWAY = (502, 503, 504)
+MAX_AWAY_SECONDS = 3600.0
 
 
 class HttpSink(Effect):
@@ -50,6 +53,7 @@ class HttpSink(Effect):
         self._associations = [each for name, each in self._endpoints.items() if name not in _OWN_CALLS]
         self._key_header = options.idempotency_header.lower().encode() if options.idempotency_ttl else None
         self._client = Client(options, context)
+        self._away_until, self._away_reason = 0.0, ""
         self._tokens: Tokens | None = None
         self._credentials: list[tuple[bytes, bytes]] = []
         if (auth := options.auth) and auth.kind == "oauth2":
@@ -76,12 +80,17 @@ class HttpSink(Effect):
 
     async def send(self, call: Call, intent: Intent) -> Reply:
         endpoint, outgoing = self._endpoints[call.name], call.request
-        headers = []
+        loop, headers = asyncio.get_running_loop(), []
+        if (seconds := self._away_until - loop.time()) > 0:
+            raise Throttled(self._away_reason, seconds=seconds)
         if self._key_header:
             headers.append((self._key_header, _key(intent, call.name)))
         if self.options.webhook:
             headers += signature(self.options.webhook.secret, _key(intent, call.name), outgoing.body)
         answer = await self._exchange(endpoint, outgoing, headers)
+        if answer.status in _AWAY and (asked := answer.retry_after()):
+            self._away_until = max(self._away_until, loop.time() + min(asked, MAX_AWAY_SECONDS))
+            self._away_reason = f"{endpoint.reader.label} answered {answer.status} with Retry-After"
         return endpoint.reader.reply(answer, needs_id=intent.remote_id is None)
 
     async def find(self, intent: Intent) -> Reply | None:

@@ -23,7 +23,8 @@ from .http_values import ABSENT, dig
 
 MAX_REASON_CHARS = 200
 MAX_RETRY_AFTER = 86400.0
-_USUAL: dict[str, Verdict] = {"2xx": "applied", "3xx": "reject", "4xx": "reject", "408": "retry"}
+_USUAL: dict[str, Verdict] = {"2xx": "applied", "3xx": "reject", "4xx": "reject"}
+_USUAL |= dict.fromkeys(("408", "421", "425"), "retry")
 _USUAL |= {"302": "uncertain", "303": "uncertain"}  # They are how many servers say that a POST is done.
 _CERTAIN = {"retry": Retry, "reject": Reject, "unavailable": Unavailable}
 _REASONS = [
@@ -126,7 +127,11 @@ class Reader:
         self.id: Place | None = None
         self.result: dict[str, Place] = {}
         # A class such as 4xx does not override these. Their own number does.
-        own: dict[str, Verdict] = {"401": "unavailable", "429": "throttled"}
+        own: dict[str, Verdict] = {"401": "unavailable", "407": "unavailable", "429": "throttled"}
+        self._fixes = {407: "; give proxy a user and a password, as http://user:password@host:3128"}
+        if name == "webhook" and "{" not in call.url:  # Standard Webhooks asks the sender to stop.
+            own["410"] = "unavailable"
+            self._fixes[410] = "; the receiver wants no more webhooks, so pause or remove the target"
         if name == "delete":
             own |= {"404": "applied", "410": "applied"}
         shared = {} if name == "lookup" else target.on_status
@@ -142,7 +147,7 @@ class Reader:
         verdict = self.verdict(status)
         if verdict == "applied":
             return
-        message = f"{self.label} {answer.explain()}"
+        message = f"{self.label} {answer.explain()}{self._fixes.get(status, '')}"
         failure: Failure
         if verdict == "throttled":
             failure = Throttled(message, seconds=answer.retry_after())

@@ -1,6 +1,8 @@
 """An httpx transport for direct HTTP/1.1 connections, on asyncio's protocols and the llhttp parser.
 
-httpx's own costs several times the CPU for each request, most of it in anyio, h11 and the search of its pool.
+httpx's own costs over ten times the CPU for each request, and aiohttp over half as much again. llhttp refuses
+replies that are only untidy, such as one that states its length twice, and a create would then be uncertain.
+So a reply that it refuses is read again from its start by h11, which has the last word.
 """
 
 import asyncio
@@ -10,12 +12,16 @@ from collections import deque
 from collections.abc import AsyncIterator
 from typing import cast
 
+import h11
 import httptools
 import httpx
 
 #: The `trace` event that precedes a request's first byte, as httpx's own transport names it.
 SENDING = "http11.send_request_headers.started"
 MAX_HEAD_BYTES = 128 * 1024
+#: Past its head, the most that a reply may take on the wire for each byte of its body.
+MAX_FRAMING_RATIO = 16
+_MISDIRECTED = 421  # The next try needs another connection.
 
 
 class DirectTransport(httpx.AsyncBaseTransport):
@@ -73,7 +79,9 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         self._error: Exception | None = None
         self._headers: list[tuple[bytes, bytes]] = []
         self._chunks: list[bytes] = []
-        self._status = self._overhead = 0
+        self._received = bytearray()
+        self._second: h11.Connection | None = None
+        self._status = self._body_bytes = self._repeated_bytes = 0
         self._complete, self._persistent = True, False
         self.idle_since = 0.0
 
@@ -87,7 +95,7 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         return not self._poll.poll(0)
 
     async def exchange(self, request: bytes) -> httpx.Response:
-        self._headers, self._status, self._overhead, self._complete = [], 0, 0, False
+        self._headers, self._status, self._body_bytes, self._complete = [], 0, 0, False
         self._transport.write(request)
         while not self._status:
             await self._progress()
@@ -110,6 +118,7 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
             and not self._transport.get_write_buffer_size()
         ):
             self._chunks, self.idle_since = [], self._loop.time()
+            self._received.clear()
             self._idle.append(self)
         else:
             self.close()
@@ -135,14 +144,34 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
     def data_received(self, data: bytes) -> None:
         if self._complete:  # Such as a 408 for an idle connection. It must not answer the next request.
             return self.close()
-        self._overhead += len(data)
+        self._received += data
         try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._parse(data)
+        except h11.RemoteProtocolError:
             self.close("the reply is not valid HTTP")
-        if self._overhead > MAX_HEAD_BYTES:
+        if len(self._received) > MAX_HEAD_BYTES + MAX_FRAMING_RATIO * self._body_bytes:
             self.close("the reply's headers are too long")
         return self._wake()
+
+    def _parse(self, data: bytes) -> None:
+        if self._second is None:
+            try:
+                return self._parser.feed_data(data)
+            except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+                self._persistent = False
+            self._second = h11.Connection(h11.CLIENT, MAX_HEAD_BYTES)
+            self._second.send(h11.Request(method="GET", target="/", headers=[("host", "any")]))
+            data, self._repeated_bytes = bytes(self._received), self._body_bytes
+        self._second.receive_data(data)
+        while not self._complete and (event := self._second.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.Response):
+                self._status, self._headers = event.status_code, event.headers.raw_items()
+            elif isinstance(event, h11.Data):
+                self.on_body(event.data[self._repeated_bytes :])
+                self._repeated_bytes = max(0, self._repeated_bytes - len(event.data))
+            elif isinstance(event, h11.EndOfMessage):
+                self._complete = True
+        return None
 
     def connection_lost(self, error: Exception | None) -> None:
         framed = any(name.lower() in (b"content-length", b"transfer-encoding") for name, _ in self._headers)
@@ -157,16 +186,19 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
 
     def on_header(self, name: bytes, value: bytes) -> None:
         if not self._status:
+            if b"\t" in value:  # After "chunked", llhttp would take the framing for the body.
+                raise ValueError("a tab in a header")
             self._headers.append((name, value.rstrip()))
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self._status, self._persistent = status, self._parser.should_keep_alive()
+            self._status = status
+            self._persistent = status != _MISDIRECTED and self._parser.should_keep_alive()
         else:
             self._headers = []
 
     def on_body(self, chunk: bytes) -> None:
-        self._overhead = 0
+        self._body_bytes += len(chunk)
         self._chunks.append(chunk)
 
     def on_message_complete(self) -> None:

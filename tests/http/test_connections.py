@@ -7,9 +7,10 @@ import subprocess
 from contextlib import contextmanager, suppress
 from urllib.parse import urlsplit
 
+import h11
 import pytest
 
-from laneway.sinks.base import Reject, Unavailable, Uncertain
+from laneway.sinks.base import Reject, Retry, Unavailable, Uncertain
 from laneway.sinks.effect import Reply
 from tests.http.conftest import intent
 from tests.support.crm import Crm, CrmProcess, Fault
@@ -161,9 +162,11 @@ def test_concurrent_calls_each_get_their_own_reply(target):
         (OK.replace(b"9", b"10"), False),
         (b"HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: other\r\n\r\n", False),
         (b"220 mail ready\r\n", False),
+        (OK.replace(b"OK", b"OK\r\nContent-Length: 8"), False),
+        (CHUNKED + b'9 \r\n{"id": 7}\r\n', False),
         (OK.replace(b"OK", b"OK" + b"\r\nA: b" * 200_000), False),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_the_framings_of_a_reply(target, serve, reply, understood):
     async def answer(head, reader, writer):
@@ -173,6 +176,62 @@ def test_the_framings_of_a_reply(target, serve, reply, understood):
 
     contacts = target(create=at(serve(answer)))
     assert contacts.send() == Reply("7") if understood else contacts.fails(Uncertain)
+
+
+BODY = b'4\r\n{"id\r\n5\r\n": 7}\r\n0\r\n\r\n'
+ODD_REPLIES = [
+    OK.replace(b"\r\n", b"\n"),
+    OK.replace(b" OK", b""),
+    OK.replace(b"1.1", b"1.2"),
+    OK.replace(b"9", b"9, 9"),
+    OK.replace(b"9", b"9\t"),
+    OK + b"\r\nmore",
+    *(
+        OK.replace(b"OK", b"OK\r\n" + line)
+        for line in (b"Content-Length: 9", b"A: b\r\n c", b"A: \x01\x7f", b"Connection: upgrade\r\nUpgrade: h2")
+    ),
+    b"HTTP/1.1 100 Continue\n\n" + OK,
+    b'HTTP/1.1 200 OK\n\n{"id": 7}',
+    CHUNKED.replace(b"OK", b"OK\r\nContent-Length: 3") + BODY,
+    CHUNKED.replace(b"chunked", b"Chunked\t") + BODY,
+    CHUNKED.replace(b"chunked", b"chunked\t ") + BODY,
+    CHUNKED + BODY.replace(b"5", b"5  "),
+    CHUNKED + BODY.replace(b"5", b"5;a b"),
+    CHUNKED + BODY.replace(b"0\r\n", b"0\r\nA: b\n"),
+]
+
+
+@pytest.mark.parametrize("piece", [1, 1000])
+def test_a_reply_that_h11_accepts_is_understood(target, serve, piece):
+    async def answer(head, reader, writer):
+        await reader.readexactly(2)
+        for start in range(0, len(reply), piece):
+            writer.write(reply[start : start + piece])
+            await asyncio.sleep(0)
+
+    url, refused = serve(answer), []
+    for reply in ODD_REPLIES:
+        reference = h11.Connection(h11.CLIENT)
+        reference.send(h11.Request(method="GET", target="/", headers=[("host", "crm")]))
+        reference.receive_data(reply)
+        reference.receive_data(b"")
+        body = b""
+        while not isinstance(event := reference.next_event(), h11.EndOfMessage):
+            body += getattr(event, "data", b"")
+        assert body == b'{"id": 7}'
+        try:
+            assert target(create=at(url)).send() == Reply("7")
+        except Uncertain:
+            refused.append(reply)
+    assert refused == []
+
+
+def test_a_misdirected_call_is_not_repeated_on_its_connection(target, crm):
+    contacts = target(keep_alive="1h")
+    crm.script(Fault(421))
+    contacts.fails(Retry)
+    contacts.send()
+    assert [call.connection for call in crm.calls] == [1, 2]
 
 
 def test_a_reply_that_trickles_or_never_ends_is_bounded(target, serve):

@@ -24,8 +24,8 @@ def test_each_status_has_its_verdict_and_is_sent_once(target, crm):
     verdicts = {
         Reject: [301, 307, 308, 400, 403, 404, 409, 410, 422],
         Uncertain: [302, 303, 500, 502, 503, 504],
-        Unavailable: [401],
-        Retry: [408],
+        Unavailable: [401, 407],
+        Retry: [408, 421, 425],
         Throttled: [429],
     }
     for kind, statuses in verdicts.items():
@@ -74,6 +74,23 @@ def test_retry_after_in_seconds_or_as_a_date(target, crm):
     assert [wait(date, Date=then) for date in dates] == [37] * 3
     assert wait(then) == 0
     assert 3000 < wait(formatdate(time.time() + 3600, usegmt=True)) <= 3600
+
+
+@pytest.mark.parametrize("status", [502, 503, 504])
+def test_a_gateway_s_retry_after_holds_later_calls_and_proves_nothing(target, crm, status):
+    contacts = target()
+    crm.script(Fault(status, {"Retry-After": "0"}), Fault(status, {"Retry-After": "600"}))
+    contacts.fails(Uncertain)
+    contacts.fails(Uncertain)
+    assert 500 < contacts.fails(Throttled, id=2).seconds <= 600
+    assert len(crm.calls) == 2
+
+
+def test_a_webhook_that_is_gone_pauses_the_target(target, crm):
+    crm.script(Fault(410), Fault(410))
+    target(webhook={"url": "/hooks/{id}", "secret": "c2VjcmV0" * 4}).fails(Reject)
+    hook = target(webhook={"url": "/hooks", "secret": "c2VjcmV0" * 4}, on_status={"4xx": "reject"})
+    assert "wants no more webhooks" in str(hook.fails(Unavailable))
 
 
 def test_where_a_reply_may_hold_the_id(target, crm):
