@@ -3,16 +3,18 @@
 Each upsert carries a filter that lets it replace only a lower version, which Qdrant tests as it writes, so
 of two racing writers the higher wins. The price is an operation per point, since one operation has one
 filter. Qdrant does not say which points it skipped, so the versions are read first to tell stale events.
+A write that failed may have reached only some replicas, so there an event is sent again even if it is stored.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import Field
-from qdrant_client import models
+from qdrant_client import QdrantClient, models
 
 from ..schemas.event import Event, exact_json
 from ..schemas.settings import HttpUrl, Names, Settings, Text
@@ -25,6 +27,7 @@ from .reading import Readable, StoredKey
 
 #: An older server ignores `update_filter`, and would write whatever it is sent.
 OLDEST_SERVER = (1, 16)
+Result = TypeVar("Result")
 
 
 class QdrantOptions(Settings):
@@ -58,6 +61,7 @@ class QdrantSink(Sink, Readable):
         self._options, self._collection = options, options.collection
         self._types = {name.lower(): name for name in context.keys}
         self._qdrant = Connection(options.url, folder, options.api_key, options.collection, context.timeout)
+        self._replicated = False
 
     def open(self) -> None:
         with self._qdrant.client() as client:
@@ -75,18 +79,23 @@ class QdrantSink(Sink, Readable):
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
         layout, ids = self._layout(), [point_id(event) for event in events]
-        operations, refused = {}, {}
+        operations, refused, new = {}, {}, set()
         for index, (event, id, stored) in enumerate(zip(events, ids, self._versions(ids), strict=True)):
             if stored is None or event.version > stored:
                 try:
-                    operations[event.record] = _operations(id, event, layout, stored is not None)
+                    exists = stored is not None or layout.replicated
+                    operations[event.record] = _operations(id, event, layout, exists)
+                    new.add(event.record)
                 except Reject as refusal:
                     refused[index] = refusal
+            elif event.version == stored and layout.replicated:
+                with suppress(Reject):
+                    operations[event.record] = _operations(id, event, layout, True)
 
         def send(rest: Sequence[Event]) -> list[Outcome]:
             if going := [each for event in rest for each in operations.get(event.record, ())]:
                 self._update(going)
-            return [APPLIED if event.record in operations else STALE for event in rest]
+            return [APPLIED if event.record in new else STALE for event in rest]
 
         return write_around(events, refused, send)
 
@@ -119,10 +128,9 @@ class QdrantSink(Sink, Readable):
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         offset = None
         while True:
-            with self._qdrant.client() as client:
-                points, offset = client.scroll(
-                    self._collection, limit=page_size, offset=offset, with_payload=[FENCE]
-                )
+            points, offset = self._agreed(
+                partial(QdrantClient.scroll, limit=page_size, offset=offset, with_payload=[FENCE])
+            )
             own = {str(p.id): it for p in points if (it := stored_fence(p)) and it["type"] in self._types}
             # A tombstone that has a vector is found by a search, so it is listed like a record.
             dead = [id for id, it in own.items() if it["deleted"]]
@@ -146,7 +154,21 @@ class QdrantSink(Sink, Readable):
         """Read for each batch, since an alias may have moved to a collection with other vectors."""
         with self._qdrant.client() as client:
             found = client.get_collection(self._collection).config.params
-        return Layout(self._collection, found, self._options.vector, self._options.payload)
+        layout = Layout(self._collection, found, self._options.vector, self._options.payload)
+        self._replicated = layout.replicated
+        return layout
+
+    def _agreed(self, read: Callable[..., Result]) -> Result:
+        """What most replicas hold. For that Qdrant asks them all, so while one is down any other answers."""
+        if self._replicated:
+            try:
+                with self._qdrant.client() as client:
+                    return read(client, self._collection, consistency=models.ReadConsistencyType.MAJORITY)
+            except Unavailable as error:
+                if error.code != Unavailable.default_code:
+                    raise
+        with self._qdrant.client() as client:
+            return read(client, self._collection)
 
     def _versions(self, ids: list[str]) -> list[int | None]:
         fences = [point and stored_fence(point) for point in self._retrieve(ids, [FENCE], False)]
@@ -157,8 +179,7 @@ class QdrantSink(Sink, Readable):
     ) -> list[models.Record | None]:
         if not ids:
             return []
-        with self._qdrant.client() as client:
-            points = client.retrieve(self._collection, ids, with_payload=fields, with_vectors=vectors)
+        points = self._agreed(partial(QdrantClient.retrieve, ids=ids, with_payload=fields, with_vectors=vectors))
         found = {str(point.id): point for point in points}
         return [found.get(id) for id in ids]
 

@@ -74,6 +74,7 @@ class Layout:
     ) -> None:
         spaces = {"": found.vectors} if isinstance(found.vectors, models.VectorParams) else found.vectors
         spaces = spaces or {}
+        self.replicated = (found.replication_factor or 1) > 1
         #: Of all the collection's vectors, also those that others fill.
         self.names = {*spaces, *(found.sparse_vectors or ())}
         if isinstance(vector, str):

@@ -1,6 +1,6 @@
 """A string key per record, holding the payload's bytes.
 
-One script call fences and writes a batch, or on a cluster the part of it that lies in one slot.
+One script call fences and writes a batch, or where there are shards the part of it that lies in one slot.
 """
 
 import re
@@ -12,14 +12,14 @@ from typing import Any
 from ..schemas.event import Event, exact_json
 from ..schemas.template import Template, destination, origin
 from ..schemas.wire import key_text
-from .base import APPLIED, NOT_ATTEMPTED, Failure, OptionError, Outcome, Reject, Sink, SinkContext
+from .base import APPLIED, NOT_ATTEMPTED, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .ordering import write_around
 from .reading import Readable, StoredKey
-from .redis_connection import Command, Connection
+from .redis_connection import Command, Connection, CrossSlot
 from .redis_fences import PREFIX, fence_key, held_against, owner_of, unreadable, version_in
 from .redis_options import RedisOptions, address
 from .redis_script import WRITTEN, Script, refusal, reopening
-from .redis_servers import Server, connect
+from .redis_servers import PLAIN_KEY, Server, connect
 
 
 class RedisSink(Sink, Readable):
@@ -64,7 +64,11 @@ class RedisSink(Sink, Readable):
             return write_around(events, refused, self.write)
         slots = self._redis.slots(keys)
         if slots is None:
-            return self._outcomes(events, keys, *self._redis.run([(0, self._command(events, keys))]))
+            try:
+                return self._outcomes(events, keys, *self._redis.run([(0, self._command(events, keys))]))
+            except CrossSlot:  # Nothing else reveals a proxy, whose database can be sharded at any time.
+                self._redis = self._redis.sharded()
+                return self.write(events)
 
         outcomes: list[Outcome] = [NOT_ATTEMPTED] * len(events)
         stopped: set[bytes] = set()
@@ -143,7 +147,13 @@ class RedisSink(Sink, Readable):
             if index not in refused:
                 groups[slot].append(index)
         parts = [([events[i] for i in group], [keys[i] for i in group]) for group in groups.values()]
-        self._redis.run([(slot, reopening(*part)) for slot, part in zip(groups, parts, strict=True)])
+        try:
+            self._redis.run([(slot, reopening(*part)) for slot, part in zip(groups, parts, strict=True)])
+        except CrossSlot:
+            if self._redis.slots(keys) is not None:
+                raise
+            self._redis = self._redis.sharded()
+            self.reopen(events)
 
     def advice(self) -> list[str]:
         nodes = self._redis.primaries() if self._stores else []
@@ -165,6 +175,8 @@ class RedisSink(Sink, Readable):
         return self._script.command(events, keys) if self._stores else ("UNLINK", *keys)
 
     def _outcomes(self, events: Sequence[Event], keys: list[str], reply: Any) -> Sequence[Outcome]:
+        if isinstance(reply, CrossSlot):
+            return write_around(events, dict.fromkeys(range(len(events)), _parted(keys[0])), self.write)
         if not self._stores:
             return [APPLIED] * len(events)
         if not isinstance(reply, bytes):
@@ -203,6 +215,21 @@ def _turns(events: Sequence[Event], slots: Sequence[int]) -> list[list[int]]:
         reached[event.lane] = turn, slot
         turns[turn].append(index)
     return list(turns.values())
+
+
+def _parted(key: str) -> Reject:
+    """A proxy puts this key and its fence in different slots."""
+    if PLAIN_KEY.fullmatch(key):
+        raise Unavailable(
+            "the database's hashing policy ignores tags in braces, so a key and its fence lie in different "
+            "slots; use a database with the Redis or the standard policy",
+            code="unsupported",
+        )
+    return Reject(
+        f"the database's hashing policy parts the key '{key[:200]}' from its fence; keep braces and line "
+        "breaks out of keys, or use a database with the Redis hashing policy",
+        code="cross_slot",
+    )
 
 
 def _parsed(value: bytes | None) -> dict[str, Any] | None:

@@ -18,6 +18,7 @@ from .base import Unavailable
 CONNECT_TIMEOUT_SECONDS = 5
 Address = tuple[str, int]
 Command = tuple[Any, ...]
+_CROSS_SLOT = "hash to the same slot"  # Redis Software puts ERR before the usual code.
 _RIGHTS = "allow the user the commands that docs/sinks/redis.md lists, on its keys and on _laneway:*"
 #: Matched against the error's class and text. Inside a script, some servers wrap the original error.
 _CAUSES = [
@@ -29,7 +30,6 @@ _CAUSES = [
     (r"MISCONF", "full", "Redis cannot save its data; free its disk"),
     (r"^ClusterDown", "cluster_down", "writes resume when every slot has a primary"),
     (r"^Moved|^Ask|^TryAgain", "resharding", "if this lasts, run redis-cli --cluster check"),
-    (r"^ClusterCrossSlot", "permission_denied", "it is a cluster, so allow the user CLUSTER SLOTS"),
     (r"^Timeout", "timeout", "check the server and the network, or raise the target's timeout"),
     (r"^Connection", "unreachable", "check that it runs, and that url is right"),
 ]
@@ -64,6 +64,10 @@ def _connection(url: str, timeout: float, node: Address | None = None) -> Any:
     if node:
         options["host"], options["port"] = node
     return options.pop("connection_class", redis.Connection)(**options)
+
+
+class CrossSlot(Unavailable):
+    """The command's keys lie on several shards, so it did not run."""
 
 
 class Connection:
@@ -116,6 +120,8 @@ class Connection:
 
     def outage(self, error: redis.RedisError) -> Unavailable:
         problem = f"Redis at {self.address}: {describe(error).rstrip('.')}"
+        if _CROSS_SLOT in str(error):
+            return CrossSlot(f"{problem}; it is a cluster, so allow the user CLUSTER SLOTS", code="permission_denied")
         for pattern, code, fix in _CAUSES:
             if re.search(pattern, f"{type(error).__name__} {error}"):
                 return Unavailable(f"{problem}; {fix}", code=code)

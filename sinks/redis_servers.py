@@ -1,5 +1,6 @@
-"""Where commands go: to one server, or to the primaries of a cluster, which the server itself reveals."""
+"""Where commands go: to one server, to a proxy before several, or to the primaries of a cluster."""
 
+import re
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,13 @@ import redis
 from redis.exceptions import AskError, MovedError, NoScriptError
 
 from .base import Unavailable
-from .redis_connection import Address, Command, Connection
+from .redis_connection import Address, Command, Connection, CrossSlot
 from .redis_fences import SLOTS, slot_of
 
 MAX_SCANS = 3
 MAX_PAUSE_SECONDS = 0.2
+#: A key that every usual hashing policy reads alike: with no braces, or with one tag.
+PLAIN_KEY = re.compile(r"[^{}\n]+|[^{}\n]*\{([^{}\n]+)\}[^{}\n]*")
 #: By url, the nodes that its cluster last had. A sink is opened anew after each outage, and the node that
 #: the url names may be the one that failed.
 _last_seen: dict[str, list[Address]] = {}
@@ -51,6 +54,43 @@ class Server:
 
     def close(self) -> None:
         self._connection.close()
+
+    def sharded(self) -> "Server":
+        """What it turns out to be when it refuses keys of several slots."""
+        return Proxy(self._connection)
+
+
+class Proxy(Server):
+    """Redis Software or Redis Cloud. It finds the shards itself, but a script must keep to one slot."""
+
+    def slots(self, keys: Sequence[str]) -> list[int]:
+        """Its number of slots is unknown, so only keys with one tag are sure to share a slot."""
+        tags = [(plain := PLAIN_KEY.fullmatch(key)) and plain[1] or key for key in keys]
+        numbers = {tag: number for number, tag in enumerate(tags)}
+        return [numbers[tag] for tag in tags]
+
+    def run(self, commands: Sequence[tuple[int, Command]]) -> list[Any]:
+        """The reply is a `CrossSlot` for a command that is refused even so."""
+        replies: list[Any] = [None] * len(commands)
+        waiting, connection = list(range(len(commands))), self._connection
+        try:
+            while waiting:
+                connection.send(_pipeline([(commands[index][1], False) for index in waiting]))
+                for index in waiting:
+                    try:
+                        replies[index] = reply = connection.receive()
+                    except CrossSlot as refusal:
+                        replies[index] = reply = refusal
+                    if isinstance(reply, redis.RedisError) and not isinstance(reply, NoScriptError):
+                        raise Unavailable(
+                            f"Redis at {connection.address} is a cluster; allow the user CLUSTER SLOTS",
+                            code="permission_denied",
+                        )
+                waiting = [index for index in waiting if isinstance(replies[index], NoScriptError)]
+        except BaseException:
+            self.close()  # Unread replies would answer the next commands.
+            raise
+        return replies
 
 
 class Cluster(Server):

@@ -90,6 +90,7 @@ class S3Sink(Sink, Readable):
             aws_session_token=options.session_token,
         )
         self._bucket.require_conditions(self._names.probe)
+        self._bucket.require_absence(f"{self._names.probe}-absent")
 
     def close(self) -> None:
         self._pool.shutdown()

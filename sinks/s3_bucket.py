@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+import random
+import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
@@ -16,6 +18,11 @@ from .base import Failure, Reject, Unavailable
 CONNECT_TIMEOUT_SECONDS = 5
 #: More than the largest event. Of a larger object, which is not Laneway's, no more than this is read.
 MAX_OBJECT_BYTES = 65 * 2**20
+#: How the name of a directory bucket, or of its access point, ends.
+DIRECTORY_SUFFIX = ("--x-s3", "--xa-s3")
+#: A store that scales up answers so for a moment. The pauses add up to less than half the timeout.
+_BUSY_STATUSES = (429, 500, 503)
+MAX_TRIES, MAX_PAUSE_SECONDS = 6, 2.0
 
 #: AWS answers a lost race with 412, with 409 while the winner is in flight, and with 404 after a delete.
 _LOST = ("PreconditionFailed", "ConditionalRequestConflict", "OperationAborted", "NoSuchKey")
@@ -65,6 +72,7 @@ class Bucket:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self._directory = name.endswith(DIRECTORY_SUFFIX)
         self._client: Any = None
 
     def connect(self, timeout: float, connections: int, **settings: Any) -> None:
@@ -74,7 +82,7 @@ class Bucket:
             retries={"total_max_attempts": 1, "mode": "standard"},
             max_pool_connections=connections,
             parameter_validation=False,
-            # Many stores lack the newer checksums. Content-MD5 guards each write instead.
+            # Many stores lack the newer checksums. `put` gives its own.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
@@ -82,6 +90,16 @@ class Bucket:
             session = botocore.session.Session()
             session.set_config_variable("csm_enabled", False)
             self._client = session.create_client("s3", config=config, **settings)
+
+        def pause(response: Any, attempts: int, **_: Any) -> float | None:
+            """The client's own policy would also repeat a request that has used up the timeout."""
+            if response and response[0].status_code in _BUSY_STATUSES and attempts < MAX_TRIES:
+                longest = min(MAX_PAUSE_SECONDS, timeout / 4)
+                return longest * 2.0 ** (attempts + 1 - MAX_TRIES) * random.uniform(0.5, 1)
+            return None
+
+        # A repeated put is harmless: if the first took effect, the condition fails.
+        self._client.meta.events.register_first("needs-retry.s3", pause)
 
     def close(self) -> None:
         if self._client:
@@ -104,7 +122,10 @@ class Bucket:
     def put(self, key: str, body: bytes, etag: str | None) -> bool:
         """Write if the object still has `etag`, or with None if there is still none. Says whether it did."""
         condition = {"IfNoneMatch": "*"} if etag is None else {"IfMatch": etag}
-        digest = base64.b64encode(hashlib.md5(body, usedforsecurity=False).digest()).decode()
+        if self._directory:  # It takes no MD5.
+            field, digest = "ChecksumCRC32", zlib.crc32(body).to_bytes(4)
+        else:
+            field, digest = "ContentMD5", hashlib.md5(body, usedforsecurity=False).digest()
         with self._failures():
             try:
                 self._client.put_object(
@@ -112,7 +133,7 @@ class Bucket:
                     Key=key,
                     Body=body,
                     ContentType="application/json",
-                    ContentMD5=digest,
+                    **{field: base64.b64encode(digest).decode()},
                     **condition,
                 )
             except exceptions.ClientError as error:
@@ -123,10 +144,11 @@ class Bucket:
 
     def pages(self, prefix: str, size: int) -> Iterator[list[str]]:
         after: dict[str, str] = {}
+        asked = prefix[: prefix.rfind("/") + 1] if self._directory else prefix  # It lists only whole folders.
         while True:
             with self._failures():
-                reply = self._client.list_objects_v2(Bucket=self.name, Prefix=prefix, MaxKeys=size, **after)
-            yield [entry["Key"] for entry in reply.get("Contents", [])]
+                reply = self._client.list_objects_v2(Bucket=self.name, Prefix=asked, MaxKeys=size, **after)
+            yield [entry["Key"] for entry in reply.get("Contents", []) if entry["Key"].startswith(prefix)]
             if not reply["IsTruncated"]:
                 return
             after = {"ContinuationToken": reply["NextContinuationToken"]}
@@ -145,6 +167,19 @@ class Bucket:
                 "keep fences; upgrade it, or use a store that has conditional writes",
                 code="unsupported",
             )
+
+    def require_absence(self, key: str) -> None:
+        """Each new record begins with a read of an object that is not there, as `key` is not."""
+        try:
+            self.get(key, 1)
+        except Unavailable as error:
+            if error.code != "permission_denied":
+                raise
+            raise Unavailable(
+                f"S3 bucket {self.name} denies the read of an object that does not exist; allow s3:GetObject, "
+                "and s3:ListBucket on the bucket itself, without which AWS does not say that an object is missing",
+                code=error.code,
+            ) from None
 
     @contextmanager
     def _failures(self) -> Iterator[None]:

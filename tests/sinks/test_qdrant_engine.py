@@ -3,11 +3,11 @@
 import pytest
 import qdrant_edge as edge
 
-from laneway.sinks.base import APPLIED
+from laneway.sinks.base import APPLIED, STALE
 from laneway.sinks.qdrant import QdrantSink
 from laneway.sinks.qdrant_points import FENCE, fence_of, point_id
 from laneway.testing.contract import delete, put
-from tests.sinks.backends.qdrant_engine import qdrant_engine
+from tests.sinks.backends.qdrant_engine import Replicas, qdrant_engine
 
 IDS = set(range(300))
 
@@ -45,3 +45,32 @@ def test_a_tombstone_that_kept_its_vector_is_an_orphan_to_a_repair(indexed):
     sink.write([delete(1, 7)])
     assert all(found == IDS - {1} for found in searches())
     assert {stored.key["id"] for page in sink.keys(200) for stored in page} == IDS - {1}
+
+
+@pytest.fixture
+def replicated(tmp_path, open_sink):
+    with qdrant_engine(tmp_path, [""], Replicas) as cluster:
+        yield open_sink(QdrantSink, url=cluster.url, collection="it", vector="v"), cluster
+
+
+def test_a_write_that_reached_some_replicas_is_completed(replicated):
+    sink, cluster = replicated
+    events = [put(1, 5, {"v": [1, 2, 3]})]
+    cluster.reached = cluster.engines[:2]
+    sink.write(events)
+    cluster.reached = cluster.engines
+    assert sink.write(events) == [STALE]
+    assert [len(engine.found("")) for engine in cluster.engines] == [1, 1, 1]
+
+
+def test_a_lagging_replica_is_outvoted_and_one_that_is_down_stops_nothing(replicated):
+    sink, cluster = replicated
+    events = [put(1, 5, {"v": [1, 2, 3]})]
+    cluster.reached = cluster.engines[1:]
+    sink.write(events)
+    assert sink.read(events) == sink.expected(events)
+    assert (sink.versions(events), [len(page) for page in sink.keys(5)]) == ([5], [1])
+    cluster.reached, cluster.one_is_down = cluster.engines, True
+    events = [put(1, 6, {"v": [1, 2, 4]})]
+    assert sink.write(events) == [APPLIED]
+    assert sink.read(events) == sink.expected(events)

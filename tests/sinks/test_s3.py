@@ -5,12 +5,16 @@ import threading
 from contextlib import closing
 from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from io import BytesIO
+from urllib.parse import parse_qs, urlsplit
 
 import pytest
+from botocore.awsrequest import AWSResponse
 from pydantic import ValidationError
+from urllib3 import HTTPResponse
 
 from laneway.schemas.wire import make_event
-from laneway.sinks import s3
+from laneway.sinks import s3, s3_bucket
 from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Retry, Unavailable
 from laneway.sinks.reading import StoredKey
 from laneway.sinks.s3 import S3Sink
@@ -220,6 +224,55 @@ def test_an_object_that_is_too_large_for_a_proxy_is_rejected(monkeypatch):
         with pytest.raises(Reject) as raised:
             bucket.put("a", b"{}", None)
     assert raised.value.code == "too_large"
+
+
+@pytest.fixture
+def aws(monkeypatch, backend):
+    """Answers in MinIO's place, as AWS's reference says, where `aws(request)` gives a status and a code."""
+    connect, rules = Bucket.connect, []
+
+    def answer(request, **_):
+        for status, code in filter(None, (rule(request) for rule in rules)):
+            body = HTTPResponse(BytesIO(f"<Error><Code>{code}</Code></Error>".encode()), preload_content=False)
+            return AWSResponse(request.url, status, {}, body)
+        return None
+
+    def hooked(self, *arguments, **settings):
+        connect(self, *arguments, **settings)
+        self._client.meta.events.register("before-send.s3", answer)
+
+    monkeypatch.setattr(Bucket, "connect", hooked)
+    return rules.append
+
+
+def test_a_role_that_cannot_tell_a_missing_object_is_refused_at_once(aws, backend, make):
+    aws(lambda request: request.method == "GET" and "probe" in request.url and (403, "AccessDenied"))
+    with pytest.raises(Unavailable, match="s3:ListBucket"):
+        make()
+
+
+def test_a_slow_down_is_ridden_out_unless_it_lasts(aws, make):
+    sink, refusals = make(timeout=2), [(503, "SlowDown"), None, (500, "InternalError"), (503, "SlowDown")]
+    aws(lambda request: refusals and refusals.pop(0))
+    assert sink.write([put("a", 1)]) == [APPLIED]
+    refusals += [(503, "SlowDown")] * 100
+    with pytest.raises(Unavailable) as raised:
+        sink.write([put("a", 2)])
+    assert raised.value.code == "throttled"
+
+
+def test_a_directory_bucket_gets_no_md5_and_only_whole_prefixes(aws, backend, make, monkeypatch):
+    def rule(request):
+        prefix = parse_qs(urlsplit(request.url).query).get("prefix", ["/"])[0]
+        unguarded = request.method == "PUT" and "x-amz-checksum-crc32" not in request.headers
+        return ("Content-MD5" in request.headers or unguarded or prefix[-1] != "/") and (501, "NotImplemented")
+
+    aws(rule)
+    monkeypatch.setattr(s3_bucket, "DIRECTORY_SUFFIX", backend.destination[-4:], raising=False)  # MinIO has none.
+    sink = make(key="data/order-{id}")
+    backend.put("data/other", b"{}")
+    assert sink.write([put("a", 1)]) == [APPLIED]
+    assert list(sink.keys(5)) == [[StoredKey({"id": "a"}, "order")]]
 
 
 def test_the_rights_on_the_page_are_enough(backend, make):

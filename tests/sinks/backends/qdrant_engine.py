@@ -23,13 +23,16 @@ class Engine:
         describer.create_collection("it", space if names == [""] else dict.fromkeys(names, space))
         self._description = describer.get_collection("it").model_dump(mode="json")
 
+    def close(self):
+        self.shard.close()
+
     def found(self, name):
         """The payload of each point that a search with this vector finds."""
         nearest = edge.Query.Nearest([1.0, 0.0, 0.0], using=name)
         hits = self.shard.query(edge.QueryRequest(10_000, query=nearest, with_payload=True))
         return [hit.payload for hit in hits]
 
-    def answer(self, call, body):
+    def answer(self, call, body, query):
         if call == "points":
             return _records(self.shard.retrieve(body["ids"], body["with_payload"], body["with_vector"]))
         if call == "scroll":
@@ -41,6 +44,32 @@ class Engine:
                 self.shard.update(_operation(*next(iter(operation.items()))))
             return [{"status": "completed"}] * len(body["operations"])
         return self._description
+
+
+class Replicas:
+    """Qdrant's published rules for reads, over several engines. The first is the one that is asked."""
+
+    def __init__(self, folder, names):
+        self.engines = []
+        for number in range(3):
+            (folder / str(number)).mkdir()
+            self.engines.append(Engine(folder / str(number), names))
+        self.reached, self.one_is_down = self.engines, False
+
+    def close(self):
+        for engine in self.engines:
+            engine.close()
+
+    def answer(self, call, body, query):
+        if call == "batch":
+            return [engine.answer(call, body, query) for engine in self.reached][0]
+        if "consistency=majority" in query:
+            answers = [engine.answer(call, body, query) for engine in self.engines]
+            return None if self.one_is_down else max(answers, key=answers.count)
+        answer = self.engines[0].answer(call, body, query)
+        if "config" in answer:
+            answer["config"]["params"]["replication_factor"] = 3
+        return answer
 
 
 def _records(points):
@@ -65,17 +94,20 @@ def _filter(given):
 
 
 @contextmanager
-def qdrant_engine(folder, names):
-    engine = Engine(folder, names)
+def qdrant_engine(folder, names, kind=Engine):
+    engine = kind(folder, names)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
-            if call := self.path.partition("?")[0].rpartition("/")[2]:
-                reply = {"status": "ok", "time": 0, "result": engine.answer(call, body)}
-            else:
+            (path, _, query), status = self.path.partition("?"), 200
+            if not (call := path.rpartition("/")[2]):
                 reply = {"title": "qdrant", "version": "1.18.0"}
-            self.send_response(200)
+            elif (result := engine.answer(call, body, query)) is None:
+                status, reply = 500, {"status": {"error": "The replica set does not have enough active replicas"}}
+            else:
+                reply = {"status": "ok", "time": 0, "result": result}
+            self.send_response(status)
             self.end_headers()
             self.wfile.write(json.dumps(reply).encode())
 
@@ -91,4 +123,4 @@ def qdrant_engine(folder, names):
             yield engine
         finally:
             server.shutdown()
-            engine.shard.close()
+            engine.close()
