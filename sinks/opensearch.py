@@ -5,27 +5,32 @@ by hand raises it too, so an event that fails is compared with the fence itself.
 written just above the external version that was read, which fails if anyone has written in between.
 
 OpenSearch forgets the version of a document that is really deleted, so a delete writes a tombstone, which
-the readers' alias hides.
+the readers' alias hides. Elasticsearch is alike in all this.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import quote
 
 from ..schemas.event import Event
 from .base import APPLIED, STALE, Failure, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
 from .nesting import TOO_DEEP
-from .opensearch_documents import OWN, Documents
+from .opensearch_documents import OWN, PROBE, PROBE_LINES, Documents
 from .opensearch_errors import item_failure, outage
 from .opensearch_index import Index, OpenSearchOptions
 from .reading import Readable, StoredKey
 
 # Written to by its own name, an index that was deleted would be created anew, without the user's mapping.
-_BULK = "_bulk?require_alias=true&filter_path=items.*._index,items.*.status,items.*.error"
+_BULK = "_bulk?require_alias=true&filter_path=items.*._index,items.*.status,items.*.result,items.*.error"
 _CONFLICT = re.compile(r"current version \[(\d+)\] is higher or equal to the one provided \[\d+\]$")
 #: How often one event may lose to other writers of its document, in one write.
 MAX_RACES = 8
+_SPOILT = (
+    "the index's final pipeline refuses, drops or changes tombstones; give each of its processors the "
+    'condition "if": "ctx._laneway?.deleted != true"'
+)
 SCROLL_PAUSE = "15m"
 MAX_PAGE_SIZE = 10_000  # The default of index.max_result_window.
 
@@ -40,6 +45,7 @@ class OpenSearchSink(Sink, Readable):
             options = options.model_copy(update={"ca_file": str(context.folder / options.ca_file)})
         self._documents = Documents(context.keys)
         self._index = Index(options, context.timeout)
+        self._preference = "&preference=_primary"
 
     def open(self) -> None:
         self._index.prepare()
@@ -50,6 +56,9 @@ class OpenSearchSink(Sink, Readable):
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
         outcomes: list[Outcome] = [APPLIED] * len(events)
         external = {position: event.version for position, event in enumerate(events)}
+        spoils = (
+            self._index.has_final_pipeline and any(e.deleted for e in events) and self._spoils_tombstones()
+        )
         for _ in range(MAX_RACES):
             lines: dict[int, bytes] = {}
             for position, version in external.items():
@@ -57,10 +66,20 @@ class OpenSearchSink(Sink, Readable):
                     lines[position] = self._documents.lines(events[position], version)
                 except Reject as refusal:
                     outcomes[position] = refusal
-            failed, external = self._bulk(lines), {}
+            withheld = [position for position in lines if spoils and events[position].deleted]
+            for position in withheld:
+                del lines[position]
+            failed = self._bulk(lines) | {position: Reject(_SPOILT, code="pipeline") for position in withheld}
+            tried, external = external, {}
             # The server parses a document before it compares versions, so a refused one may be stale too.
             documents = self._get([events[position] for position in failed], OWN)
-            for (position, failure), document in zip(failed.items(), documents, strict=True):
+            found = dict(zip(failed, documents, strict=True))
+            unseen = [
+                n for n, failure in failed.items() if isinstance(failure, int) and not found[n].get("found")
+            ]
+            lagging = self._on_primary({position: events[position] for position in unseen})
+            for position, failure in failed.items():
+                document = found[position]
                 fence = self._fence(document)
                 if fence is None and self._index.has_pipeline:  # That may have removed our object.
                     fence = document.get("_version")
@@ -68,6 +87,8 @@ class OpenSearchSink(Sink, Readable):
                     outcomes[position] = STALE
                 elif isinstance(failure, Failure):
                     outcomes[position] = failure
+                elif position in lagging:
+                    external[position] = tried[position]
                 else:
                     external[position] = max(document.get("_version", failure) + 1, events[position].version)
             if not external:
@@ -94,7 +115,7 @@ class OpenSearchSink(Sink, Readable):
         found = []
         if index["settings"].get("index.translog.durability", "").lower() == "async":
             found.append(
-                "index.translog.durability is async, so a crash of OpenSearch loses writes that are not "
+                "index.translog.durability is async, so a crash of the server loses writes that are not "
                 "sent again; set it to request"
             )
         if index["mappings"].get("_source", {}).get("enabled") is False:
@@ -147,9 +168,36 @@ class OpenSearchSink(Sink, Readable):
                 if isinstance(failure, Unavailable) or (failure.code == "pipeline" and len(lines) > 1):
                     raise failure
                 continue
+            elif result.get("result") == "noop":
+                problem = f"the ingest pipeline of '{index.name}' dropped the document"
+                failed[position] = Reject(f"{problem}; leave records out with where instead", code="pipeline")
+                continue
             if result["_index"] != index.name:
                 raise index.moved(result["_index"])
         return failed
+
+    def _on_primary(self, events: dict[int, Event]) -> set[int]:
+        """Those whose documents exist, though a read missed them.
+
+        A replica lacks a document whose first write is under way. Taking that for a deletion by hand would
+        put an older state over it. An update that changes nothing always goes to the primary shard.
+        """
+        if not events:
+            return set()
+        lines = b"".join(map(self._documents.touch, events.values()))
+        items = self._index.call("POST", f"{self._index.alias_path}/{_BULK}", lines)["items"]
+        return {n for n, item in zip(events, items, strict=True) if item["update"]["status"] != 404}
+
+    def _spoils_tombstones(self) -> bool:
+        """No request can skip a final pipeline. A record's own tombstone would be past mending."""
+        index, path = self._index, f"{self._index.alias_path}/_doc/{quote(PROBE)}"
+        if self._bulk({0: PROBE_LINES}):
+            return True
+        own = index.call("GET", path, absent=True).get("_source", {}).get(OWN)
+        if index.hides_own or (isinstance(own, dict) and own.get("deleted") is True):
+            return False
+        index.call("DELETE", path, absent=True)  # The alias would show it.
+        return True
 
     def _fence(self, document: dict[str, Any]) -> int | None:
         """None for a document that Laneway did not write. One without a version has it as the external."""
@@ -165,15 +213,19 @@ class OpenSearchSink(Sink, Readable):
         for position, event in enumerate(events):
             with suppress(Reject):
                 ids[position] = self._documents.id(event)
-        path = f"{self._index.alias_path}/_mget?preference=_primary&_source={source}"
+        path = f"{self._index.alias_path}/_mget?_source={source}{self._preference}"
         try:
             documents = self._index.call("POST", path, {"ids": list(ids.values())})["docs"] if ids else []
+            if errors := [document["error"] for document in documents if "error" in document]:
+                raise outage(self._index.name, 503, errors[0])
+        except Unavailable as error:
+            if not (self._preference and "no Preference for" in str(error)):
+                raise
+            self._preference = ""  # Elasticsearch lacks it, as does OpenSearch before 2.8.
+            return self._get(events, source)
         except RecursionError:
             if half := len(events) // 2:
                 return self._get(events[:half], source) + self._get(events[half:], source)
             return [{"found": True, "_source": dict(TOO_DEEP)}]
-        for document in documents:
-            if "error" in document:
-                raise outage(self._index.name, 503, document["error"])
         found = dict(zip(ids, documents, strict=True))
         return [found.get(position, {}) for position in range(len(events))]

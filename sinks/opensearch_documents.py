@@ -28,6 +28,13 @@ _ESCAPES = {ord(char): f"%{ord(char):02X}" for char in "%:@#"}
 _ACTION = b'{"index":{"_id":%b,"version":%d,"version_type":"external"%b}}\n'
 _NO_PIPELINE = b',"pipeline":"_none"'
 _encode = exact_encoder.encode
+#: A tombstone of no record.
+PROBE = f"{OWN}:probe"
+PROBE_LINES = b'{"index":{"_id":%b%b}}\n%b\n' % (
+    _encode(PROBE),
+    _NO_PIPELINE,
+    _encode({OWN: {"deleted": True, "type": OWN, "version": 1}}),
+)
 
 
 class Documents:
@@ -59,6 +66,10 @@ class Documents:
         """The lines that store a document as it is, with its fence just below the event's version."""
         document = {**source, OWN: {**source[OWN], "version": event.version - 1}}
         return b"%b%b\n" % (_ACTION % (_encode(self.id(event)), external, _NO_PIPELINE), _encode(document))
+
+    def touch(self, event: Event) -> bytes:
+        """The lines of an update that changes nothing."""
+        return b'{"update":{"_id":%b}}\n{"doc":{}}\n' % _encode(self.id(event))
 
     def key(self, id: str, own: Mapping[str, Any]) -> StoredKey | None:
         """The record that has this id, if one of this target's can."""

@@ -1,4 +1,4 @@
-"""Which of OpenSearch's errors are one document's fault, and which would stop any document."""
+"""Which of a search server's errors are one document's fault, and which would stop any document."""
 
 import re
 from collections.abc import Mapping
@@ -8,6 +8,7 @@ from ..schemas.errors import describe
 from .base import Failure, Reject, Unavailable
 
 _DOCUMENT_ERRORS = {
+    "document_parsing_exception": "mapping",
     "mapper_exception": "mapping",
     "mapper_parsing_exception": "mapping",
     "strict_dynamic_mapping_exception": "unknown_field",
@@ -16,7 +17,8 @@ _DOCUMENT_ERRORS = {
 #: What an ingest pipeline makes of one document, some with status 500. The answer does not name the pipeline,
 #: so a processor's illegal argument cannot be told from the mapping's.
 _PIPELINE_ERRORS = ("script_exception", "fail_processor_exception", "find_match", "parse_exception")
-_SHARD_IS_FULL = "number of documents in the index cannot exceed"
+_SHARD_IS_FULL = "[Nn]umber of documents in the (index|shard) cannot exceed"
+_PLACE = re.compile(r"^\[-?\d+:-?\d+\] ")  # Elasticsearch begins with the line and the column.
 # These come as illegal arguments too, for every document.
 _SETUP = re.compile(
     rf"pipeline with id \[.*\] does not exist|no write index is defined|Alias \[|{_SHARD_IS_FULL}"
@@ -35,7 +37,7 @@ _SAFE = re.compile(
     r"|Duplicate field '.*'"
 )
 _BY_STATUS = {
-    401: ("authentication", "correct the target's user and password"),
+    401: ("authentication", "correct the target's credentials"),
     403: ("permission_denied", "grant that right to the target's user"),
     429: ("overloaded", "lower the target's batch_size, or give the cluster more capacity"),
 }
@@ -52,7 +54,7 @@ def item_failure(index: str, status: int, error: Mapping[str, Any]) -> Failure:
     if status != 400 or kind not in _DOCUMENT_ERRORS or _SETUP.match(error.get("reason") or ""):
         return outage(index, status, error)
     cause = error
-    while not (safe := _SAFE.match(cause.get("reason") or "")) and "caused_by" in cause:
+    while not (safe := _SAFE.match(_PLACE.sub("", cause.get("reason") or ""))) and "caused_by" in cause:
         cause = cause["caused_by"]
     problem = safe[0] if safe else cause.get("type")
     rules = "mapping" if safe or kind != "illegal_argument_exception" else "mapping or ingest pipeline"
@@ -74,6 +76,6 @@ def outage(index: str, status: int, error: object) -> Unavailable:
         code, fix = "full", "free some disk space on the cluster"
     elif kind == "cluster_block_exception" and status == 403:
         code, fix = "read_only", "remove the block"
-    elif reason.startswith(_SHARD_IS_FULL):
+    elif re.match(_SHARD_IS_FULL, reason):
         code, fix = "full", "split the index into more shards"
     return Unavailable(describe(f"cannot use the index '{index}': {reason}; {fix}"), code=code)

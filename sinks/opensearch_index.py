@@ -1,14 +1,17 @@
-"""The connection to an OpenSearch index, and what the sink adds to that index: one field and an alias."""
+"""The connection to an index, and what the sink adds to that index: one field and an alias."""
 
-import logging
 import re
+import ssl
+from base64 import b64encode
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
+import httpx
 import msgspec
-from opensearchpy import Urllib3HttpConnection, exceptions
+import urllib3
 from pydantic import AfterValidator, Field, model_validator
+from urllib3.exceptions import HTTPError, NewConnectionError
 
 from ..schemas.errors import describe
 from ..schemas.event import exact_encoder, exact_json
@@ -16,10 +19,6 @@ from ..schemas.settings import HttpUrl, Settings, Text
 from .base import Reject, Unavailable
 from .opensearch_documents import FORMAT, LIVE, MAPPING, OWN
 from .opensearch_errors import outage
-
-# The client logs every request, and at its lowest level their documents. The runtime reports failures.
-logging.getLogger("opensearch").setLevel(logging.ERROR)
-logging.getLogger("opensearchpy.trace").setLevel(logging.ERROR)
 
 
 def _name(value: str) -> str:
@@ -48,52 +47,68 @@ class OpenSearchOptions(Settings):
             raise ValueError("password needs a user")
         return self
 
+    def authorization(self) -> str | None:
+        url = urlsplit(self.url)
+        user = self.user or unquote(url.username or "")
+        password = self.password if self.user else unquote(url.password or "")
+        return f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}" if user else None
+
 
 class Index:
     def __init__(self, options: OpenSearchOptions, timeout: float) -> None:
         self.name, self.alias = options.index, options.alias
         self.path, self.alias_path = f"/{quote(self.name)}", f"/{quote(self.alias)}"
         #: Whether the mapping keeps Laneway's version out of `_source`, and whether a pipeline could.
-        self.hides_own = self.has_pipeline = False
+        self.hides_own = self.has_pipeline = self.has_final_pipeline = False
         url = urlsplit(options.url)
-        user = options.user or unquote(url.username or "")
-        password = options.password if options.user else unquote(url.password or "")
-        secure = url.scheme == "https"
-        # The client's lowest layer: it neither retries nor parses, so numbers come back exact.
-        self._http = Urllib3HttpConnection(
-            url.hostname or "",
-            url.port or (443 if secure else 80),
-            http_auth=(user, password) if user else None,
-            use_ssl=secure,
-            ca_certs=options.ca_file,
-            url_prefix=url.path,
-            timeout=timeout,
-        )
+        self._host = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        self._prefix, self._ca_file, self._timeout = url.path.rstrip("/"), options.ca_file, timeout
+        self._headers = {"content-type": "application/json"}
+        if authorization := options.authorization():
+            self._headers["authorization"] = authorization
+        self._pool: urllib3.HTTPConnectionPool | None = None
 
     def close(self) -> None:
-        self._http.close()
+        if self._pool:
+            self._pool.close()
 
     def call(self, method: str, path: str, body: object = None, *, absent: bool = False) -> Any:
-        """The parsed reply. With `absent`, a 404 is a reply too."""
+        """The parsed reply, with exact numbers. With `absent`, a 404 is a reply too."""
         content = body if body is None or isinstance(body, bytes) else exact_encoder.encode(body)
         try:
-            reply = self._http.perform_request(method, path, body=content, ignore=(404,) if absent else ())
-            return exact_json.decode(reply[2])
-        except exceptions.ConnectionTimeout:
-            problem = f"{self._http.host} did not answer in time; check it, or raise the target's timeout"
-            raise Unavailable(problem, code="timeout") from None
-        except exceptions.ConnectionError as error:
-            problem = f"cannot reach {self._http.host}: {describe(error.error)}"
-            raise Unavailable(problem, code="unreachable") from None
-        except exceptions.TransportError as error:
-            if error.status_code == 413 and "/_bulk" in path:  # The runtime halves the batch.
-                problem = "the document is larger than the server takes; raise http.max_content_length"
-                raise Reject(problem, code="too_large") from None
-            details = error.info.get("error") if isinstance(error.info, dict) else None
-            raise outage(self.name, int(error.status_code), details) from None
-        except msgspec.DecodeError:
-            problem = f"{self._http.host} does not answer as OpenSearch does; correct the target's url"
-            raise Unavailable(problem, code="unreachable") from None
+            self._pool = self._pool or self._connect()
+            reply = self._pool.urlopen(method, self._prefix + path, content, self._headers, redirect=False)
+        except (HTTPError, OSError) as error:
+            refused = isinstance(error, NewConnectionError)  # Which urllib3 counts as a timeout.
+            if isinstance(error, urllib3.exceptions.TimeoutError) and not refused:
+                problem = f"{self._host} did not answer in time; check it, or raise the target's timeout"
+                raise Unavailable(problem, code="timeout") from None
+            raise Unavailable(f"cannot reach {self._host}: {describe(error)}", code="unreachable") from None
+        if reply.status == 413 and "/_bulk" in path:  # The runtime halves the batch.
+            problem = "the document is larger than the server takes; raise http.max_content_length"
+            raise Reject(problem, code="too_large")
+        try:
+            parsed = exact_json.decode(reply.data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            parsed = None
+        if reply.status >= 300 and not (absent and reply.status == 404):
+            raise outage(self.name, reply.status, parsed.get("error") if isinstance(parsed, dict) else None)
+        if not isinstance(parsed, dict):
+            problem = f"{self._host} does not answer as a search server does; correct the target's url"
+            raise Unavailable(problem, code="unreachable")
+        return parsed
+
+    def _connect(self) -> urllib3.HTTPConnectionPool:
+        tls = {}
+        if self._host.startswith("https"):
+            file = self._ca_file
+            try:
+                tls["ssl_context"] = (
+                    ssl.create_default_context(cafile=file) if file else httpx.create_ssl_context()
+                )
+            except OSError as error:
+                raise Unavailable(f"ca_file: {file} cannot be read as PEM: {error.strerror}") from None
+        return urllib3.connection_from_url(self._host, timeout=self._timeout, retries=False, **tls)
 
     def describe(self) -> dict[str, Any]:
         """The index's aliases, mappings and settings."""
@@ -111,6 +126,7 @@ class Index:
             index["settings"].get(f"index.{kind}_pipeline", "_none") for kind in ("default", "final")
         )
         self.has_pipeline = any(name != "_none" for name in pipelines)
+        self.has_final_pipeline = index["settings"].get("index.final_pipeline", "_none") != "_none"
         own = index["mappings"].get("properties", {}).get(OWN, {}).get("properties", {})
         stated = own.get("deleted", {}).get("meta", {}).get("format", "")
         if stated and stated != str(FORMAT):

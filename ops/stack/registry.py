@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from ...schemas.errors import LanewayError
 from .connect import Connect
+from .elasticsearch import Elasticsearch
 from .kafka import Kafka
 from .minio import MinIO
 from .mongodb import MongoDB
@@ -27,6 +28,7 @@ SERVICES: dict[str, Service] = {
     "mongodb": MongoDB(),
     "minio": MinIO(),
     "opensearch": OpenSearch(),
+    "elasticsearch": Elasticsearch(),
     "neo4j": Neo4j(),
 }
 DEFAULT = ("postgres", "redis", "kafka", "connect")

@@ -89,4 +89,4 @@ def test_the_sink_in_the_manual_passes_the_contract_and_runs_in_a_worker(shop, t
 def test_every_readable_sink_of_ours_can_reopen():
     """The contract suite allows a sink that cannot."""
     kinds = {entry.load() for entry in entry_points(group="laneway.sinks") if entry.dist.name == "laneway"}
-    assert [kind.reopen is not Readable.reopen for kind in kinds if issubclass(kind, Readable)] == [True] * 8
+    assert [kind.reopen is not Readable.reopen for kind in kinds if issubclass(kind, Readable)] == [True] * 9

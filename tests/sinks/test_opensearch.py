@@ -1,7 +1,9 @@
 """The contract and the rest are in one file, so that they share one start of the JVM."""
 
 import logging
-from pathlib import Path
+import re
+import ssl
+import subprocess
 
 import psutil
 import pytest
@@ -29,7 +31,9 @@ def code_of(call, *arguments, **options):
     return raised.value.code
 
 
-class TestOpenSearch(SinkContract):
+class SearchContract(SinkContract):
+    """What holds for Elasticsearch too."""
+
     losses = LOSSES
     outages = (*OUTAGES, "closed", "no_pipeline")
     race_rounds = 10
@@ -81,23 +85,6 @@ class TestOpenSearch(SinkContract):
             assert name in str(refusal)
             assert "private" not in str(refusal) + caplog.text
 
-    def test_what_a_pipeline_cannot_take_is_one_event_s_fault(self, target):
-        processors = [
-            {"fail": {"if": "ctx.mood != null", "message": "private"}},
-            {"script": {"if": "ctx.ratio != null", "source": "Integer.parseInt(ctx.ratio)"}},
-            {"dissect": {"field": "text", "pattern": "%{a}:%{b}", "ignore_missing": True}},
-            {"convert": {"field": "n", "type": "long", "ignore_missing": True}},
-        ]
-        target.backend.call("PUT", "/_ingest/pipeline/picky", {"processors": processors})
-        target.backend.call("PUT", f"/{INDEX}/_settings", {"index.default_pipeline": "picky"})
-        twice = make_event("order", {"id": "twice"}, 1, b'{"n":1,"n":2}')
-        bad = [put(field, 1, {field: "private"}) for field in ("mood", "ratio", "text", "n")]
-        first, *refusals, last = target.write(put("first", 1), twice, *bad, put("last", 1))
-        assert [each.code for each in refusals] == ["pipeline"] * 4 + ["mapping"]
-        assert all("pipeline" in str(each) and "private" not in str(each) for each in refusals)
-        assert {first, last} <= {APPLIED, STALE}
-        assert target.state() == [("first", 1), ("last", 1)]
-
     def test_an_event_without_its_key_is_rejected(self, target):
         keyless = make_event("order", {"other": 1}, 1)
         refusal, good = target.write(keyless, put("a", 1))
@@ -108,8 +95,7 @@ class TestOpenSearch(SinkContract):
         call, ids = target.backend.call, ("a", "b", "gone")
         target.write(put("a", 5), put("b", 5), delete("gone", 5), put("replaced", 5))
         for _ in range(3):
-            call("POST", f"/{INDEX}/_refresh")
-            call("POST", f"/{INDEX}/_update_by_query")
+            target.backend.update_all()
         call("POST", f"/{INDEX}/_update/order:b", {"doc": {"n": 99}})
         call("PUT", f"/{INDEX}/_doc/order:replaced", {"id": "replaced", "n": 99})
         assert target.sink.versions([put(id, 1) for id in (*ids, "replaced")]) == [5, 5, 5, None]
@@ -126,6 +112,13 @@ class TestOpenSearch(SinkContract):
         monkeypatch.setattr(target.sink, "_get", lambda *given: (look(*given), other.write([put("a", 3)]))[0])
         assert target.write(put("a", 2)) == [STALE]
         assert target.state() == [("a", 3)]
+
+    def test_a_replica_that_lacks_a_new_document_lets_in_no_older_version(self, target, monkeypatch):
+        target.write(put("a", 5))
+        look, lagging = target.sink._get, [[{"found": False}]]
+        monkeypatch.setattr(target.sink, "_get", lambda *given: lagging.pop() if lagging else look(*given))
+        assert target.write(put("a", 2)) == [STALE]
+        assert target.state() == [("a", 5)]
 
     def test_a_document_without_a_version_of_its_own_is_fenced_by_the_external_one(self, target):
         document = {"_laneway": {"deleted": False, "type": "order"}, "id": "a", "n": 1}
@@ -163,10 +156,75 @@ class TestOpenSearch(SinkContract):
             *fitting, refusal = target.write(*(put(id, 1, {"text": "x" * n}) for id, n in sizes.items()))
         assert (fitting, refusal.code) == ([APPLIED, APPLIED], "too_large")
 
+    def test_a_certificate_is_checked(self, target, tmp_path):
+        pem, key = tmp_path / "ca.pem", tmp_path / "key.pem"
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=search -addext"
+        )
+        arguments = [*command.split(), "subjectAltName=IP:127.0.0.1", "-out", pem, "-keyout", key]
+        subprocess.run(arguments, check=True, capture_output=True)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(pem, key)
+        with target.backend.gateway("a:b", tls=tls) as url:
+            login = {"url": url, "user": "a", "password": "b"}
+            for changes, words in [({}, "certificate verify failed"), ({"ca_file": str(key)}, "ca_file")]:
+                with pytest.raises(Unavailable, match=words):
+                    target.open(login | changes)
+            assert target.open(login | {"ca_file": str(pem)}).write([put("a", 1)]) == [APPLIED]
+
     def test_advice_warns_of_an_unsynced_translog(self, target):
         assert target.sink.advice() == []
         target.backend.call("PUT", f"/{INDEX}/_settings", {"index.translog.durability": "async"})
         assert ["translog" in line for line in target.sink.advice()] == [True]
+
+
+class TestOpenSearch(SearchContract):
+    def test_what_a_pipeline_cannot_take_is_one_event_s_fault(self, target):
+        processors = [
+            {"fail": {"if": "ctx.mood != null", "message": "private"}},
+            {"script": {"if": "ctx.ratio != null", "source": "Integer.parseInt(ctx.ratio)"}},
+            {"dissect": {"field": "text", "pattern": "%{a}:%{b}", "ignore_missing": True}},
+            {"convert": {"field": "n", "type": "long", "ignore_missing": True}},
+        ]
+        target.backend.call("PUT", "/_ingest/pipeline/picky", {"processors": processors})
+        target.backend.call("PUT", f"/{INDEX}/_settings", {"index.default_pipeline": "picky"})
+        twice = make_event("order", {"id": "twice"}, 1, b'{"n":1,"n":2}')
+        bad = [put(field, 1, {field: "private"}) for field in ("mood", "ratio", "text", "n")]
+        first, *refusals, last = target.write(put("first", 1), twice, *bad, put("last", 1))
+        assert [each.code for each in refusals] == ["pipeline"] * 4 + ["mapping"]
+        assert all("pipeline" in str(each) and "private" not in str(each) for each in refusals)
+        assert {first, last} <= {APPLIED, STALE}
+        assert target.state() == [("first", 1), ("last", 1)]
+
+    @pytest.mark.parametrize(
+        "processor",
+        [
+            {"lowercase": {"field": "text"}},
+            {"drop": {"if": "ctx.text == null"}},
+            {"remove": {"field": "_laneway"}},
+        ],
+        ids=["fails", "drops", "strips"],
+    )
+    def test_a_final_pipeline_that_spoils_tombstones_is_named_and_can_be_mended(self, target, processor):
+        call, (settings,) = target.backend.call, processor.values()
+        target.write(put("a", 1))
+        call("PUT", "/_ingest/pipeline/last", {"processors": [processor]})
+        call("PUT", f"/{INDEX}/_settings", {"index.final_pipeline": "last"})
+        target.reopen()
+        refusal, other = target.write(delete("a", 2), put("b", 1, {"n": 1, "text": "x"}))
+        assert (refusal.code, other) == ("pipeline", APPLIED)
+        assert target.state() == [("a", 1), ("b", 1)]
+        settings["if"] = re.search(r'"if": "(.*?)"', str(refusal))[1]
+        call("PUT", "/_ingest/pipeline/last", {"processors": [processor]})
+        assert target.write(delete("a", 2)) == [APPLIED]
+        assert target.state() == [("b", 1)]
+        assert [stored.key for page in target.sink.keys(10) for stored in page] == [{"id": "b"}]
+
+    def test_a_document_that_a_pipeline_drops_is_rejected(self, target):
+        target.backend.call("PUT", "/_ingest/pipeline/some", {"processors": [{"drop": {"if": "ctx.n == 2"}}]})
+        target.backend.call("PUT", f"/{INDEX}/_settings", {"index.default_pipeline": "some"})
+        good, refusal = target.write(put("a", 1), put("b", 2))
+        assert (good in (APPLIED, STALE), refusal.code) == (True, "pipeline")
 
 
 def test_a_shard_at_its_limit_of_documents_blames_no_event():
@@ -176,12 +234,12 @@ def test_a_shard_at_its_limit_of_documents_blames_no_event():
 
 
 def test_the_page(backend, monkeypatch):
-    monkeypatch.setenv("OPENSEARCH_URL", backend.proxy.url)
-    (request,) = blocks("opensearch.md", "http")
+    monkeypatch.setenv(f"{backend.service.upper()}_URL", backend.proxy.url)
+    (request,) = blocks(f"{backend.service}.md", "http")
     method, path, body = request.split(maxsplit=2)
     headers = {"content-type": "application/json"}
     backend.client.request(method, path, content=body, headers=headers).raise_for_status()
-    with sink_of(*blocks("opensearch.md", "toml")) as sink:
+    with sink_of(*blocks(f"{backend.service}.md", "toml")) as sink:
         sink.open()
         events = [put(7, 1, {"status": "paid", "note": "Leave at the door"}), delete(8, 2)]
         assert [sink.write(events), sink.write(events)] == [[APPLIED] * 2, [STALE] * 2]
@@ -200,11 +258,12 @@ def test_a_name_must_be_one_index(index):
 
 def test_the_server_stays_on_loopback_ignores_the_disk_and_is_erased(backend, private_stack):
     """It is the last in the file, because it removes the server."""
-    process = psutil.Process(private_stack.pid("opensearch"))
-    listeners = [each.laddr.ip for each in process.net_connections() if each.status == "LISTEN"]
+    first = psutil.Process(private_stack.pid(backend.service))
+    sockets = [each for process in (first, *first.children()) for each in process.net_connections()]
+    listeners = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
     assert {ip.removeprefix("::ffff:") for ip in listeners} == {"127.0.0.1"}
     settings = backend.call("GET", "/_cluster/settings?include_defaults=true&flat_settings=true")
     assert settings["defaults"]["cluster.routing.allocation.disk.threshold_enabled"] == "false"
-    home = Path(process.cwd())
+    home = (private_stack.directory / backend.service / "home").resolve(strict=True)
     private_stack.down(erase=True)
     assert not home.exists()

@@ -2,6 +2,7 @@ import threading
 from base64 import b64encode
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from urllib.parse import quote
 
 import httpx
 
@@ -27,6 +28,7 @@ BLOCKS = {"full": "index.blocks.read_only_allow_delete", "read_only": "index.blo
 class OpenSearchBackend(Backend):
     sink = OpenSearchSink
     destination = INDEX
+    service = "opensearch"
 
     def __init__(self, stack, client, proxy):
         self.stack, self.client, self.proxy = stack, client, proxy
@@ -47,26 +49,36 @@ class OpenSearchBackend(Backend):
         hits = self.call("GET", f"/{ALIAS}/_search?size=10000")["hits"]["hits"]
         return [{k: v for k, v in hit["_source"].items() if k != "_laneway"} for hit in hits]
 
+    def ids(self):
+        self.call("POST", f"/{INDEX}/_refresh")
+        return [
+            quote(hit["_id"], "") for hit in self.call("GET", f"/{INDEX}/_search?size=10000")["hits"]["hits"]
+        ]
+
+    def update_all(self):
+        self.call("POST", f"/{INDEX}/_refresh")
+        self.call("POST", f"/{INDEX}/_update_by_query")
+
     def lose(self, kind):
         if kind == "emptied":
-            self.call("POST", f"/{INDEX}/_refresh")
-            self.call("POST", f"/{INDEX}/_delete_by_query", {"query": {"match_all": {}}})
+            for id in self.ids():
+                self.call("DELETE", f"/{INDEX}/_doc/{id}")
         else:
             self.call("DELETE", f"/{INDEX}")
             self.call("PUT", f"/{INDEX}", self.index)
 
     def restart(self):
-        self.stack.stop("opensearch", kill=True)
-        self.stack.start("opensearch")
+        self.stack.stop(self.service, kill=True)
+        self.stack.start(self.service)
 
     def add_foreign(self):
         for id in ("7", "customer:7", "order", "order:1:2", "order:%23abc", "order:1@"):
             self.call("PUT", f"/{INDEX}/_doc/{id}", {"n": 1})
 
     @contextmanager
-    def gateway(self, credentials, max_bytes=10**9):
+    def gateway(self, credentials, max_bytes=10**9, tls=None, scheme="Basic"):
         """The package has no security plugin, so a reverse proxy asks for the password, as nginx would."""
-        client, wanted = self.client, f"Basic {b64encode(credentials.encode()).decode()}"
+        client, wanted = self.client, f"{scheme} {b64encode(credentials.encode()).decode()}"
 
         class Handler(BaseHTTPRequestHandler):
             def forward(self):
@@ -86,9 +98,11 @@ class OpenSearchBackend(Backend):
             do_GET = do_PUT = do_POST = forward
 
         with HTTPServer(("127.0.0.1", 0), Handler) as server:
+            if tls:
+                server.socket = tls.wrap_socket(server.socket, server_side=True)
             threading.Thread(target=server.serve_forever, args=[0.02]).start()
             try:
-                yield f"http://127.0.0.1:{server.server_port}"
+                yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
             finally:
                 server.shutdown()
 
@@ -119,10 +133,11 @@ class OpenSearchBackend(Backend):
 
 
 @contextmanager
-def opensearch_backend(stack):
-    """A node without indexes, on a stack whose OpenSearch no other test uses meanwhile."""
-    stack.up(["opensearch"])
-    url = stack.env()["OPENSEARCH_URL"]
+def opensearch_backend(stack, kind=OpenSearchBackend):
+    """A node without indexes, on a stack whose server no other test uses meanwhile."""
+    stack.up([kind.service])
+    url = stack.env()[f"{kind.service.upper()}_URL"]
     with httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False) as client, Proxy(url) as proxy:
-        client.delete("/*?expand_wildcards=all").raise_for_status()
-        yield OpenSearchBackend(stack, client, proxy)
+        for name in client.get("/*,-.*/_settings?expand_wildcards=all").raise_for_status().json():
+            client.delete(f"/{name}").raise_for_status()
+        yield kind(stack, client, proxy)
