@@ -139,6 +139,9 @@ class Sink(ABC):
     heal: bool = True
     """Clear it if every event must be written: no later version then stands in for an earlier one, ever."""
 
+    interval: float = 0.0
+    """The least seconds between batches that are not full. Set it where each write has a lasting cost."""
+
     embedded: bool = False
     """Set it if only one process can open the backend. A job then writes through the target's worker."""
 

@@ -6,7 +6,7 @@ tenant are in the sorting key, so two owners of one key need no lock, which Clic
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import compress
@@ -17,6 +17,7 @@ from pydantic import Field
 
 from ..schemas.event import Event, exact_encoder
 from ..schemas.settings import HttpUrl, Settings, Text
+from ..schemas.units import Duration
 from .absent import field_names, looks_renamed, undecided
 from .base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from .clickhouse_absent import Fed, kept_columns
@@ -37,11 +38,15 @@ from .embedded import data_folder
 from .ordering import write_around
 from .reading import Columns, Readable, StoredKey
 
+#: A query reads far ahead of its limit in each part, so it fetches many pages at once.
+KEYS_PER_QUERY = 50_000
+
 
 class ClickHouseOptions(Settings):
     url: HttpUrl | None = Field(None, description="A server, as https://user:password@host:8443/database.")
     path: Text | None = Field(None, description="The embedded engine's data folder, in place of url.")
     table: Text = Field(description="The table, as name or database.name.")
+    insert_interval: Duration = Field("1s", description="The least time between inserts that are not full.")
 
 
 class ClickHouseSink(Sink, Readable):
@@ -60,7 +65,7 @@ class ClickHouseSink(Sink, Readable):
         self._key = list(next(iter(context.keys.values()), ()))
         if taken := OWN_COLUMNS.keys() & self._key:
             raise OptionError("types", f"the key field '{min(taken)}' has the name of a column of Laneway's")
-        self._context = context
+        self._context, self.interval = context, options.insert_interval
         self._types = {name.lower(): name for name in context.keys}
         self._name, self._sql = options.table, qualified(options.table)
         self._clickhouse = Connection(options.url, folder, options.table, context.timeout)
@@ -69,7 +74,9 @@ class ClickHouseSink(Sink, Readable):
         self._converter = ThreadPoolExecutor(1, "laneway-clickhouse")
 
     def open(self) -> None:
-        self._table()
+        # With a key of one number, writes can do without that right.
+        if not self._table().has_number_key and (denied := self._cannot_parse()):
+            raise Unavailable(denied, code="permission_denied")
 
     def close(self) -> None:
         self._converter.shutdown()
@@ -135,15 +142,16 @@ class ClickHouseSink(Sink, Readable):
         }
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        table = self._table()
+        table = self._current()
         stored = self._versions(table, table.identities(events)[0])[0]
         return [stored.get(index) for index in range(len(events))]
 
     def advice(self) -> list[str]:
-        return self._table().advice()
+        table = self._table()
+        return [*table.advice(), *filter(None, [self._cannot_parse(), self._catch_up(table)])]
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
-        table = self._table()
+        table = self._current()
         identities = table.identities(events)[0]
         plain = sorted(table.plain)
         columns = ", ".join([*map(quoted, table.fields), f"[{', '.join(map(table.has_value, plain))}]"])
@@ -171,18 +179,21 @@ class ClickHouseSink(Sink, Readable):
         return [records.get(index) or plain([event])[0] for index, event in enumerate(events)]
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
-        table, after = self._table(), ""
+        table, (head, after) = self._current(), ("", "1")
         types = ", ".join(map(literal, self._types))
         order = ", ".join(map(quoted, table.order))
         while rows := self._clickhouse.rows(
-            f"SELECT {table.key_sql} FROM {self._sql} FINAL WHERE _deleted = 0 AND _type IN ({types}){after}"
-            f" ORDER BY {order} LIMIT {page_size:d}"
+            f"{head}SELECT {table.key_sql} FROM {self._sql} FINAL WHERE _deleted = 0 AND _type IN ({types}) "
+            f"AND {after} ORDER BY {order} LIMIT {KEYS_PER_QUERY}"
         ):
-            yield [
-                StoredKey(dict(zip(self._key, key, strict=True)), self._types[type], tenant or None)
-                for *key, type, tenant in rows
-            ]
-            after = f" AND ({order}) > (SELECT {order} FROM ({table.values(table.key, rows[-1:])}))"
+            for start in range(0, len(rows), page_size):
+                yield [
+                    StoredKey(dict(zip(self._key, key, strict=True)), self._types[type], tenant or None)
+                    for *key, type, tenant in rows[start : start + page_size]
+                ]
+            if len(rows) < KEYS_PER_QUERY:
+                return
+            head, after = table.after(rows[-1])
 
     def reopen(self, events: Sequence[Event]) -> None:
         table = self._table()
@@ -203,7 +214,41 @@ class ClickHouseSink(Sink, Readable):
         if not self._known or self._known[0] != definition:
             self._known = definition, Table(self._clickhouse, self._name, self._key)
             self._fed = Fed(self._clickhouse, self._known[1], list(self._types))
+            self._clickhouse.reading = {"select_sequential_consistency": 1} if self._known[1].shared else {}
         return self._known[1]
+
+    def _current(self) -> Table:
+        """The table, on a replica that has every insert so far."""
+        table = self._table()
+        self._catch_up(table)
+        return table
+
+    def _catch_up(self, table: Table) -> str | None:
+        """Returns the warning if the user may not."""
+        if table.replicated and self._denied(
+            self._clickhouse.command, f"SYSTEM SYNC REPLICA {self._sql} LIGHTWEIGHT"
+        ):
+            return f"a replica that lags will look like drift; grant SYSTEM SYNC REPLICA ON {self._name}"
+        return None
+
+    def _cannot_parse(self) -> str | None:
+        """The table function through which keys and rows are given counts as a temporary table."""
+        if self._denied(self._clickhouse.rows, self._table().values(["_format"], [[FORMAT]])):
+            return (
+                f"the keys and rows of {self._name} cannot be compared; grant CREATE TEMPORARY TABLE ON *.* "
+                "to the user in url"
+            )
+        return None
+
+    @staticmethod
+    def _denied(run: Callable[[str], object], statement: str) -> bool:
+        try:
+            run(statement)
+        except Unavailable as error:
+            if error.code != "permission_denied":
+                raise
+            return True
+        return False
 
     def _versions(self, table: Table, identities: Identities) -> tuple[dict[int, int], list[int]]:
         """The fences by position, and the positions of the records that are reopened."""

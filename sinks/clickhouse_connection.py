@@ -76,6 +76,8 @@ class Connection:
     def __init__(self, url: str | None, path: Path | None, table: str, timeout: float) -> None:
         self._url, self._path, self._table, self._timeout = url, path, table, timeout
         self._client: Client | None = None
+        #: Settings for every statement that reads the table.
+        self.reading: dict[str, Any] = {}
 
     def close(self) -> None:
         if self._client:
@@ -84,7 +86,7 @@ class Connection:
 
     def rows(self, query: str) -> list[list[Any]]:
         with self._errors():
-            reply = self._connected().raw_query(query, fmt="JSONCompactEachRow")
+            reply = self._connected().raw_query(query, settings=self.reading, fmt="JSONCompactEachRow")
         try:
             return exact_json.decode_lines(reply)
         except ValueError:  # A server that fails after its first rows appends the error to them.
@@ -96,7 +98,7 @@ class Connection:
 
     def command(self, statement: str) -> None:
         with self._errors():
-            self._connected().command(statement, settings=_once())
+            self._connected().command(statement, settings=self.reading | _once())
 
     def _connected(self) -> Client:
         if not self._client:

@@ -85,6 +85,7 @@ class Table:
         if not found:
             raise Unavailable(f"the table {name} does not exist; create it", code="missing_table")
         self._engine, order = found[0]
+        self.shared, self.replicated = (self._engine.startswith(it) for it in ("Shared", "Replicated"))
         terms = re.findall(r"`((?:[^`\\]|\\.)*)`|([^,()\s]+)", order)
         self.order = [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
         self._check()
@@ -92,6 +93,7 @@ class Table:
         self.other_fields = [name for name in self.fields if name not in key]
         #: Those that an absent field always gives the same value.
         self.plain = {name for name in self.other_fields if not self.columns[name].computed}
+        self.has_number_key = len(key) == 1 and bool(_SMALL_INTEGER.fullmatch(self.columns[key[0]].declared))
         self.prints_keys_as_sent = all(_PRINTED_AS_SENT.fullmatch(self.columns[it].declared) for it in key)
 
     def _check(self) -> None:
@@ -237,13 +239,27 @@ class Table:
             return f"({self.key_sql}) IN ({self.values(self.key, identities)})"
         names, (type, tenant) = self.key[:-2], identities[0][-2:]  # The usual case, at half the cost.
         declared = self.columns[names[0]].declared
-        if len(names) == 1 and _SMALL_INTEGER.fullmatch(declared):  # A constant costs less than a subquery.
+        if self.has_number_key:  # A constant costs less than a subquery.
             numbers = exact_encoder.encode([each[0] for each in identities]).decode()
             keys = f"CAST({literal(numbers)} AS Array({declared}))"
         else:
             keys = self.values(names, [each[:-2] for each in identities])
         owner = f"_type = {literal(type)} AND _tenant = {literal(tenant)}"
         return f"({', '.join(map(quoted, names))}) IN ({keys}) AND {owner}"
+
+    def after(self, key: Sequence[Any]) -> tuple[str, str]:
+        """A WITH clause, and a condition for the rows that sort after `key`.
+
+        The primary index cannot use a comparison of tuples, so it is spelt out.
+        """
+        names = list(map(quoted, self.order))
+        condition = f"{names[-1]} > _laneway_last.{len(names)}"
+        for place, name in reversed(list(enumerate(names[:-1], 1))):
+            condition = (
+                f"({name} > _laneway_last.{place} OR ({name} = _laneway_last.{place} AND {condition}))"
+            )
+        last = f"SELECT ({', '.join(names)}) FROM ({self.values(self.key, [key])})"
+        return f"WITH ({last}) AS _laneway_last ", condition
 
     def has_value(self, name: str) -> str:
         """A condition: the column holds something other than an absent field would give it now."""

@@ -4,8 +4,9 @@ Two writers of one record both write its fence, so MongoDB aborts one, which the
 That keeps Laneway's fields out of the user's documents and makes a delete real. The price is a replica set.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Annotated, Any
 
 import bson
@@ -20,11 +21,14 @@ from ..schemas.settings import AnyCase, Settings, Text
 from .base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
 from .fence import Fence, advanced, is_stale, load_fence, reopened
 from .mongodb_connection import FENCE_PREFIX, Connection, Document, check_url
-from .mongodb_errors import failure
+from .mongodb_errors import failure, needs_shard_key
 from .mongodb_ids import Ids, Place, fence_id, groups
 from .mongodb_values import Kind, document, plain
 from .nesting import data_of
 from .reading import Readable, StoredKey
+
+#: A document's _id, and its new state or None.
+Change = tuple[Any, Any]
 
 
 class MongoDBOptions(Settings):
@@ -65,7 +69,12 @@ class MongoDBSink(Sink, Readable):
         places = self._ids.places(events)
         try:
             self._mongo.require_collections()
-            return self._mongo.transact(lambda session: self._write(events, places, session))
+            try:
+                return self._mongo.transact(partial(self._write, events, places, _replacing))
+            except PyMongoError as error:
+                if not needs_shard_key(error):
+                    raise
+            return self._mongo.transact(partial(self._write, events, places, _inserting_anew))
         except PyMongoError as error:
             raise failure(error, self._mongo.data.full_name) from None
 
@@ -140,11 +149,15 @@ class MongoDBSink(Sink, Readable):
             self._mongo.transact(lower)
 
     def _write(
-        self, events: Sequence[Event], places: Sequence[Place], session: ClientSession
+        self,
+        events: Sequence[Event],
+        places: Sequence[Place],
+        plan: Callable[[list[Change]], list[Any]],
+        session: ClientSession,
     ) -> list[Outcome]:
         stored = self._fences(places, session)
         moved: dict[str, Fence] = {}
-        changes: list[DeleteOne | ReplaceOne[Any]] = []
+        changes: list[Change] = []
         stopped: set[bytes] = set()
 
         def take(event: Event, id: Any, name: str) -> Outcome:
@@ -155,10 +168,10 @@ class MongoDBSink(Sink, Readable):
                 if not event.deleted:
                     return self._collision()
             elif event.deleted:
-                changes.append(DeleteOne({"_id": id}))
+                changes.append((id, None))
             else:
                 try:
-                    changes.append(ReplaceOne({"_id": id}, document(id, event.payload, self._kinds), True))
+                    changes.append((id, document(id, event.payload, self._kinds)))
                 except Reject as refusal:
                     return refusal
             moved[name] = advanced(fence, event)
@@ -173,7 +186,7 @@ class MongoDBSink(Sink, Readable):
             if isinstance(outcomes[-1], Reject):
                 stopped.add(event.lane)
         if changes:
-            self._mongo.data.bulk_write(changes, session=session)
+            self._mongo.data.bulk_write(plan(changes), session=session)
         if moved:
             self._move(moved, stored, session)
         return outcomes
@@ -207,6 +220,21 @@ class MongoDBSink(Sink, Readable):
             "target's key to a template with {tenant} or {type}",
             code="collision",
         )
+
+
+def _replacing(changes: list[Change]) -> list[Any]:
+    return [
+        DeleteOne({"_id": id}) if new is None else ReplaceOne({"_id": id}, new, True) for id, new in changes
+    ]
+
+
+def _inserting_anew(changes: list[Change]) -> list[Any]:
+    """A delete by _id finds a document on any shard, and an insert goes where the new shard key says."""
+    last = {fence_id(plain(id)): (id, new) for id, new in changes}.values()
+    return [
+        *(DeleteOne({"_id": id}) for id, _ in last),
+        *(InsertOne(new) for _, new in last if new is not None),
+    ]
 
 
 def _fields(stored: Document) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from .base import Failure, Reject, Retry, Unavailable
 _WRITE_CONFLICT, _VALIDATION, _DUPLICATE = 112, 121, 11000
 #: Parallel arrays and the like; an ambiguous or hashed array; 2d and 2dsphere points; a text's language.
 _NOT_INDEXABLE = (171, 201, 16746, 16766, 13027, 13068, 16804, 16755, 17261, 17262)
+#: A router cannot place a replacement by its _id alone, or cannot move it to another shard in a batch.
+_NEEDS_SHARD_KEY = (54, 61, 72, 31025)
 #: By the server's numbers, of which error_codes.yml names only some. Its texts for these quote the document.
 _FAULTS = {
     **dict.fromkeys(
@@ -19,6 +21,7 @@ _FAULTS = {
     ),
     **dict.fromkeys(_NOT_INDEXABLE, ("not_indexable", "does not fit one of the indexes")),
     **dict.fromkeys((10334, 17419, 17420), ("too_large", "is too large")),
+    61: ("invalid_value", "has an array in its shard key"),
     15: ("too_deep", "is nested too deeply"),
 }
 _TOO_LARGE_FOR_ONE_TRANSACTION = (257, 388)
@@ -41,6 +44,10 @@ def is_conflict(error: errors.PyMongoError) -> bool:
     code = _reported(error).get("code")
     transient = error.has_error_label("TransientTransactionError")
     return code == _WRITE_CONFLICT or (transient and code not in (*_CAUSES, *_TOO_LARGE_FOR_ONE_TRANSACTION))
+
+
+def needs_shard_key(error: errors.PyMongoError) -> bool:
+    return _reported(error).get("code") in _NEEDS_SHARD_KEY
 
 
 def failure(error: errors.PyMongoError, collection: str) -> Failure:

@@ -42,12 +42,12 @@ class Neo4jSink(Sink, Readable):
 
     def open(self) -> None:
         self._database = Connection(self._options, self._timeout)
-        indexes = self._ask(INDEXES, [None], write=True)
+        indexes = self._ask(INDEXES, [None])
         for label, key in self._statements.indexes:
             found = [each[2:] for each in indexes if each[0] == label and sorted(each[1]) == sorted(key)]
             # The user's labels can do with a plain index, since the fences keep writers apart.
             if not any(unique or label != FENCE for _, unique in found):
-                self._ask(constraint(label, key), [None], write=True)
+                self._ask(constraint(label, key), [None])
             elif (state := found[0][0]) != "ONLINE":
                 raise Unavailable(
                     f"the index on the key of '{label}' is {state}; wait for it, or drop it if it failed",
@@ -130,14 +130,14 @@ class Neo4jSink(Sink, Readable):
         tries = 1
         while True:
             try:
-                return self._database.transact(work, write=True)
+                return self._database.transact(work)
             except Unavailable as error:
                 if error.code != "deadlock" or tries == MAX_DEADLOCK_TRIES:
                     raise
                 tries += 1
 
-    def _ask(self, statement: str, rows: Sequence[Any], write: bool = False) -> list[Any]:
-        return self._database.transact(lambda run: run(statement, rows), write=write)
+    def _ask(self, statement: str, rows: Sequence[Any]) -> list[Any]:
+        return self._database.transact(lambda run: run(statement, rows))
 
     async def _write(
         self, events: Sequence[Event], changes: Sequence[Change], locks: set[str], run: Run

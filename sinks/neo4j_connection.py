@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from neo4j import READ_ACCESS, WRITE_ACCESS, AsyncGraphDatabase, Query
+from neo4j import WRITE_ACCESS, AsyncGraphDatabase, Query
 from neo4j._exceptions import BoltError  # A garbled answer raises it, and no public class covers it.
 from neo4j.exceptions import DriverError, Neo4jError
 
@@ -52,7 +52,11 @@ _CAUSES = {
 
 
 class Connection:
-    """It drives the asynchronous driver: the blocking one waits for a silent server as long as that said."""
+    """It drives the asynchronous driver: the blocking one waits for a silent server as long as that said.
+
+    Reads ask for write access too, which leads them to a cluster's leader. A follower may lag, and bookmarks
+    would not help: another process made the writes that a comparison must see.
+    """
 
     def __init__(self, options: Neo4jOptions, timeout: float) -> None:
         self._options, self._timeout = options, timeout
@@ -73,13 +77,14 @@ class Connection:
                 self._wait(asyncio.sleep(0))  # A transport closes its socket in the loop's next turn.
             self._loop.close()
 
-    def transact(self, work: Callable[[Run], Awaitable[Result]], *, write: bool) -> Result:
+    def transact(self, work: Callable[[Run], Awaitable[Result]]) -> Result:
         """All or nothing. The server ends it after the timeout, so a frozen worker loses its locks."""
 
         async def attempt() -> Result:
-            mode = WRITE_ACCESS if write else READ_ACCESS
             async with (
-                self._driver.session(database=self._options.database, default_access_mode=mode) as session,
+                self._driver.session(
+                    database=self._options.database, default_access_mode=WRITE_ACCESS
+                ) as session,
                 await session.begin_transaction(timeout=self._timeout) as transaction,
             ):
 
@@ -96,7 +101,7 @@ class Connection:
     def pages(self, statement: str, size: int) -> Iterator[list[Any]]:
         """The first column of a long result. The server makes each page when it is asked for it."""
         session = self._driver.session(
-            database=self._options.database, default_access_mode=READ_ACCESS, fetch_size=size
+            database=self._options.database, default_access_mode=WRITE_ACCESS, fetch_size=size
         )
         try:
             result = self._wait(session.run(Query(statement, timeout=0)))

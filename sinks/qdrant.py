@@ -179,7 +179,9 @@ class QdrantSink(Sink, Readable):
     ) -> list[models.Record | None]:
         if not ids:
             return []
-        points = self._agreed(partial(QdrantClient.retrieve, ids=ids, with_payload=fields, with_vectors=vectors))
+        points = self._agreed(
+            partial(QdrantClient.retrieve, ids=ids, with_payload=fields, with_vectors=vectors)
+        )
         found = {str(point.id): point for point in points}
         return [found.get(id) for id in ids]
 

@@ -12,7 +12,17 @@ from typing import Any
 from ..schemas.event import Event, exact_json
 from ..schemas.template import Template, destination, origin
 from ..schemas.wire import key_text
-from .base import APPLIED, NOT_ATTEMPTED, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from .base import (
+    APPLIED,
+    NOT_ATTEMPTED,
+    Failure,
+    OptionError,
+    Outcome,
+    Reject,
+    Sink,
+    SinkContext,
+    Unavailable,
+)
 from .ordering import write_around
 from .reading import Readable, StoredKey
 from .redis_connection import Command, Connection, CrossSlot

@@ -121,7 +121,9 @@ class Connection:
     def outage(self, error: redis.RedisError) -> Unavailable:
         problem = f"Redis at {self.address}: {describe(error).rstrip('.')}"
         if _CROSS_SLOT in str(error):
-            return CrossSlot(f"{problem}; it is a cluster, so allow the user CLUSTER SLOTS", code="permission_denied")
+            return CrossSlot(
+                f"{problem}; it is a cluster, so allow the user CLUSTER SLOTS", code="permission_denied"
+            )
         for pattern, code, fix in _CAUSES:
             if re.search(pattern, f"{type(error).__name__} {error}"):
                 return Unavailable(f"{problem}; {fix}", code=code)

@@ -65,7 +65,7 @@ class Proxy(Server):
 
     def slots(self, keys: Sequence[str]) -> list[int]:
         """Its number of slots is unknown, so only keys with one tag are sure to share a slot."""
-        tags = [(plain := PLAIN_KEY.fullmatch(key)) and plain[1] or key for key in keys]
+        tags = [((plain := PLAIN_KEY.fullmatch(key)) and plain[1]) or key for key in keys]
         numbers = {tag: number for number, tag in enumerate(tags)}
         return [numbers[tag] for tag in tags]
 

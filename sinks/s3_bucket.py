@@ -176,8 +176,8 @@ class Bucket:
             if error.code != "permission_denied":
                 raise
             raise Unavailable(
-                f"S3 bucket {self.name} denies the read of an object that does not exist; allow s3:GetObject, "
-                "and s3:ListBucket on the bucket itself, without which AWS does not say that an object is missing",
+                f"S3 bucket {self.name} denies the read of an absent object; allow s3:GetObject, and "
+                "s3:ListBucket on the bucket, without which AWS does not say that an object is missing",
                 code=error.code,
             ) from None
 

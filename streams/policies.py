@@ -24,4 +24,5 @@ def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
         batch_size=settings.batch_size,
         batch_bytes=settings.batch_bytes,
         checkpoints=isinstance(backend, Effect),
+        interval=backend.interval,
     )

@@ -39,6 +39,11 @@ class Inbox:
     def full(self) -> bool:
         return len(self._batches) >= MAX_BATCHES
 
+    @property
+    def gathering(self) -> bool:
+        """Whether the next batch can still grow."""
+        return bool(self._batches) and not self._batches[0].sealed
+
     def add(self, events: Sequence[Event], ends: Mapping[int, int]) -> None:
         """`ends` also covers what lay between the events: other types, transaction markers and gaps."""
         batch, size = self._filling(), sum([len(event.payload) for event in events])

@@ -80,6 +80,7 @@ class Machine:
         self._reported_at = self._asked_at = -math.inf
         self._reported: tuple[State, str | None] | None = None
         self._fresh_went_last = False
+        self._gather_until = -math.inf
         self._stopping = False
         #: Why events cannot be decoded now, if they cannot. The feed sets it.
         self.held_up: str | None = None
@@ -180,7 +181,7 @@ class Machine:
     def _work_at(self) -> tuple[float, float, float]:
         """When a fresh, a due and a probe turn could each begin."""
         wanted = not self._sink_answered or (self._inbox and not self._overfull)
-        fresh = -math.inf if wanted else math.inf
+        fresh = (self._gather_until if self._inbox.gathering else -math.inf) if wanted else math.inf
         probe = self._probe_at if self._policy.probe and self._owned.any_parked else math.inf
         return fresh, self._due_at, probe
 
@@ -233,6 +234,8 @@ class Machine:
     def _fresh(self) -> Turn:
         self._fresh_went_last = True
         batch = self._inbox.first()
+        if batch.events:
+            self._gather_until = self._now + self._policy.interval
         if suspects := self._owned.to_offer(batch.events):
             claims = self._owned.claims()
             taken, standing = yield from ask(lambda ledger: ledger.follow(claims, suspects))

@@ -30,6 +30,8 @@ class Policy:
     filter_bits: int = FILTER_BITS
     checkpoints: bool = False
     """It is an effect: its writes go through the ledger, so its offsets always depend on that."""
+    interval: float = 0.0
+    """The least seconds between fresh batches that are not full."""
 
     def attempt(self, failure: Failure, earlier: int, random: Random) -> Attempt:
         """What follows a failure, after `earlier` others of the same event."""

@@ -188,7 +188,12 @@ ODD_REPLIES = [
     OK + b"\r\nmore",
     *(
         OK.replace(b"OK", b"OK\r\n" + line)
-        for line in (b"Content-Length: 9", b"A: b\r\n c", b"A: \x01\x7f", b"Connection: upgrade\r\nUpgrade: h2")
+        for line in (
+            b"Content-Length: 9",
+            b"A: b\r\n c",
+            b"A: \x01\x7f",
+            b"Connection: upgrade\r\nUpgrade: h2",
+        )
     ),
     b"HTTP/1.1 100 Continue\n\n" + OK,
     b'HTTP/1.1 200 OK\n\n{"id": 7}',

@@ -1,22 +1,31 @@
 """The embedded engine allows one folder in a process at a time, so every test closes what it opens."""
 
 import re
+from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from ipaddress import IPv4Address
+from random import Random
 from uuid import UUID
 
+import chdb
 import pytest
 from clickhouse_connect.driver._backend.httpcommon import build_http_error
 from clickhouse_connect.driver.exceptions import DatabaseError
+from msgspec.structs import replace
 
+from laneway.schemas.settings import TargetSettings
 from laneway.schemas.wire import make_event
-from laneway.sinks import clickhouse_connection
-from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, Unavailable
+from laneway.sinks import clickhouse, clickhouse_connection
+from laneway.sinks.base import APPLIED, STALE, OptionError, Reject, SinkContext, Unavailable
 from laneway.sinks.clickhouse import ClickHouseSink
 from laneway.sinks.clickhouse_connection import failure
+from laneway.streams.policies import policy_for
+from laneway.streams.rules.machine import Machine
+from laneway.streams.rules.steps import Ask, Position, Write
 from laneway.testing.contract import LOSSES, SinkContract, delete, put
 from laneway.testing.contract_backend import deliver
+from tests.simulator.ledger import Ledger
 from tests.sinks.backends.clickhouse import ENGINE, OWN, clickhouse_backend
 from tests.sinks.test_docs import blocks, sink_of
 from tests.support.second_process import write_elsewhere
@@ -255,6 +264,98 @@ def test_a_newer_format_is_refused(table, backend):
     backend.sql("INSERT INTO records VALUES (1, 'order', '', 1, 0, 2)")
     with pytest.raises(Unavailable, match=r"format version 2.*upgrade"):
         sink.write([put(1, 2)])
+
+
+@pytest.mark.parametrize("order", ["id, part, _type, _tenant", "_tenant, _type, part, id"])
+def test_keys_are_listed_once_and_no_query_reads_those_before(backend, open_sink, monkeypatch, order):
+    monkeypatch.setattr(clickhouse, "KEYS_PER_QUERY", 20_000, raising=False)
+    with backend.client():
+        backend.sql(
+            f"CREATE TABLE records (id Int64, part String, {OWN}) {ENGINE} ORDER BY ({order}) "
+            "SETTINGS index_granularity = 100",
+            "INSERT INTO records SELECT intDiv(number, 3), toString(number % 3), 'order', '', 1, 0, 1 "
+            "FROM numbers(50000)",
+        )
+        sink = open_sink(ClickHouseSink, ("id", "part"), path=backend.folder, table="records")
+    ask, queries = sink._clickhouse.rows, []
+    monkeypatch.setattr(sink._clickhouse, "rows", lambda query: queries.append(query) or ask(query))
+    keys = [tuple(each.key.values()) for page in sink.keys(7000) for each in page]
+    assert len(keys) == len(set(keys)) == 50_000
+    assert ask(f"EXPLAIN ESTIMATE {queries[-1]}")[0][3] < 11_000
+
+
+def test_the_rights_on_the_page_are_needed_and_enough(tmp_path, backend, open_sink):
+    def granted(*rights):
+        """The engine keeps the users of its first client."""
+        grants = "".join(f"<query>GRANT {each}</query>" for each in rights)
+        user = f"<default><password/><profile>default</profile><grants>{grants}</grants></default>"
+        file = tmp_path / "config.xml"
+        file.write_text(f"<clickhouse><profiles><default/></profiles><users>{user}</users></clickhouse>")
+        return closing(chdb.connect(f"{backend.folder}?config-file={file}"))
+
+    options = backend.table("id String, n Int64")
+    backend.sql(f"CREATE TABLE numbered (id Int64, {OWN}) {ENGINE} ORDER BY (id, _type, _tenant)")
+    with granted("SELECT, INSERT ON default.*"):
+        with closing(open_sink(ClickHouseSink, **options | {"table": "numbered"})) as sink:
+            assert sink.write([put(1, 1)]) == [APPLIED]
+            assert ["CREATE TEMPORARY TABLE" in line for line in sink.advice()] == [True]
+        sink = ClickHouseSink(ClickHouseSink.Options(**options), SinkContext("a", "b", {"order": ["id"]}, 30))
+        with closing(sink), pytest.raises(Unavailable, match="CREATE TEMPORARY TABLE"):
+            sink.open()
+    rights = "SELECT, INSERT ON default.records", "CREATE TEMPORARY TABLE ON *.*"
+    with granted(*rights), closing(open_sink(ClickHouseSink, **options)) as sink:
+        events = [put("a", 1)]
+        assert (sink.write(events), sink.advice(), len(next(sink.keys(5)))) == ([APPLIED], [], 1)
+        assert sink.read(events) == sink.expected(events)
+
+
+def test_a_replica_catches_up_before_it_is_read(table, monkeypatch):
+    """The embedded engine has no replicas, so its table only goes by their engines' names."""
+    sink = table("id Int64")
+    ask, told = sink._clickhouse.rows, []
+
+    def rename(prefix):
+        sink._known, renamed = None, f"SELECT '{prefix}' || engine_full"
+        monkeypatch.setattr(
+            sink._clickhouse, "rows", lambda it: ask(it.replace("SELECT engine_full", renamed))
+        )
+
+    for prefix, sequential in ("Shared", 1), ("", 0):
+        rename(prefix)
+        sink.read([put(1, 1)])
+        assert ask("SELECT getSetting('select_sequential_consistency')") == [[sequential]]
+    rename("Replicated")
+    monkeypatch.setattr(sink._clickhouse, "command", told.append)
+    assert (sink.read([put(1, 1)]), sink.versions([put(1, 1)]), list(sink.keys(5))) == ([None], [None], [])
+    assert told == ["SYSTEM SYNC REPLICA `records` LIGHTWEIGHT"] * 3
+    assert ask(f"SELECT formatQuery('{told[0]}')")
+
+
+def test_a_trickle_is_gathered_into_few_inserts_and_a_backlog_does_not_wait(table):
+    settings = TargetSettings.model_validate({"sink": "clickhouse", "types": ["order"], "batch_size": 100})
+    machine, ledger, sizes = (
+        Machine(policy_for("it", settings, table("id Int64")), Random(0)),
+        Ledger(True),
+        [],
+    )
+    machine.assign({0: Position(0, 0)})
+
+    def arrive(ids, now):
+        machine.feed([replace(put(id, 1), partition=0, offset=id) for id in ids], {0: ids[-1] + 1})
+        while step := machine.start(now):
+            while step:
+                if isinstance(step, Write):
+                    sizes.append(len(step.events))
+                    answer = [APPLIED] * len(step.events)
+                else:
+                    answer = step.call(ledger) if isinstance(step, Ask) else None
+                step = machine.answer(answer, now)
+
+    for id in range(20):
+        arrive([id], id / 8)
+    assert (sizes, machine.wake_at) == ([1, 8, 8], 3)
+    arrive(range(20, 230), 2.5)
+    assert sizes == [1, 8, 8, 100, 100]
 
 
 def test_what_drops_tombstones_is_warned_of(table):

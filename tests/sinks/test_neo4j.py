@@ -43,6 +43,20 @@ def label(backend, open_sink):
     )
 
 
+def test_every_read_is_routed_to_a_cluster_s_leader(label, monkeypatch):
+    """One server has no follower to lag. The driver routes by the session's mode, so that is looked at."""
+    sink, modes = label("Order"), []
+    driver = sink._database._driver
+    begin = driver.session
+    monkeypatch.setattr(
+        driver, "session", lambda **given: modes.append(given["default_access_mode"]) or begin(**given)
+    )
+    sink.write([put("a", 1)])
+    assert (sink.versions([put("a", 1)]), len(next(sink.keys(5)))) == ([1], 1)
+    assert sink.read([put("a", 1)]) != [None]
+    assert set(modes) == {"WRITE"}
+
+
 def edges(backend):
     """Each relationship, with None for a placeholder."""
     return set(backend.run("MATCH (a)-[r]->(b) RETURN a.id, type(r), b.id"))
@@ -159,7 +173,7 @@ def test_a_garbled_answer_blames_no_event():
         pool.submit(garble)
         options = Neo4jSink.Options(url=f"bolt://127.0.0.1:{listener.getsockname()[1]}", label="Order")
         with closing(Connection(options, 60)) as database, pytest.raises(Unavailable, match="signature"):
-            database.transact(lambda run: run("RETURN 1", [1]), write=True)
+            database.transact(lambda run: run("RETURN 1", [1]))
 
 
 def test_a_relationship_follows_its_records_in_either_order(backend, label):

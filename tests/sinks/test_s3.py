@@ -233,7 +233,9 @@ def aws(monkeypatch, backend):
 
     def answer(request, **_):
         for status, code in filter(None, (rule(request) for rule in rules)):
-            body = HTTPResponse(BytesIO(f"<Error><Code>{code}</Code></Error>".encode()), preload_content=False)
+            body = HTTPResponse(
+                BytesIO(f"<Error><Code>{code}</Code></Error>".encode()), preload_content=False
+            )
             return AWSResponse(request.url, status, {}, body)
         return None
 
@@ -265,10 +267,15 @@ def test_a_directory_bucket_gets_no_md5_and_only_whole_prefixes(aws, backend, ma
     def rule(request):
         prefix = parse_qs(urlsplit(request.url).query).get("prefix", ["/"])[0]
         unguarded = request.method == "PUT" and "x-amz-checksum-crc32" not in request.headers
-        return ("Content-MD5" in request.headers or unguarded or prefix[-1] != "/") and (501, "NotImplemented")
+        return ("Content-MD5" in request.headers or unguarded or prefix[-1] != "/") and (
+            501,
+            "NotImplemented",
+        )
 
     aws(rule)
-    monkeypatch.setattr(s3_bucket, "DIRECTORY_SUFFIX", backend.destination[-4:], raising=False)  # MinIO has none.
+    monkeypatch.setattr(
+        s3_bucket, "DIRECTORY_SUFFIX", backend.destination[-4:], raising=False
+    )  # MinIO has none.
     sink = make(key="data/order-{id}")
     backend.put("data/other", b"{}")
     assert sink.write([put("a", 1)]) == [APPLIED]

@@ -62,7 +62,7 @@ class Replicas:
 
     def answer(self, call, body, query):
         if call == "batch":
-            return [engine.answer(call, body, query) for engine in self.reached][0]
+            return [engine.answer(call, body, query) for engine in self.reached].pop()
         if "consistency=majority" in query:
             answers = [engine.answer(call, body, query) for engine in self.engines]
             return None if self.one_is_down else max(answers, key=answers.count)
@@ -104,7 +104,10 @@ def qdrant_engine(folder, names, kind=Engine):
             if not (call := path.rpartition("/")[2]):
                 reply = {"title": "qdrant", "version": "1.18.0"}
             elif (result := engine.answer(call, body, query)) is None:
-                status, reply = 500, {"status": {"error": "The replica set does not have enough active replicas"}}
+                status, reply = (
+                    500,
+                    {"status": {"error": "The replica set does not have enough active replicas"}},
+                )
             else:
                 reply = {"status": "ok", "time": 0, "result": result}
             self.send_response(status)
