@@ -268,7 +268,7 @@ def test_a_newer_format_is_refused(table, backend):
 
 @pytest.mark.parametrize("order", ["id, part, _type, _tenant", "_tenant, _type, part, id"])
 def test_keys_are_listed_once_and_no_query_reads_those_before(backend, open_sink, monkeypatch, order):
-    monkeypatch.setattr(clickhouse, "KEYS_PER_QUERY", 20_000, raising=False)
+    monkeypatch.setattr(clickhouse, "KEYS_PER_QUERY", 20_000)
     with backend.client():
         backend.sql(
             f"CREATE TABLE records (id Int64, part String, {OWN}) {ENGINE} ORDER BY ({order}) "
@@ -290,7 +290,8 @@ def test_the_rights_on_the_page_are_needed_and_enough(tmp_path, backend, open_si
         grants = "".join(f"<query>GRANT {each}</query>" for each in rights)
         user = f"<default><password/><profile>default</profile><grants>{grants}</grants></default>"
         file = tmp_path / "config.xml"
-        file.write_text(f"<clickhouse><profiles><default/></profiles><users>{user}</users></clickhouse>")
+        access = f"<users_config>{file}</users_config><profiles><default/></profiles><users>{user}</users>"
+        file.write_text(f"<clickhouse>{access}</clickhouse>")
         return closing(chdb.connect(f"{backend.folder}?config-file={file}"))
 
     options = backend.table("id String, n Int64")

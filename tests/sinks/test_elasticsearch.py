@@ -59,7 +59,7 @@ def test_a_key_is_encoded_and_stands_alone(options):
         ElasticsearchSink.Options(url="http://127.0.0.1:9200", index="orders-1", alias="orders", **options)
 
 
-def test_a_worker_fills_an_index_again_by_itself_and_erases_a_record(shop, laneway, backend):
+def test_a_worker_fills_an_index_again_by_itself_and_erases_a_record(shop, backend):
     shop.sql("CREATE TABLE things (id text PRIMARY KEY, n bigint)")
     shop.sql("INSERT INTO things SELECT n, n FROM generate_series(1, 5) n")
     shop.document["types"] = {"thing": {"table": "things"}}
@@ -67,7 +67,7 @@ def test_a_worker_fills_an_index_again_by_itself_and_erases_a_record(shop, lanew
     shop.init().start("relay", "lanes")
 
     def assert_equal():
-        laneway("wait", "--timeout=110")
+        shop.cli("wait", "--timeout=110")
         assert sorted((each["id"], each["n"]) for each in backend.records()) == sorted(
             shop.sql("TABLE things")
         )
@@ -77,9 +77,10 @@ def test_a_worker_fills_an_index_again_by_itself_and_erases_a_record(shop, lanew
     backend.lose("emptied")
     assert_equal()
     backend.call("POST", f"/{INDEX}/_update/thing:2", {"doc": {"n": 99}})
-    laneway("verify", "--target=search", expect=1)
-    laneway("verify", "--target=search", "--repair")
-    assert "erased" in laneway("erase", "--type=thing", "--key=3", "--yes").stdout
+    shop.cli("verify", "--target=search", expect=1)
+    shop.cli("verify", "--target=search", "--repair")
+    shop.sql("DELETE FROM things WHERE id = '3'")
+    assert "erased" in shop.cli("erase", "--type=thing", "--key=3", "--yes").stdout
     assert list(backend.call("GET", f"/{INDEX}/_doc/thing:3")["_source"]) == ["_laneway"]
     assert_equal()
 

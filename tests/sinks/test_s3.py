@@ -273,9 +273,7 @@ def test_a_directory_bucket_gets_no_md5_and_only_whole_prefixes(aws, backend, ma
         )
 
     aws(rule)
-    monkeypatch.setattr(
-        s3_bucket, "DIRECTORY_SUFFIX", backend.destination[-4:], raising=False
-    )  # MinIO has none.
+    monkeypatch.setattr(s3_bucket, "DIRECTORY_SUFFIX", backend.destination[-4:])  # MinIO has none.
     sink = make(key="data/order-{id}")
     backend.put("data/other", b"{}")
     assert sink.write([put("a", 1)]) == [APPLIED]
