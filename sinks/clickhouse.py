@@ -16,7 +16,7 @@ from typing import Any
 from pydantic import Field
 
 from ..schemas.event import Event, exact_encoder
-from ..schemas.settings import HttpUrl, Settings, Text
+from ..schemas.settings import HttpUrl, Settings, Text, default
 from ..schemas.units import Duration
 from .absent import field_names, looks_renamed, undecided
 from .base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
@@ -46,7 +46,7 @@ class ClickHouseOptions(Settings):
     url: HttpUrl | None = Field(None, description="A server, as https://user:password@host:8443/database.")
     path: Text | None = Field(None, description="The embedded engine's data folder, in place of url.")
     table: Text = Field(description="The table, as name or database.name.")
-    insert_interval: Duration = Field("1s", description="The least time between inserts that are not full.")
+    insert_interval: Duration = default("1s", "The least time between inserts that are not full.")
 
 
 class ClickHouseSink(Sink, Readable):
