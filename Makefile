@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds cases chaos compiled docs endurance life sabotage soak demo test quick lint types
+.PHONY: backfill bench bounds cases chaos compiled docs endurance life matrix sabotage soak demo test quick lint types
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -43,6 +43,9 @@ chaos: .venv/installed
 
 life: .venv/installed
 	$(BIN)/python -m tests.life $(ARGS)
+
+matrix: .venv/installed
+	$(BIN)/python -m tests.matrix $(ARGS)
 
 sabotage: .venv/installed
 	$(BIN)/python -m tests.sabotage $(ARGS)

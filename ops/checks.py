@@ -25,6 +25,7 @@ from ..streams.reports import halt_of, read_reports
 from ..streams.sources.history import incomparable_in
 from ..streams.sources.reader import Reader
 from ..streams.topic import EventsTopic
+from .requirements import require_ledger, try_kafka
 from .target_checks import Types, check_target
 from .topics import verify_topics
 
@@ -83,6 +84,7 @@ def _probes(config: Config) -> Iterator[_Probe]:
     yield _Probe("ledger", partial(_ledger, config))
     yield _Probe("changes", partial(_changes, config), ["outbox"])
     yield _Probe("topics", partial(verify_topics, config))
+    yield _Probe("kafka", partial(try_kafka, config), ["topics"])
     for target in config.target_names:
         yield _target_probe(config, target, types)
     for source in config.sources:
@@ -173,6 +175,7 @@ def _started(work: Callable[[], Result]) -> Future[Result]:
 
 def _ledger(config: Config) -> list[str]:
     """A halt is only a warning: its record stays until a worker runs, which a failed check might prevent."""
+    require_ledger(config)
     with closing(ledger.connect(config, timeout=10)) as connection:
         if connection.execute("SHOW transaction_read_only").fetchone() == ("on",):
             raise LanewayError("the ledger's database is read-only; point its dsn at the primary")

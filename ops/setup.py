@@ -21,6 +21,7 @@ from ..streams.effects.identity import require_same_records
 from ..streams.jobs import store as jobs
 from ..streams.reports import read_reports
 from ..streams.topic import EventsTopic
+from .requirements import require_ledger, require_topic_ids
 from .target_checks import examine_targets
 from .topics import create_topics
 
@@ -36,12 +37,16 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
         outbox.examine(config)
         examine_targets(config)
         _keep_links(config)
+    if "sql" in parts or "ledger" in parts:
+        require_ledger(config)
     if "connector" in parts and config.relay.kind == "debezium":
         existing = kafka.describe_topic(config, kafka.admin(config), config.events_topic)
         debezium.prepare(config, topic_exists=existing is not None)
     # Topics before triggers: they must have room for what a raised max_event_bytes lets in.
     if "topics" in parts:
         create_topics(config)
+    if "topics" in parts or "connector" in parts:
+        require_topic_ids(config)
     if "sql" in parts:
         _install_sql(config, declare="connector" not in parts or not config.relay.managed, adopting=adopting)
     elif "ledger" in parts:

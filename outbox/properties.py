@@ -3,6 +3,7 @@
 import re
 
 from ..schemas.config import Config
+from ..schemas.kafka import compression
 from ..schemas.postgres import Connection
 from .queries import schema_of
 from .records import MAX_RECORD_BYTES, OPTIONAL, REQUIRED, constant_headers
@@ -67,7 +68,7 @@ def properties(connection: Connection, config: Config, topic_limit: int = MAX_RE
         "producer.override.max.in.flight.requests.per.connection": 1,
         "producer.override.retries": _FOR_EVER,
         "producer.override.delivery.timeout.ms": _FOR_EVER,
-        "producer.override.compression.type": "lz4",
+        "producer.override.compression.type": compression(config.kafka),
         # The producer's own refusal stops the task at once. The broker's comes after later events have left.
         REQUEST_LIMIT: min(topic_limit, MAX_RECORD_BYTES),
         "producer.override.buffer.memory": max(32 * 2**20, 2 * config.max_event_bytes),

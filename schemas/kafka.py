@@ -1,8 +1,9 @@
 """How every part of Laneway makes Kafka clients: the user's properties, under those that promises need."""
 
 import logging
+import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +35,13 @@ _COORDINATOR_MOVING = (
     KafkaError.COORDINATOR_NOT_AVAILABLE,
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
+#: Under `group.protocol = "consumer"` the broker decides these, and the client refuses them.
+_CLASSIC_TUNING = {
+    "session.timeout.ms": 10_000,
+    "heartbeat.interval.ms": 500,  # A heartbeat's reply is how a member learns of a rebalance.
+}
+_CLASSIC_FIXED = {"partition.assignment.strategy": "cooperative-sticky", "group.protocol.type": "consumer"}
+_EVENT_HUBS = re.compile(r"(?i)\.servicebus\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)\b")
 _COMMON_PROPERTIES = [
     *("bootstrap.servers", "client.id", "security.protocol", "session.timeout.ms", "heartbeat.interval.ms"),
     *("sasl.mechanism", "sasl.username", "sasl.password", "ssl.ca.location", "compression.type", "linger.ms"),
@@ -93,11 +101,26 @@ class Producer(confluent_kafka.Producer):
     abort_transaction = _unmasking(confluent_kafka.Producer.abort_transaction)
 
 
+def is_event_hubs(properties: Mapping[str, str]) -> bool:
+    return bool(_EVENT_HUBS.search(properties["bootstrap.servers"]))
+
+
+def compression(properties: Mapping[str, str]) -> str:
+    """The client drops lz4 for a broker that does not offer it. Event Hubs offers it, and then refuses it."""
+    given = properties.get("compression.type") or properties.get("compression.codec")
+    return (given or ("none" if is_event_hubs(properties) else "lz4")).lower()
+
+
+def group_protocol(properties: Mapping[str, str]) -> str:
+    return properties.get("group.protocol", "classic").lower()
+
+
 def producer(config: Config, required: dict[str, Any] | None = None) -> Producer:
-    defaults = {"compression.type": "lz4", "message.max.bytes": config.max_event_bytes + 2 * ENVELOPE_BYTES}
+    largest = config.max_event_bytes + 2 * ENVELOPE_BYTES
+    defaults = {"compression.type": compression(config.kafka), "message.max.bytes": largest}
     # murmur2 is Java's partitioner, and so Debezium's.
-    fixed = {"partitioner": "murmur2_random", "enable.idempotence": True, "acks": "all"}
-    return _client(Producer, config, defaults, fixed | (required or {}))
+    fixed = {"partitioner": "murmur2_random", "enable.idempotence": True, "acks": "all"} | (required or {})
+    return _client(Producer, config, defaults, fixed, {"transactional.id"} - fixed.keys())
 
 
 def produce(producer: confluent_kafka.Producer, topic: str, **record: Any) -> None:
@@ -122,8 +145,13 @@ def consumer(
         "enable.auto.commit": False,
         "enable.auto.offset.store": False,
         "isolation.level": "read_committed",
-    }
-    return _client(Consumer, config, tuned | (defaults or {}), fixed | (required or {}))
+    } | (required or {})
+    without = ["message.max.bytes"]  # It is meant for producers, and no fetch could be smaller than it.
+    if group_protocol(config.kafka | (required or {})) == "classic":
+        tuned, fixed = tuned | _CLASSIC_TUNING, fixed | _CLASSIC_FIXED
+    else:
+        without += [*_CLASSIC_TUNING, *_CLASSIC_FIXED]
+    return _client(Consumer, config, tuned | (defaults or {}), fixed, without)
 
 
 def admin(config: Config) -> AdminClient:
@@ -237,15 +265,20 @@ def list_offsets(
 
 
 def _client(
-    kind: Callable[[dict[str, Any]], Client], config: Config, defaults: dict[str, Any], fixed: dict[str, Any]
+    kind: Callable[[dict[str, Any]], Client],
+    config: Config,
+    defaults: dict[str, Any],
+    fixed: dict[str, Any],
+    without: Collection[str] = (),
 ) -> Client:
     common = {"client.id": f"laneway-{config.name}", "allow.auto.create.topics": False, "logger": _log}
     try:
         given = tokens.with_tokens(config.kafka, config.folder)
     except ValueError as error:
         raise config.error(f"kafka.{tokens.KEY}", error) from None
+    properties = common | defaults | given | fixed
     try:
-        return kind(common | defaults | given | fixed)
+        return kind({key: value for key, value in properties.items() if key not in without})
     except KafkaException as error:
         problem = reason(error)
         if "OAuth token" in problem:

@@ -9,7 +9,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # t
 
 from ..schemas.errors import describe
 from ..schemas.event import Headers
-from ..schemas.kafka import REQUEST_TIMEOUT_SECONDS, Producer
+from ..schemas.kafka import REQUEST_TIMEOUT_SECONDS, Producer, compression
 from .base import Failure, Reject, Unavailable
 
 #: A key, a value and headers.
@@ -140,7 +140,7 @@ class Topic:
             errors[message.key() or b""] = error
 
         return {
-            "compression.type": "lz4",
+            "compression.type": compression(self._properties),
             "batch.size": batch_bytes,
             **self._common(),
             "partitioner": "murmur2_random",  # Java's, and that of the events topic.

@@ -33,9 +33,7 @@ COMMIT_INTERVAL = 0.1
 PAUSE_AFTER_SECONDS = 1.0
 LEAVE_SECONDS, CLOSE_SECONDS = 2.0, 5.0
 _PLACING_WAIT = 0.01
-_TUNING = {
-    "session.timeout.ms": 10_000,
-    "heartbeat.interval.ms": 500,  # A heartbeat's reply is how a member learns of a rebalance.
+TUNING = {
     "fetch.wait.max.ms": 250,
     # These count compressed bytes, and so bound memory only if they are small.
     "fetch.max.bytes": 2_000_000,
@@ -43,7 +41,6 @@ _TUNING = {
     "reconnect.backoff.max.ms": 2000,
 }
 _REQUIRED = {
-    "partition.assignment.strategy": "cooperative-sticky",
     "auto.offset.reset": "error",
     "enable.partition.eof": True,  # It carries the offset past transaction markers, so lag reaches zero.
 }
@@ -80,7 +77,7 @@ class Feed:
         self._fed_at = time.monotonic()
         self._paused = False
         required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
-        self._consumer = kafka.consumer(config, config.group(target), required, _TUNING)
+        self._consumer = kafka.consumer(config, config.group(target), required, TUNING)
         self._consumer.subscribe(
             [events_topic.name], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
         )

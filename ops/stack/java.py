@@ -26,21 +26,24 @@ def home() -> Path:
     return _suitable_home(shutil.which("java")) or _conda_tools() / "lib" / "jvm"
 
 
-def jars(name: str, title: str, *, without: tuple[str, ...] = (), folder: Path = FILES) -> Path:
+def jars(
+    name: str, title: str, *, without: tuple[str, ...] = (), folder: Path = FILES, version: str = ""
+) -> Path:
     """A directory with the runtime dependencies of `<name>.pom`, less the artifacts in `without`."""
-    pom = folder / f"{name}.pom"
+    pom = (folder / f"{name}.pom").read_text().replace("@version@", version)
 
     def command(target: Path) -> Command:
         env = {**os.environ, "JAVA_HOME": str(home())}
         if not _suitable_home(shutil.which("java")):
             env["MAVEN_OPTS"] = f"{_trust_option(target)} {env.get('MAVEN_OPTS', '')}"
         # Maven writes beside the POM, and an installed package may be read-only.
-        copy = shutil.copyfile(pom, f"{target}.pom")
+        copy = Path(f"{target}.pom")
+        copy.write_text(pom)
         options = ["-DincludeScope=runtime", f"-DoutputDirectory={target}"]
         options += [f"-DexcludeArtifactIds={','.join(without)}"] if without else []
         return Command([_maven(env), "-B", "-C", "-f", copy, COPY_GOAL, *options], target.parent, env)
 
-    return cache.fetch(name, f"{pom.read_text()}{without}", f"{title} from Maven Central", command)
+    return cache.fetch(name, f"{pom}{without}", f"{title} from Maven Central", command)
 
 
 def command(site: Site, classpath: Path, *arguments: str | Path, flags: tuple[str, ...] = ()) -> Command:

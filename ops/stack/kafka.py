@@ -12,7 +12,10 @@ from . import java
 from .ports import listening
 from .process import POLL_SECONDS, Command, failure, run, running
 from .service import HOST, Service, Site
+from .versions import Releases, numbers
 
+#: The default is that of kafka.pom. Before 3.3 a broker needs ZooKeeper.
+RELEASES = Releases("LANEWAY_KAFKA_VERSION", default="4.4.0", oldest="3.3.1")
 NODES = ("kafka", "kafka2", "kafka3")
 SHORT_LIVED = ("-XX:TieredStopAtLevel=1",)
 CONTROLLER_TIMEOUT_SECONDS = 120
@@ -23,9 +26,13 @@ FENCE_TIMEOUT_SECONDS = 30
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
 
 
-def classpath() -> Path:
+def classpath(version: str = RELEASES.default) -> Path:
+    """Only the default has Connect, which works with every broker."""
     java.home()
-    return java.jars("kafka", "Kafka and Kafka Connect")
+    if version == RELEASES.default:
+        return java.jars("kafka", "Kafka and Kafka Connect")
+    rivals = "log4j", "reload4j", "slf4j-log4j12", "slf4j-reload4j"
+    return java.jars("broker", f"Kafka {version}", without=rivals, version=version)
 
 
 class Kafka(Service):
@@ -33,22 +40,24 @@ class Kafka(Service):
     peers = NODES
 
     def install(self) -> Path:
-        return classpath()
+        return classpath(RELEASES.asked())
 
     def prepare(self, site: Site) -> Command:
-        config = site.render("kafka.properties").name
+        version = RELEASES.settle(site, _nodes(site)[0])
+        config, jars = site.render("kafka.properties").name, classpath(version)
+        crashed = not (site.directory / "data" / ".kafka_cleanshutdown").exists()
         if clustered := len(_nodes(site)) > 1:
             site.override(config, _cluster_settings(site))
         # The storage tool writes this file last.
         if not (site.directory / "data" / "meta.properties").exists():
             cluster_id = _nodes(site)[0].secret[:22]  # 22 characters of base64, and no leading dash
             arguments = "kafka.tools.StorageTool", "format", "-c", config, "-t", cluster_id
-            tool = java.command(site, classpath(), *arguments, flags=SHORT_LIVED)
+            tool = java.command(site, jars, *arguments, flags=SHORT_LIVED)
             run(tool, site.log, "format Kafka's storage")
-        elif not clustered and not (site.directory / "data" / ".kafka_cleanshutdown").exists():
-            _fence_crashed_broker(site, config)
+        elif not clustered and crashed and numbers(version) >= (4,):
+            _fence_crashed_broker(site, jars, config)
         flags = java.QUICK_START if clustered else ()  # Three optimising compilers would starve the brokers.
-        return java.command(site, classpath(), "kafka.Kafka", config, flags=flags)
+        return java.command(site, jars, "kafka.Kafka", config, flags=flags)
 
     def ready(self, site: Site) -> bool:
         if not listening(site.ports["client"]):
@@ -86,7 +95,7 @@ def _cluster_settings(site: Site) -> dict[str, object]:
     }
 
 
-def _fence_crashed_broker(site: Site, config: str) -> None:
+def _fence_crashed_broker(site: Site, jars: Path, config: str) -> None:
     """Run the controller alone until it has noticed that the broker died.
 
     Otherwise the new broker acts on its predecessor's leadership before it takes requests. When that
@@ -97,7 +106,7 @@ def _fence_crashed_broker(site: Site, config: str) -> None:
     settings = ["process.roles=controller", f"listeners={listener}", f"advertised.listeners={listener}"]
     settings += ["broker.session.timeout.ms=400", "broker.heartbeat.interval.ms=100"]
     overrides = [word for setting in settings for word in ("--override", setting)]
-    command = java.command(site, classpath(), "kafka.Kafka", config, *overrides, flags=SHORT_LIVED)
+    command = java.command(site, jars, "kafka.Kafka", config, *overrides, flags=SHORT_LIVED)
     log = site.directory / "recovery.log"
     log.write_bytes(b"")
     with running(command, log) as controller:

@@ -18,7 +18,9 @@ from . import cache
 from .ports import listening
 from .process import Command, run
 from .service import HOST, Service, Site
+from .versions import Releases, numbers
 
+RELEASES = Releases("LANEWAY_POSTGRES_VERSION", default="18.6", oldest="14.1")
 DATABASES = {"DATABASE_URL": "app", "REPORTING_URL": "reporting"}
 SETTINGS = {
     "wal_level": "logical",
@@ -40,7 +42,7 @@ class Postgres(Service):
     abort_signal = signal.SIGQUIT  # SIGKILL would leak shared memory
 
     def install(self) -> Path:
-        return cache.conda("postgres", "postgresql=18.6")
+        return _programs(RELEASES.asked())
 
     def prepare(self, site: Site) -> Command:
         data = site.directory / "data"
@@ -50,7 +52,8 @@ class Postgres(Service):
         # It still refuses while any old backend is attached to the shared memory.
         (data / "postmaster.pid").unlink(missing_ok=True)
         settings = {**SETTINGS, "listen_addresses": HOST, "port": site.ports["client"]}
-        return self._command("postgres", data, *(f"--{name}={value}" for name, value in settings.items()))
+        options = (f"--{name}={value}" for name, value in settings.items())
+        return _command(RELEASES.settle(site), "postgres", data, *options)
 
     def ready(self, site: Site) -> bool:
         try:
@@ -72,10 +75,11 @@ class Postgres(Service):
             connection.execute(_ENSURE_SLOT, {"slot": slot})
             syncs_slots = connection.info.server_version >= 170000
         if not (site.directory / "data").exists():
+            version = RELEASES.settle(site, primary)
             with _draft(site) as draft:
                 source = f"host={HOST} port={primary.ports['client']} user=postgres"
                 options = "--dbname", source, "--slot", slot, "--checkpoint=fast", "--no-sync"
-                backup = self._command("pg_basebackup", draft, *options, "--write-recovery-conf")
+                backup = _command(version, "pg_basebackup", draft, *options, "--write-recovery-conf")
                 backup = replace(backup, env={**backup.env, "PGPASSWORD": primary.secret})
                 run(backup, site.log, "copy the Postgres cluster")
         settings = {"primary_conninfo": f"'{url}?application_name={slot}'", "hot_standby_feedback": "on"}
@@ -84,9 +88,10 @@ class Postgres(Service):
         )
 
     def _initialize(self, site: Site) -> None:
-        user = _user()
+        user, version = _user(), RELEASES.settle(site)
         options = ["--username=postgres", "--auth=scram-sha-256", "--no-sync", "--encoding=UTF8"]
-        options += ["--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
+        builtin = ["--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
+        options += builtin if numbers(version) >= (17,) else ["--locale=C.UTF-8"]
         # initdb wants a password file outside the data directory that its user can read.
         with (
             _draft(site) as draft,
@@ -95,16 +100,8 @@ class Postgres(Service):
             print(site.secret, file=password, flush=True)
             if user:
                 os.fchown(password.fileno(), user.pw_uid, user.pw_gid)
-            initdb = self._command("initdb", draft, *options, f"--pwfile={password.name}")
+            initdb = _command(version, "initdb", draft, *options, f"--pwfile={password.name}")
             run(initdb, site.log, "create the Postgres cluster")
-
-    def _command(self, program: str, data: Path, *options: str) -> Command:
-        user = _user()
-        # The other user owns `data`, but may not be let through its parents (/root, say), and Postgres
-        # makes every path absolute. This name for it has no such parents, so none has to be opened up.
-        here = Path("/proc/self/cwd") if user and Path("/proc/self/cwd").exists() else data
-        env = {"PATH": os.defpath, "LC_ALL": "C"}  # none of the caller's PG* variables
-        return Command([self.install() / "bin" / program, "-D", here, *options], data, env, user)
 
 
 class Standby(Postgres):
@@ -125,6 +122,19 @@ class Standby(Postgres):
 
     def _initialize(self, site: Site) -> None:
         raise LanewayError("The standby is a copy of postgres, which does not answer. Start that first.")
+
+
+def _programs(version: str) -> Path:
+    return cache.conda("postgres", f"postgresql={version}")
+
+
+def _command(version: str, program: str, data: Path, *options: str) -> Command:
+    user = _user()
+    # The other user owns `data`, but may not be let through its parents (/root, say), and Postgres
+    # makes every path absolute. This name for it has no such parents, so none has to be opened up.
+    here = Path("/proc/self/cwd") if user and Path("/proc/self/cwd").exists() else data
+    env = {"PATH": os.defpath, "LC_ALL": "C"}  # none of the caller's PG* variables
+    return Command([_programs(version) / "bin" / program, "-D", here, *options], data, env, user)
 
 
 def _with_password(standby: Site) -> Site:

@@ -22,8 +22,8 @@ from faust.transport.drivers import aiokafka as driver
 
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
-from ...schemas.tokens import Token
 from .handler import answer
+from .login import Tokens
 from .security import Access, read_access
 from .unanswered import Record, read_unanswered
 
@@ -69,23 +69,9 @@ class _App(faust.App):
         """It has no tables, so it needs no data folder."""
 
 
-class _Tokens(aiokafka.abc.AbstractTokenProvider):  # type: ignore[misc]
-    """It is asked at each new connection."""
-
-    def __init__(self, fetch: Callable[[], Token]) -> None:
-        self._fetch, self._extensions = fetch, dict[str, str]()
-
-    async def token(self) -> str:
-        token, _, _, self._extensions = await asyncio.to_thread(self._fetch)
-        return token
-
-    def extensions(self) -> dict[str, str]:
-        return self._extensions
-
-
 def _credentials(access: Access) -> Any:
     if access.token:
-        return faust.auth.OAuthCredentials(oauth_cb=_Tokens(access.token), ssl_context=access.tls)
+        return faust.auth.OAuthCredentials(oauth_cb=Tokens(access.token), ssl_context=access.tls)
     if access.mechanism:
         return faust.SASLCredentials(
             username=access.username,

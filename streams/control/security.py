@@ -6,11 +6,11 @@ import ssl
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
 from ...schemas import tokens
 from ...schemas.config import Config
 from ...schemas.errors import describe, suggest
+from . import oidc
 
 #: The least that brokers allow by default. A killed agent's successor waits this long.
 SESSION_TIMEOUT_MS = 6000
@@ -32,7 +32,7 @@ class Access:
     mechanism: str | None
     username: str | None
     password: str | None = field(repr=False)
-    token: Callable[[], tokens.Token] | None = None
+    token: Callable[[], oidc.Bearer] | None = None
 
 
 def read_access(config: Config) -> Access:
@@ -44,8 +44,10 @@ def read_access(config: Config) -> Access:
     sasl, tls = protocol.startswith("sasl"), protocol.endswith("ssl")
     for key in settings:
         in_force = (sasl and key.startswith(("sasl.", "enable.sasl."))) or (tls and key.startswith("ssl."))
-        if in_force and key not in _HONOURED:
+        if in_force and key not in (*_HONOURED, *oidc.SETTINGS):
             problem = f"the control agent cannot honour it; it takes {', '.join(_HONOURED)}"
+            if "oauthbearer" in key:
+                problem = f"the control agent cannot honour it; write a function for {tokens.KEY} instead"
             raise config.error(f"kafka.{key}", problem)
     mechanism = None
     if sasl:
@@ -53,7 +55,7 @@ def read_access(config: Config) -> Access:
         if mechanism not in _MECHANISMS:
             problem = f"the control agent cannot use {mechanism}; choose from: {', '.join(_MECHANISMS)}"
             raise config.error("kafka.sasl.mechanism", problem)
-        for key in (tokens.KEY,) if mechanism == "OAUTHBEARER" else ("sasl.username", "sasl.password"):
+        for key in () if mechanism == "OAUTHBEARER" else ("sasl.username", "sasl.password"):
             if not settings.get(key):
                 raise config.error(f"kafka.{key}", f"is required for {mechanism}")
     session = settings.get("session.timeout.ms", str(SESSION_TIMEOUT_MS))
@@ -68,12 +70,21 @@ def read_access(config: Config) -> Access:
     )
 
 
-def _token(config: Config) -> Callable[[], tokens.Token]:
+def _token(config: Config) -> Callable[[], oidc.Bearer]:
+    if not config.kafka.get(tokens.KEY):
+        if config.kafka.get("sasl.oauthbearer.method", "").lower() == "oidc":
+            return oidc.token_source(config)
+        raise config.error(f"kafka.{tokens.KEY}", 'is required, unless sasl.oauthbearer.method is "oidc"')
     try:
         fetch = tokens.token_source(config.kafka[tokens.KEY], config.folder)
     except ValueError as error:
         raise config.error(f"kafka.{tokens.KEY}", error) from None
-    return partial(fetch, config.kafka.get("sasl.oauthbearer.config", ""))
+
+    def bearer() -> oidc.Bearer:
+        token, _, _, extensions = fetch(config.kafka.get("sasl.oauthbearer.config", ""))
+        return token, extensions
+
+    return bearer
 
 
 def _tls_context(config: Config) -> ssl.SSLContext:

@@ -1,10 +1,15 @@
 """SASL, TLS and ACLs for every client, on a broker of these tests' own."""
 
+import asyncio
+import base64
+import json
 import re
-import socket
+import ssl
 import subprocess
+import threading
 import time
 from contextlib import closing
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +23,12 @@ from confluent_kafka.admin import (
     UserScramCredentialUpsertion,
 )
 
-from laneway.ops.stack import Stack
+from laneway.ops.stack import Stack, ports
 from laneway.ops.stack.service import Site
 from laneway.schemas import kafka
 from laneway.schemas.config import Config
-from laneway.schemas.errors import ConfigError
+from laneway.schemas.errors import ConfigError, LanewayError
+from laneway.streams.control.login import try_login
 from laneway.streams.control.security import read_access
 from tests.control.test_agent import answered, ask, send, text
 from tests.support.deployment import Deployment
@@ -31,9 +37,15 @@ from tests.test_imports import ROOT
 
 PASSWORD = "correct-horse"
 SASL = {"security.protocol": "SASL_PLAINTEXT", "sasl.mechanism": "PLAIN", "sasl.username": "u"}
+OIDC = {"sasl.mechanism": "OAUTHBEARER", "sasl.oauthbearer.method": "oidc"}
 LISTENER = """
-listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SAFE:SASL_SSL
-sasl.enabled.mechanisms=SCRAM-SHA-512,OAUTHBEARER
+listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SAFE:SASL_SSL,TLS:SSL,OPEN:SASL_PLAINTEXT
+sasl.enabled.mechanisms=SCRAM-SHA-512,OAUTHBEARER,PLAIN
+listener.name.open.sasl.enabled.mechanisms=SCRAM-SHA-256
+listener.name.open.scram-sha-256.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule \\
+    required;
+listener.name.safe.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule \\
+    required user_plain="{password}";
 listener.name.safe.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule \\
     required;
 listener.name.safe.oauthbearer.sasl.jaas.config=\\
@@ -41,6 +53,7 @@ listener.name.safe.oauthbearer.sasl.jaas.config=\\
     unsecuredLoginStringClaim_sub="broker";
 listener.name.safe.oauthbearer.connections.max.reauth.ms=3600000
 listener.name.safe.ssl.client.auth=required
+listener.name.tls.ssl.client.auth=required
 ssl.keystore.type=PEM
 ssl.keystore.location={both}
 ssl.truststore.type=PEM
@@ -69,6 +82,7 @@ class Broker(NamedTuple):
     tls: dict
     """What every client of its secured listener needs."""
     both: Path
+    listeners: dict
 
 
 @pytest.fixture(scope="module")
@@ -78,22 +92,25 @@ def broker(tmp_path_factory):
     request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
     both.write_text(key.read_text() + certificate.read_text())
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        address, render = f"127.0.0.1:{free.getsockname()[1]}", Site.render
+    listeners, render = {name: f"127.0.0.1:{ports.pick()}" for name in ("SAFE", "TLS", "OPEN")}, Site.render
 
     def with_listener(site, template, **values):
         file = render(site, template, **values)
         if template == "kafka.properties" and site.directory.parent == stack.directory:
-            properties = file.read_text().replace("listeners=", f"listeners=SAFE://{address},")
-            file.write_text(properties + LISTENER.format(both=both, certificate=certificate))
+            more = "".join(f"{name}://{address}," for name, address in listeners.items())
+            properties = file.read_text().replace("listeners=", f"listeners={more}")
+            file.write_text(
+                properties + LISTENER.format(both=both, certificate=certificate, password=PASSWORD)
+            )
         return file
 
-    tls = {"bootstrap.servers": address, "security.protocol": "SASL_SSL", "ssl.key.pem": key.read_text()}
+    tls = {"bootstrap.servers": listeners["SAFE"], "security.protocol": "SASL_SSL"}
+    tls |= {"ssl.key.pem": key.read_text()}
     tls |= {"ssl.ca.location": str(certificate), "ssl.certificate.location": str(certificate)}
     with pytest.MonkeyPatch.context() as patch, Stack.temporary() as stack:
         patch.setattr(Site, "render", with_listener)
         stack.up(["kafka"])
-        yield Broker(stack, stack.env()["KAFKA_BOOTSTRAP_SERVERS"], tls, both)
+        yield Broker(stack, stack.env()["KAFKA_BOOTSTRAP_SERVERS"], tls, both, listeners)
 
 
 @pytest.fixture
@@ -101,17 +118,17 @@ def shop(broker, name, tmp_path, make_database, redis_url):
     """It connects by SCRAM, as a user that has the ACLs of the manual and no others."""
     made = Deployment(name, tmp_path, make_database(), make_database(), broker.plain, redis_url)
     admin, plain = kafka.admin(made.config), made.document["kafka"]
-    scram = ScramCredentialInfo(ScramMechanism.SCRAM_SHA_512, 4096)
-    admin.alter_user_scram_credentials([UserScramCredentialUpsertion(name, scram, PASSWORD.encode())])[
-        name
-    ].result()
+    for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
+        scram = UserScramCredentialUpsertion(name, ScramCredentialInfo(mechanism, 4096), PASSWORD.encode())
+        admin.alter_user_scram_credentials([scram])[name].result()
     rows = re.findall(
         r"\| (Topic|Group|TransactionalId) \| (.*) \|", (ROOT / "docs" / "managed.md").read_text()
     )
     rights = {(kind, right) for kind, cell in rows for right in re.findall(r"`(\w+)`", cell)}
     bindings = [
-        AclBinding(constant(kind), f"{name}.", "PREFIXED", f"User:{name}", "*", constant(right), "ALLOW")
+        AclBinding(constant(kind), f"{name}.", "PREFIXED", f"User:{user}", "*", constant(right), "ALLOW")
         for kind, right in rights
+        for user in (name, "plain", "CN=test")
     ]
     for answer in admin.create_acls(bindings).values():
         answer.result()
@@ -121,6 +138,40 @@ def shop(broker, name, tmp_path, make_database, redis_url):
     with closing(made):
         yield made
         made.document["kafka"] = plain
+
+
+class Provider(BaseHTTPRequestHandler):
+    """The token endpoint of an identity provider. A client's id is its principal."""
+
+    def do_POST(self):
+        form = self.rfile.read(int(self.headers["Content-Length"]))
+        client, secret = base64.b64decode(self.headers["Authorization"].split()[1]).decode().split(":")
+        parts = [{"alg": "none"}, {"sub": client, "iat": time.time() - 1, "exp": time.time() + 3600}]
+        encoded = [base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=") for part in parts]
+        known = (secret, form) == (PASSWORD, b"grant_type=client_credentials&scope=kafka")
+        reply = {"access_token": ".".join(encoded) + "."} if known else {"error": "invalid_client"}
+        self.send_response(200 if known else 401)
+        self.send_header("Content-Length", str(len(body := json.dumps(reply).encode())))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def oidc(broker, name):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(broker.both)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield OIDC | {
+            "sasl.oauthbearer.token.endpoint.url": f"https://127.0.0.1:{server.server_port}/token",
+            "sasl.oauthbearer.client.id": name,
+            "sasl.oauthbearer.client.secret": PASSWORD,
+            "sasl.oauthbearer.scope": "kafka",
+            "sasl.oauthbearer.extensions": "logicalCluster=one,identityPoolId=two",
+            "https.ca.location": broker.tls["ssl.ca.location"],
+        }
+        server.shutdown()
 
 
 def constant(word):
@@ -154,7 +205,9 @@ def park_and_requeue(shop, id):
         ({"security.protocol": "sasl_ssl"}, "kafka.sasl.mechanism: .* cannot use GSSAPI"),
         (SASL | {"sasl.mechanism": "oauthbearer"}, "kafka.oauth_cb: is required"),
         (SASL, "kafka.sasl.password: is required"),
-        (SASL | {"sasl.oauthbearer.method": "oidc"}, "kafka.sasl.oauthbearer.method: .* cannot honour"),
+        (SASL | OIDC, "kafka.sasl.oauthbearer.token.endpoint.url: is required"),
+        (SASL | OIDC | {"sasl.oauthbearer.grant.type": "another"}, "grant.type: .* function for oauth_cb"),
+        (SASL | OIDC | {"sasl.oauthbearer.assertion.file": "a"}, "assertion.file: .* function for oauth_cb"),
         (
             {"security.protocol": "ssl", "ssl.keystore.location": "a"},
             "kafka.ssl.keystore.location: .* honour",
@@ -199,6 +252,52 @@ def test_every_client_works_over_scram_and_mutual_tls_with_the_listed_acls(shop,
     shop.cli("check")
     shop.cli("remove", "--target=cache", "--yes")
     assert PASSWORD not in shop.cli("init", "--print", "--only=connector").stdout
+
+
+@pytest.mark.parametrize("way", ["plain", "scram without tls", "certificate", "oidc"])
+def test_each_way_to_log_in_passes_check_and_runs_every_role(shop, broker, oidc, way):
+    scram = shop.document["kafka"]
+    shop.document["kafka"] = {
+        "plain": scram | {"sasl.mechanism": "PLAIN", "sasl.username": "plain", "group.protocol": "consumer"},
+        "scram without tls": scram
+        | {"bootstrap.servers": broker.listeners["OPEN"], "security.protocol": "SASL_PLAINTEXT"}
+        | {"sasl.mechanism": "SCRAM-SHA-256"},
+        "certificate": broker.tls
+        | {"bootstrap.servers": broker.listeners["TLS"], "security.protocol": "SSL"},
+        "oidc": broker.tls | oidc,
+    }[way]
+    warm_up(shop)
+    shop.init().cli("check")
+    worker = shop.start()
+    park_and_requeue(shop, 10)
+    assert worker.stop() == 0
+    assert PASSWORD not in worker.log
+
+
+def test_check_fails_where_the_control_agent_could_not_log_in(shop, broker, oidc, tmp_path):
+    scram, keystore = shop.init().document["kafka"], str(tmp_path / "keystore.p12")
+    export = ["openssl", "pkcs12", "-export", "-in", broker.both, "-out", keystore]
+    subprocess.run([*export, "-passout", f"pass:{PASSWORD}"], check=True)
+    shop.document["kafka"] = {
+        key: scram[key] for key in scram.keys() - {"ssl.key.pem", "ssl.certificate.location"}
+    }
+    shop.document["kafka"] |= {"ssl.keystore.location": keystore, "ssl.keystore.password": PASSWORD}
+    said = shop.cli("check", expect=2).stdout
+    assert "ok      topics" in said
+    assert "kafka.ssl.keystore.location: the control agent cannot honour it" in said
+
+    for settings, message in [
+        (
+            scram | {"sasl.password": "not-" + PASSWORD},
+            "the control agent cannot log in: .*invalid credentials",
+        ),
+        (broker.tls | oidc | {"sasl.oauthbearer.client.secret": "wrong"}, "answered 401"),
+        (broker.tls | oidc | {"https.ca.location": "probe"}, "CERTIFICATE_VERIFY_FAILED.*https.ca.location"),
+    ]:
+        with pytest.raises(LanewayError, match=message):
+            asyncio.run(try_login(read_access(Config({"name": "shop", "kafka": settings}))))
+    shop.document["kafka"] = broker.tls | oidc | {"sasl.oauthbearer.client.secret": "wrong"}
+    assert "401" in shop.cli("check", expect=1).stdout
 
 
 def test_every_client_takes_its_tokens_from_the_callback_and_renews_them(shop):

@@ -46,6 +46,7 @@ def test_a_redis_that_is_emptied_or_goes_back(shop, laneway, own_stack):
     assert is_right()
 
 
+@pytest.mark.matrix
 def test_a_table_that_is_truncated_behind_its_fences(shop, laneway):
     shop.document["targets"] = {"reporting": shop.document["targets"]["reporting"] | {"types": "*"}}
     shop.init().start("relay", "lanes")

@@ -12,6 +12,7 @@ from tests.sinks.backends.qdrant import QdrantBackend
 from tests.support.waiting import until
 
 
+@pytest.mark.matrix
 def test_drift_is_found_and_repaired_and_others_keys_stay(shop, laneway):
     shop.init().hold_repairs().start("relay", "lanes")
     add_orders(shop, 30)

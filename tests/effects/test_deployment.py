@@ -6,6 +6,8 @@ import shlex
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from laneway.schemas.config import Config
 from laneway.sinks.effect_options import EffectOptions
 from laneway.sinks.python_effect import PythonEffectOptions
@@ -36,6 +38,7 @@ def contacts(shop, **document):
     shop.document |= {"types": {"contact": {"table": "contacts"}}, "targets": {}} | document
 
 
+@pytest.mark.matrix
 def test_the_pages_examples_create_resolve_write_back_and_publish(shop, crm):
     contacts(shop)
     shop.init().sql("INSERT INTO contacts VALUES (99, 'history')")

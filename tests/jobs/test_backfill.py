@@ -56,6 +56,7 @@ def test_a_backfill_that_is_raced_and_killed_ends_equal_to_the_source(shop):
     assert shop.report("TABLE order_view") == []
 
 
+@pytest.mark.matrix
 def test_scopes_busy_rows_and_parked_lanes(shop):
     old_orders(shop.init(), 30, customers=10)
     relay = shop.start("relay")

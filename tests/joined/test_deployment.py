@@ -52,6 +52,7 @@ def test_status_wait_and_a_parked_document(relayed_shop):
     assert shop.dead() == []
 
 
+@pytest.mark.matrix
 def test_writers_and_killed_workers_end_in_the_true_documents(shop):
     set_up(shop).sql("INSERT INTO sales SELECT n, 1 + n % 2 FROM generate_series(1, 20) n")
     stop, writes = threading.Event(), []

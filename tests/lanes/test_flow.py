@@ -3,10 +3,12 @@
 from decimal import Decimal
 
 import psycopg
+import pytest
 
 from tests.support.waiting import until
 
 
+@pytest.mark.matrix
 def test_committed_changes_reach_both_targets(relayed_shop):
     shop = relayed_shop
     shop.cli("init")
@@ -37,6 +39,7 @@ def test_committed_changes_reach_both_targets(relayed_shop):
     assert worker.stop() == 0
 
 
+@pytest.mark.matrix
 def test_a_bad_row_parks_its_lane_alone_and_a_requeue_resumes_it_in_order(relayed_shop):
     shop = relayed_shop.init()
     shop.start()

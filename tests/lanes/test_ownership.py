@@ -3,6 +3,7 @@
 import signal
 import threading
 
+import pytest
 from confluent_kafka import Producer
 
 from tests.lanes.events import only, order, paused_for, states, written
@@ -14,6 +15,7 @@ def owners(shop):
     return {int(worker.rsplit(":")[-1]) for (worker,) in shop.ledger("SELECT worker FROM laneway.owners")}
 
 
+@pytest.mark.matrix
 def test_workers_come_and_go_under_load_and_every_lane_keeps_its_order(shop):
     first = only(shop, "reporting", batch_size=20).start("lanes")
     done, sent = threading.Event(), []
@@ -60,6 +62,7 @@ def test_a_partition_that_is_lost_and_regained_while_paused_resumes_in_order(sho
     assert sorted(history, key=lambda id: id % 16) == sorted(range(1, 401), key=lambda id: id % 16)
 
 
+@pytest.mark.matrix
 def test_a_frozen_worker_wakes_with_old_work_and_changes_nothing(shop):
     shop.document["partitions"] = 1
     shop.document["kafka"]["session.timeout.ms"] = 3000

@@ -28,6 +28,7 @@ def order(id, customer, note):
     return "upsert", f"customer:{customer}", {"id": id, "customer": customer, "note": note}
 
 
+@pytest.mark.matrix
 def test_every_kind_of_write(orders):
     merge = "MERGE INTO orders USING (VALUES (5)) v (id) ON orders.id = v.id WHEN MATCHED THEN DELETE"
     for statement, expected in [
@@ -162,6 +163,7 @@ def test_a_listed_column_is_dropped_or_renamed(orders):
         check_capture(orders.config)
 
 
+@pytest.mark.matrix
 def test_partitions(source):
     source.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);

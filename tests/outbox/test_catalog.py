@@ -55,6 +55,7 @@ def part(n):
     return f"FOR VALUES FROM ({n}00) TO ({n + 1}00)"
 
 
+@pytest.mark.matrix
 def test_changes_to_columns(items):
     for statement, expected in [
         ("VACUUM FULL items", None),

@@ -133,6 +133,7 @@ def test_of_two_nodes_the_later_write_wins_whichever_arrives_last(linked, shop):
     assert shop.cached(1, "note")["by"] == "late"
 
 
+@pytest.mark.matrix
 def test_a_later_publish_of_a_spooled_record_wins(shop):
     del shop.document["targets"]["reporting"]
     shop.init().start("relay", "lanes")

@@ -118,6 +118,8 @@ class Deployment:
                 },
             },
         }
+        if protocol := os.environ.get("LANEWAY_TEST_GROUP_PROTOCOL"):
+            self.document["kafka"]["group.protocol"] = protocol
         query(source, ORDERS)
         query(reporting, ORDER_VIEW)
 

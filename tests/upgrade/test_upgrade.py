@@ -99,6 +99,7 @@ def put_back(shop, release):
 
 
 @pytest.mark.parametrize("release", ["1858a07"])
+@pytest.mark.matrix
 def test_a_released_deployment_upgrades_without_refilling_its_targets(shop, release):
     put_back(shop, release)
     # The key has this test's name in it, so that is another setting. The rest of the fingerprint stays.

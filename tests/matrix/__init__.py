@@ -1,0 +1,1 @@
+"""`make matrix`: the main scenarios on other versions of Postgres, Kafka and Python."""
