@@ -151,6 +151,7 @@ class Provider(BaseHTTPRequestHandler):
         known = (secret, form) == (PASSWORD, b"grant_type=client_credentials&scope=kafka")
         reply = {"access_token": ".".join(encoded) + "."} if known else {"error": "invalid_client"}
         self.send_response(200 if known else 401)
+        self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body := json.dumps(reply).encode())))
         self.end_headers()
         self.wfile.write(body)

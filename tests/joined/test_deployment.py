@@ -35,6 +35,7 @@ def obstacles(shop, target="cache", timeout=120):
         return [each.reason for each in barrier.wait(timeout)]
 
 
+@pytest.mark.matrix
 def test_status_wait_and_a_parked_document(relayed_shop):
     shop = set_up(relayed_shop)
     shop.sql("INSERT INTO sales VALUES (1, 1, 1), (2, 1, 0)")
@@ -52,7 +53,6 @@ def test_status_wait_and_a_parked_document(relayed_shop):
     assert shop.dead() == []
 
 
-@pytest.mark.matrix
 def test_writers_and_killed_workers_end_in_the_true_documents(shop):
     set_up(shop).sql("INSERT INTO sales SELECT n, 1 + n % 2 FROM generate_series(1, 20) n")
     stop, writes = threading.Event(), []

@@ -8,7 +8,6 @@ import pytest
 from tests.support.waiting import until
 
 
-@pytest.mark.matrix
 def test_committed_changes_reach_both_targets(relayed_shop):
     shop = relayed_shop
     shop.cli("init")

@@ -6,12 +6,11 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from laneway.ops.stack import cache
 from tests.matrix.cells import CELLS
+from tests.test_imports import MAY_IMPORT, ROOT
 
-ROOT = Path(__file__).parent.parent.parent
 #: What the marked tests import, beside Laneway's own dependencies.
 TOOLS = ("hypothesis", "pytest", "pytest-timeout", "tomli-w")
 EDGES = "edges"
@@ -29,6 +28,7 @@ def interpreter(version):
         install = "-m pip install --quiet --disable-pip-version-check -c constraints.txt -e ."
         subprocess.run([python, *install.split(), *TOOLS], cwd=ROOT, check=True)
         stamp.write_text(digest)
+    subprocess.run([python, "-m", "compileall", "-q", *MAY_IMPORT], cwd=ROOT, check=True)
     return python
 
 

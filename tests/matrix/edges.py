@@ -1,11 +1,12 @@
 """Servers on either side of the minimum versions, and a promoted standby. Only `make matrix` runs these."""
 
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import psycopg
 import pytest
 
-from laneway.ops.stack import java, kafka, ports
+from laneway.ops.stack import java, ports
+from laneway.ops.stack.kafka import Kafka, classpath
 from laneway.ops.stack.process import running
 from laneway.ops.stack.service import HOST, Site
 from tests.control.test_security import park_and_requeue
@@ -19,7 +20,7 @@ from tests.support.waiting import until
 def with_zookeeper(version, folder):
     """The address of a broker that is too old for the local stack."""
     site = Site(folder, {"client": ports.pick(), "keeper": ports.pick()}, "", {})
-    jars, address = kafka.classpath(version), f"{HOST}:{site.ports['client']}"
+    jars, address = classpath(version), f"{HOST}:{site.ports['client']}"
     keeper = {"dataDir": "keeper", "clientPortAddress": HOST, "clientPort": site.ports["keeper"]}
     site.override("keeper.properties", keeper | {"admin.enableServer": "false"})
     site.override(
@@ -45,34 +46,32 @@ def with_zookeeper(version, folder):
                 running(java.command(site, jars, main, file, flags=java.QUICK_START), site.log)
             )
             until(lambda port=port: ports.listening(site.ports[port]), 180, site.log.read_text)
-        until(lambda: kafka.Kafka().ready(site), 180, site.log.read_text)
+        until(lambda: Kafka().ready(site), 180, site.log.read_text)
         yield address
 
 
 @pytest.fixture
-def shop_on(name, tmp_path, own_stack):
-    """`shop_on(stack)` is a deployment on that stack's servers, or on another Kafka."""
+def shop_on(name, tmp_path, own_stack, redis_url):
+    """It asks for `own_stack` so as to be closed before that."""
     with ExitStack() as cleanup:
 
-        def make(stack, broker=None):
-            env = stack.env()
-            databases = env["DATABASE_URL"], env["REPORTING_URL"]
-            broker = cleanup.enter_context(broker) if broker else env["KAFKA_BOOTSTRAP_SERVERS"]
-            made = Deployment(name, tmp_path, *databases, broker, env["REDIS_URL"])
+        def make(source, reporting, broker):
+            address = cleanup.enter_context(broker)
+            made = Deployment(name, tmp_path, source, reporting, address, redis_url)
             return cleanup.enter_context(closing(made))
 
         yield make
 
 
-def test_kafka_without_topic_ids_is_refused(own_stack, shop_on, tmp_path):
-    shop = shop_on(own_stack("postgres", "redis"), with_zookeeper("2.7.2", tmp_path))
+def test_kafka_without_topic_ids_is_refused(make_database, shop_on, tmp_path):
+    shop = shop_on(make_database(), make_database(), with_zookeeper("2.7.2", tmp_path))
     assert "use Kafka 2.8 or later" in shop.cli("init", expect=1).stderr
     assert shop.sql("SELECT to_regnamespace('laneway')") == [(None,)]
     assert "use Kafka 2.8 or later" in failures(shop)["topics"]
 
 
-def test_the_oldest_kafka_runs_every_role(own_stack, shop_on, tmp_path):
-    shop = shop_on(own_stack("postgres", "redis"), with_zookeeper("2.8.2", tmp_path)).init()
+def test_the_oldest_kafka_runs_every_role(make_database, shop_on, tmp_path):
+    shop = shop_on(make_database(), make_database(), with_zookeeper("2.8.2", tmp_path)).init()
     assert failures(shop) == {}
     worker = shop.start()
     park_and_requeue(shop, 10)
@@ -81,9 +80,10 @@ def test_the_oldest_kafka_runs_every_role(own_stack, shop_on, tmp_path):
     assert worker.stop() == 0
 
 
-def test_postgres_14_is_refused(own_stack, shop_on, monkeypatch):
+def test_postgres_14_is_refused(own_stack, shop_on, kafka, monkeypatch):
     monkeypatch.setenv("LANEWAY_POSTGRES_VERSION", "14.23")
-    shop = shop_on(own_stack("postgres", "redis", "kafka"))
+    env = own_stack("postgres").env()
+    shop = shop_on(env["DATABASE_URL"], env["REPORTING_URL"], nullcontext(kafka))
     for command in (["init"], ["init", "--only=ledger"]):
         assert "15 or later" in shop.cli(*command, expect=1).stderr
     assert shop.sql("SELECT to_regnamespace('laneway')") == [(None,)]
@@ -92,13 +92,13 @@ def test_postgres_14_is_refused(own_stack, shop_on, monkeypatch):
     assert "15 or later" in found["ledger"]
 
 
-def test_writes_go_on_after_a_standby_of_postgres_15_is_promoted(own_stack, shop_on, monkeypatch):
+def test_writes_go_on_after_a_standby_of_postgres_15_is_promoted(own_stack, shop_on, kafka, monkeypatch):
     monkeypatch.setenv("LANEWAY_POSTGRES_VERSION", "15.18")
-    stack = own_stack("standby", "redis", "kafka")
-    pair, shop = Pair(stack), shop_on(stack)
+    stack = own_stack("standby")
+    pair = Pair(stack)
     pair.synchronise()
-    shop.source = shop.document["postgres"]["dsn"] = pair.either(shop.source)
-    shop.reporting = shop.document["targets"]["reporting"]["dsn"] = pair.either(shop.reporting)
+    databases = (pair.either(stack.env()[variable]) for variable in ("DATABASE_URL", "REPORTING_URL"))
+    shop = shop_on(*databases, nullcontext(kafka))
     shop.init().start()
     shop.sql("CREATE UNLOGGED SEQUENCE unlogged")
     shop.sql("INSERT INTO orders VALUES (1, 1, 'before', 1), (2, 2, 'before', 2)")
