@@ -298,7 +298,7 @@ def test_check_fails_where_the_control_agent_could_not_log_in(shop, broker, oidc
         with pytest.raises(LanewayError, match=message):
             asyncio.run(try_login(read_access(Config({"name": "shop", "kafka": settings}))))
     shop.document["kafka"] = broker.tls | oidc | {"sasl.oauthbearer.client.secret": "wrong"}
-    assert "401" in shop.cli("check", expect=1).stdout
+    assert "invalid_client" in shop.cli("check", expect=1).stdout
 
 
 def test_every_client_takes_its_tokens_from_the_callback_and_renews_them(shop):

@@ -7,7 +7,6 @@ from laneway.schemas.wire import make_event
 from tests.doubts.steps import WAIT, decision, publish
 from tests.drift.steps import add_orders
 from tests.jobs.steps import cache, orders
-from tests.sinks.backends.qdrant import QdrantBackend
 from tests.support.waiting import until
 
 
@@ -98,6 +97,8 @@ def test_fences_that_are_ahead_of_the_source_are_passed(shop, laneway, how):
 
 
 def test_an_embedded_engine_is_repaired_by_its_worker(shop, laneway, tmp_path):
+    from tests.sinks.backends.qdrant import QdrantBackend  # `make matrix` installs no extras.
+
     add_orders(shop, 3)
     options = QdrantBackend(tmp_path / "q").create(["id"], False)
     shop.document["targets"] = {"local": {"sink": "qdrant", "types": "order"} | options}

@@ -8,7 +8,6 @@ from laneway.streams.drift import judge
 from laneway.streams.jobs import Jobs
 from tests.drift.steps import Page, add_orders, drift, problems, untracked
 from tests.jobs.steps import cache, finish, orders, step
-from tests.sinks.backends.qdrant import QdrantBackend
 from tests.support.waiting import until
 
 
@@ -141,6 +140,8 @@ def test_shaped_targets_tenants_and_joined_types(shop, laneway, redis_url):
 
 
 def test_what_cannot_be_verified_is_refused(shop, laneway, redis_url, tmp_path):
+    from tests.sinks.backends.qdrant import QdrantBackend  # `make matrix` installs no extras.
+
     redis = {"sink": "redis", "url": redis_url, "key": shop.name + ":{id}"}
     shop.document["targets"] |= {
         "forget": redis | {"types": "order", "mode": "invalidate"},
