@@ -67,7 +67,7 @@ def test_kafka_without_topic_ids_is_refused(make_database, shop_on, tmp_path):
     shop = shop_on(make_database(), make_database(), with_zookeeper("2.7.2", tmp_path))
     assert "use Kafka 2.8 or later" in shop.cli("init", expect=1).stderr
     assert shop.sql("SELECT to_regnamespace('laneway')") == [(None,)]
-    assert "use Kafka 2.8 or later" in failures(shop)["topics"]
+    assert "use Kafka 2.8 or later" in failures(shop)["kafka"]
 
 
 def test_the_oldest_kafka_runs_every_role(make_database, shop_on, tmp_path):
