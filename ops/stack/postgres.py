@@ -134,7 +134,11 @@ def _command(version: str, program: str, data: Path, *options: str) -> Command:
     # makes every path absolute. This name for it has no such parents, so none has to be opened up.
     here = Path("/proc/self/cwd") if user and Path("/proc/self/cwd").exists() else data
     env = {"PATH": os.defpath, "LC_ALL": "C"}  # none of the caller's PG* variables
-    return Command([_programs(version) / "bin" / program, "-D", here, *options], data, env, user)
+    shell: list[str] = []
+    if here != data and numbers(version) < (16,):
+        # These leave the directory to look for their programs, and could not come back through its parents.
+        shell, here = ["sh", "-c", 'exec 9<. && cd / && exec "$@"', "sh"], Path("/proc/self/fd/9")
+    return Command([*shell, _programs(version) / "bin" / program, "-D", here, *options], data, env, user)
 
 
 def _with_password(standby: Site) -> Site:
