@@ -59,6 +59,7 @@ def plans(config: Config) -> list[Plan]:
         Plan(config.resolved_topic, 1),
         Plan(config.admin_topic, 1, ordered),
         Plan(config.results_topic, 1),
+        Plan(config.erasures_topic, 1, settings={"retention.ms": "-1", "retention.bytes": "-1"}),
     ]
     if config.relay.kind == "debezium":
         found.append(Plan(heartbeat_topic(config), 1, settings={"retention.ms": "3600000"}))

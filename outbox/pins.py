@@ -17,9 +17,10 @@ from .tables import Table
 
 def followed(kind: Type, table: Table) -> dict[str, str]:
     """The column behind each pinned name, if it is still there. `pinned_column` does the same in SQL."""
-    found = {}
+    found, kept_back = {}, withheld(kind, table).values()
     for field, number in (kind.column_numbers or {}).items():
-        numbered, named = _numbered(kind, table, number), [kind.column(field), field]
+        named = [name for name in (kind.column(field), field) if name not in kept_back]
+        numbered = _numbered(kind, table, number)
         choices = [*named, numbered] if kind.column_names is None else [numbered, *named]
         if column := next((each for each in choices if each in table.columns), None):
             found[field] = column
@@ -101,13 +102,16 @@ def numbered(kind: Type, table: Table, names: Mapping[str, str]) -> Type:
 
 def caught_up(kind: Type, table: Table) -> Type:
     """The same fields, by the names and numbers that their columns have in this table."""
-    names = (kind.column_names or {}) | followed(kind, table)
+    found = followed(kind, table)
+    lost = (kind.column_numbers or {}).keys() - found.keys()  # Their names may be another column's by now.
+    names = (kind.column_names or {}) | found
     if not kind.joined:
         sending, columns = sent(kind, table), kind.columns or []
         later = [field for field in sending if field not in columns]
         left_out = (kind.left_out or {}) | withheld(kind, table)
         kind, names = replace(kind, columns=columns + later, left_out=left_out), names | sending
-    return numbered(kind, table, names)
+    kind = numbered(kind, table, names)
+    return replace(kind, column_numbers=(kind.column_numbers or {}) | dict.fromkeys(lost, 0))
 
 
 def lost_key(kind: Type, table: Table) -> str | None:

@@ -13,7 +13,7 @@ _ABOUT = (
     "|usage|price|cost|symbol|address|balance|amount|last4|last_four|prefix|required|enabled|attempts|scopes?"
 )
 #: For a name in lower case, with `_` around each word. Python and Postgres read it alike.
-PATTERN = f"^(?!_(is|has)_)(?!.*_({_ABOUT})_$)(.*_({_WORDS})_|.*_salt_$|_tokens_$)"
+PATTERN = f"^(?!_(is|has)_)(?!.*_({_ABOUT})_$)(.*_({_WORDS})[0-9]*_|.*_(salt|pass|pin)_$|_tokens_$)"
 #: Of `pg_type.typcategory`: booleans, dates, enums and intervals.
 _HARMLESS = frozenset("BDET")
 

@@ -47,7 +47,8 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def own_topics(deployment: str) -> list[str]:
     return [
-        f"{deployment}.{end}" for end in ("events", "dlq", "dlq.resolved", "admin", "results", "heartbeat")
+        f"{deployment}.{end}"
+        for end in ("events", "dlq", "dlq.resolved", "admin", "results", "heartbeat", "erasures")
     ]
 
 
@@ -89,7 +90,7 @@ class Config:
         self.replication_factor, self.max_event_bytes = root.replication_factor, root.max_event_bytes
         self.events_topic, self.dlq_topic = f"{self.name}.events", f"{self.name}.dlq"
         self.admin_topic, self.results_topic = f"{self.name}.admin", f"{self.name}.results"
-        self.resolved_topic = f"{self.name}.dlq.resolved"
+        self.resolved_topic, self.erasures_topic = f"{self.name}.dlq.resolved", f"{self.name}.erasures"
         self._schemas: dict[str, AvroSchema] = {}
         self.types = {
             name: self._validate(TypeSettings, self._table("types", name), f"types.{name}")

@@ -206,7 +206,8 @@ class ClickHouseSink(Sink, Readable):
 
     def columns(self) -> Columns:
         table = self._table()
-        return Columns(frozenset({*table.other_fields, *table.derived}), self._fed.columns())
+        stamps = {f"the column {name}": column.declared for name, column in table.columns.items()}
+        return Columns(frozenset({*table.other_fields, *table.derived}), self._fed.columns(), stamps)
 
     def _table(self) -> Table:
         """The table as it is now. A column that was added unseen would miss its values for good."""

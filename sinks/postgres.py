@@ -105,7 +105,9 @@ class PostgresSink(Sink, Readable):
     def columns(self) -> Columns:
         def look(_: object) -> Columns:
             table = self._session.table
-            return Columns(frozenset({*table.columns, *table.generated}), self._session.memory().carried)
+            stamps = dict(self._session.cursor.execute(sql_file("stamps"), [table.oid]).fetchall())
+            present = frozenset({*table.columns, *table.generated})
+            return Columns(present, self._session.memory().carried, stamps)
 
         return self._session.transact(look)
 

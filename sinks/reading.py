@@ -1,7 +1,7 @@
 """An optional ability of a sink: reading back what it holds, to compare a copy with its source."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..schemas.event import Event, KeyValue
@@ -32,6 +32,8 @@ class Columns(NamedTuple):
     """The fields that have a column now."""
     fed: frozenset[str]
     """Those of them that some event has filled."""
+    stamps: Mapping[str, str] = {}
+    """For parts of the destination, by a name for people: a text that changes when their data may have."""
 
 
 class Readable(ABC):

@@ -1,7 +1,8 @@
 """Where a topic begins and ends, and where each target stands in it, as an outsider sees that."""
 
+import math
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -115,6 +116,22 @@ class Offsets(EventsTopic):
         """For `assign` only. No target's group can have this name. A `patient` one will wait at the end."""
         settings = _READER | {"fetch.wait.max.ms": 500} if patient else _READER
         return kafka.consumer(self._config, self._config.group("_reader"), settings)
+
+    def records(self, stretches: Mapping[int, range], deadline: float | None) -> Iterator[Any]:
+        """Those at these offsets of these partitions. Without a deadline it waits for more, for ever."""
+        places = {n: TopicPartition(self.name, n, it.start) for n, it in stretches.items()}
+        with closing(self.reader(patient=deadline is None)) as consumer:
+            consumer.incremental_assign(list(places.values()))
+            while places and time.monotonic() < (deadline or math.inf):
+                message: Any = consumer.poll(0.1)
+                if message is None or (partition := message.partition()) not in places:
+                    continue
+                if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
+                    raise KafkaException(error)
+                if not error and (offset := message.offset()) in stretches[partition]:
+                    yield message
+                if deadline and (error or offset + 1 >= stretches[partition].stop):
+                    consumer.incremental_unassign([places.pop(partition)])
 
     def first_records(self, offsets: Mapping[int, int]) -> list[Any]:
         """The record at each of these offsets or after it, where there is one."""

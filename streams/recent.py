@@ -1,14 +1,9 @@
 """Reads the end of the events topic for a person, outside every group."""
 
 import heapq
-import math
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing
 from itertools import chain
-from typing import Any
-
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
 
 from ..schemas import kafka
 from ..schemas.config import Config
@@ -48,18 +43,7 @@ class Recent:
         return filter(wanted, self._read({n: range(end, 2**63 - 1) for n, end in self._ends.items()}, None))
 
     def _read(self, stretches: Mapping[int, range], deadline: float | None) -> Iterator[Event]:
-        places = {n: TopicPartition(self.offsets.name, n, it.start) for n, it in stretches.items()}
-        with closing(self.offsets.reader(patient=deadline is None)) as consumer:
-            consumer.incremental_assign(list(places.values()))
-            while places and time.monotonic() < (deadline or math.inf):
-                message: Any = consumer.poll(0.1)
-                if message is None or (partition := message.partition()) not in places:
-                    continue
-                if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
-                    raise KafkaException(error)
-                if not error and (offset := message.offset()) in stretches[partition]:
-                    headers = kafka.headers_of(message)
-                    if event := self._decode(message.key(), message.value(), headers, partition, offset):
-                        yield event
-                if deadline and (error or offset + 1 >= stretches[partition].stop):
-                    consumer.incremental_unassign([places.pop(partition)])
+        for message in self.offsets.records(stretches, deadline):
+            parts = message.key(), message.value(), kafka.headers_of(message)
+            if event := self._decode(*parts, message.partition(), message.offset()):
+                yield event

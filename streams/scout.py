@@ -15,6 +15,7 @@ from ..schemas.kafka import Topic
 from . import ledger
 from .background import Background, StillRunning
 from .continuity import check_partition_count
+from .erasure_log import read_erasures
 from .ledger.erasures import Erasures
 from .reports import read_reports
 from .topic import EventsTopic
@@ -90,6 +91,6 @@ class Scout:
             return None
         firsts = self._events_topic.starts(partitions)
         with closing(ledger.connect(self._config, timeout=10)) as connection:
-            erasures = Erasures(self._config, connection) or None
+            erasures = read_erasures(connection, self._config) or None
             reports = read_reports(connection, self._config, self._target)
         return Look(firsts, {n: each.offset_in(self._topic.id) or 0 for n, each in reports.items()}, erasures)

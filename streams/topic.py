@@ -64,11 +64,11 @@ class SourceMissing(LanewayError):
 
 
 class EventsTopic:
-    def __init__(self, config: Config, target: str | None = None) -> None:
-        """The events topic, or the source's if `target` reads one."""
+    def __init__(self, config: Config, target: str | None = None, name: str | None = None) -> None:
+        """The events topic, or the source's if `target` reads one, or another of ours by its `name`."""
         source = config.source_of(target) if target else None
         self.source = config.sources[source] if source else None
-        self.name = self.source.topic if self.source else config.events_topic
+        self.name = self.source.topic if self.source else name or config.events_topic
         self._config, self._admin = config, kafka.admin(config)
         self._lock = threading.Lock()
         self._seen: kafka.Topic | None = None

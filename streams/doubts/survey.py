@@ -120,15 +120,21 @@ class Survey:
             yield
 
     def _compare_columns(self, target: str, columns: Columns) -> None:
-        """A new column is empty in the rows that are there. One that was dropped has taken its data along."""
-        config, ledger, now = self._config, self._ledger, sorted(columns.present)
+        """A new column is empty in the rows that are there, and a migration can change them unwritten."""
+        config, ledger, stamps = self._config, self._ledger, columns.stamps
+        now = {"columns": sorted(columns.present), "stamps": dict(stamps)}
         for (each, type), seen in read_seen(ledger, config).items():
-            if each == target and type in types_of(config, target) and seen.get("columns") != now:
-                before = set(seen.get("columns", now))
-                if changed := ", ".join(sorted(before ^ columns.present)):
-                    detail = f"its destination has gained or lost the column(s) {changed}"
-                    open_doubt(ledger, config, target, COLUMNS, detail, [type])
-                note_seen(ledger, config, target, type, {"columns": now})
+            if each != target or type not in types_of(config, target):
+                continue
+            altered = [part for part, old in seen.get("stamps", {}).items() if stamps.get(part, old) != old]
+            if changed := ", ".join(sorted(set(seen.get("columns", columns.present)) ^ columns.present)):
+                detail = f"its destination has gained or lost the column(s) {changed}"
+                open_doubt(ledger, config, target, COLUMNS, detail, [type])
+            elif altered:
+                detail = f"in its destination, {altered[0]} was converted, rewritten or made anew"
+                open_doubt(ledger, config, target, COLUMNS, detail, [type])
+            if any(seen.get(fact) != value for fact, value in now.items()):
+                note_seen(ledger, config, target, type, now)
 
     def _absorb(self, targets: Sequence[str]) -> None:
         if next(self._unseen(targets), None):

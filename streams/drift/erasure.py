@@ -19,7 +19,7 @@ from ...outbox.queries import schema_of
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...schemas.errors import ConfigError, describe
-from ...schemas.wire import MAX_VERSION, make_event, read_subject, record_parts
+from ...schemas.wire import MAX_VERSION, make_event, read_subject
 from ...sinks.base import Failure
 from ...sinks.reading import Readable
 from ...sinks.registry import is_effect, sink_factory
@@ -28,8 +28,9 @@ from .. import ledger
 from ..barrier import Passage
 from ..doubts.remedies import compares
 from ..doubts.survey import within_reach
+from ..erasure_log import log_erasure
 from ..jobs import store
-from ..ledger.erasures import note_erasure
+from ..ledger.erasures import purge_record
 from ..ledger.stored import record_digest
 from ..origins.tables import refusing, type_name
 from ..recent import Recent
@@ -95,7 +96,7 @@ class Erasure:
             subject.note(self._ledger)
         else:
             version = self.version = self._publish(subject, keep_row)
-            note_erasure(self._ledger, self._config, self.record, version)
+            log_erasure(self._ledger, self._config, self.record, version, self.record)
         self._purge(version)
         deadline = time.monotonic() + timeout / 2
         late |= self._wait(timeout / 2)
@@ -200,20 +201,7 @@ class Erasure:
     def _purge(self, below: int, dry_run: bool = False) -> None:
         if isinstance(self._subject, ForeignRecord):
             self._subject.name_unreadable(self._ledger)
-        type, tenant, subject = record_parts(self.record)
-        rows = self._ledger.execute(
-            "SELECT * FROM erase_record(%s, %s, %s, %s, %s, %s, %s, %s)",
-            [
-                self._config.name,
-                record_digest(self.record),
-                type,
-                tenant,
-                subject,
-                below,
-                self._actor,
-                dry_run,
-            ],
-        ).fetchall()
+        rows = purge_record(self._ledger, self._config, self.record, below, self._actor, dry_run)
         self._doubted = {row[0] for row in rows if row[-1]}
         for name, *counts, doubted in rows:
             if any(counts) or doubted:

@@ -10,8 +10,9 @@ from ...schemas.event import Event, Unreadable
 from ...schemas.postgres import Connection
 from ...schemas.sources import OFFSET_BITS
 from ...schemas.wire import record_parts, subject_of
+from ..erasure_log import log_erasure
 from ..ledger import stored
-from ..ledger.erasures import note_erasure, noted_as
+from ..ledger.erasures import noted_as
 from ..origins.base import Reading
 from ..origins.scope import Scope
 from ..origins.topics import ForeignOrigin
@@ -86,12 +87,12 @@ class ForeignRecord:
     def note(self, ledger: Connection) -> None:
         """From now on no reader takes the earlier events from the topic."""
         config, id = self._config, self._topic.id
-        note_erasure(ledger, config, noted_as(config, self.delete), self.delete.version)
+        log_erasure(ledger, config, noted_as(config, self.delete), self.delete.version, self.record)
         for (partition, lane), offset in self._lanes.items():
-            note_erasure(ledger, config, place_name(id, partition, self.record), offset)
+            log_erasure(ledger, config, place_name(id, partition, self.record), offset)
             if (partition, lane) in self._own:
                 name = place_name(id, partition, lane)
-                note_erasure(ledger, config, name, self._before_delete(partition, lane))
+                log_erasure(ledger, config, name, self._before_delete(partition, lane))
 
     def name_unreadable(self, ledger: Connection) -> None:
         """Give its name to what is parked in its own lanes and was too damaged to have one."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from typing import Any
 
 from ...schemas.config import Config
 from ...schemas.event import Event
 from ...schemas.postgres import Connection
+from ...schemas.wire import record_parts
 from ..rules.suspects import Suspects, lane_token
 from . import connect
 from .stored import record_digest
@@ -14,12 +16,22 @@ from .stored import record_digest
 Mark = tuple[str, int]
 
 
-def note_erasure(ledger: Connection, config: Config, record: str, version: int) -> None:
-    ledger.execute(
+def note_erasure(ledger: Connection, config: Config, record: str, version: int) -> bool:
+    """Whether that is news."""
+    noted = ledger.execute(
         "INSERT INTO erasures AS e VALUES (%s, %s, %s, %s) ON CONFLICT (deployment, record)"
-        " DO UPDATE SET version = greatest(e.version, excluded.version), erased_at = now()",
+        " DO UPDATE SET version = excluded.version, erased_at = now() WHERE e.version < excluded.version",
         [config.name, record_digest(record), lane_token(record.encode()), version],
     )
+    return noted.rowcount > 0
+
+
+def purge_record(
+    ledger: Connection, config: Config, record: str, below: int, actor: str, dry_run: bool = False
+) -> list[Any]:
+    """For each target: its name, the events, dead letters and results that go, and the calls in doubt."""
+    values = [config.name, record_digest(record), *record_parts(record), below, actor, dry_run]
+    return ledger.execute("SELECT * FROM erase_record(%s, %s, %s, %s, %s, %s, %s, %s)", values).fetchall()
 
 
 def noted_as(config: Config, event: Event) -> str:

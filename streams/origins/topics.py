@@ -20,6 +20,7 @@ from ...schemas.event import Event
 from ...schemas.postgres import Connection
 from ...schemas.wire import Decoder, key_text
 from .. import ledger
+from ..erasure_log import read_erasures
 from ..ledger.erasures import Erasures
 from ..offsets import Offsets
 from ..sources.erased import Erased
@@ -248,7 +249,7 @@ class ForeignOrigin(_TopicOrigin):
     @cached_property
     def _erasures(self) -> Erasures:
         with closing(ledger.connect(self.config)) as connection:
-            return Erasures(self.config, connection)
+            return read_erasures(connection, self.config)
 
     def _decode(self, messages: Sequence[Any]) -> Sequence[Event | None]:
         return [event for _, event in self._events(messages, self._erasures)]

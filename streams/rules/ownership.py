@@ -98,8 +98,8 @@ class Ownership:
         rewind = f"`laneway rewind --target {self._policy.target}`"
         if self._policy.checkpoints:
             return Halt(
-                f"the ledger has lost results of calls {cause}. Those calls would be made again. Adopt the "
-                f"records that were created since with `laneway links import`, and only then run {rewind}"
+                f"the ledger has lost results of calls {cause}. Those calls would be made again. If any "
+                f"created a remote record, first adopt it with `laneway links import`. Then run {rewind}"
             )
         return Halt(
             f"the ledger has lost events that were parked {cause}. Run {rewind} to read them from Kafka again"

@@ -91,7 +91,7 @@ def test_every_record_is_answered_in_order_and_in_its_own_encoding(shop, tmp_pat
     assert is_gone(child)
     assert not list(home.iterdir())
     topics = {topic for topic in kafka.admin(config).list_topics(timeout=30).topics if shop.name in topic}
-    assert topics - {config.resolved_topic} == {
+    assert topics - {config.resolved_topic, config.erasures_topic} == {
         config.events_topic,
         config.dlq_topic,
         config.admin_topic,

@@ -45,6 +45,23 @@ def test_a_redis_that_is_emptied_or_goes_back(shop, laneway, own_stack):
     assert is_right()
 
 
+def test_a_table_whose_rows_a_migration_changes(shop, laneway):
+    del shop.document["targets"]["cache"]
+    shop.init().start("relay", "lanes")
+    add_orders(shop, 3)
+    laneway(*WAIT)
+    rows = shop.report("SELECT id, status FROM order_view ORDER BY id")
+    for migration in (
+        "ALTER TABLE order_view ALTER status TYPE text USING upper(status)",
+        "ALTER TABLE order_view DROP status; ALTER TABLE order_view ADD status text",
+        "CREATE TABLE old AS TABLE order_view; UPDATE old SET status = 'old';"
+        " TRUNCATE order_view; INSERT INTO order_view TABLE old",
+    ):
+        shop.report(migration)
+        laneway(*WAIT)
+        assert shop.report("SELECT id, status FROM order_view ORDER BY id") == rows, migration
+
+
 @pytest.mark.matrix
 def test_a_table_that_is_truncated_behind_its_fences(shop, laneway):
     shop.document["targets"] = {"reporting": shop.document["targets"]["reporting"] | {"types": "*"}}

@@ -103,6 +103,7 @@ def test_erased_stays_erased_for_a_spool_a_webhook_and_a_later_target(shop, lane
     assert shop.cached(7, "note") is None
 
     worker.stop()
+    shop.ledger("TRUNCATE laneway.erasures, laneway.erasure_log")  # As a restore would.
     heard = handler(shop, types="note")
     shop.start("relay", "lanes")
     laneway("wait", "--timeout=100")

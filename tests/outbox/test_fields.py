@@ -155,3 +155,14 @@ def test_a_query_with_a_star_is_pinned_too(items):
     items.sql("ALTER TABLE items RENAME id TO nr")
     items.install(item=ITEM | {"query": "SELECT * FROM items WHERE nr IN :keys", "except_columns": "token"})
     assert document() == {"id": 1, "org": "a", "n": 2, "body": "b", "tier": None}
+
+
+@pytest.mark.parametrize("columns", [{}, {"columns": "*"}])
+def test_a_column_that_is_left_out_does_not_take_the_place_of_a_dropped_one(items, columns):
+    items.install(item=ITEM | {"except_columns": "body"} | columns)
+    row = sent(items)
+    assert row.pop("n") == 2
+    items.sql("ALTER TABLE items DROP n; ALTER TABLE items RENAME body TO n")
+    for step in (lambda: None, items.evidence, items.restore, items.evidence):
+        step()
+        assert sent(items) == row

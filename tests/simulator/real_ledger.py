@@ -18,7 +18,7 @@ SCALE = 100_000
 
 class RealLedger(OwnerLedger):
     def __init__(self, config, target):
-        super().__init__(config, target, "topic", lambda history: None)
+        super().__init__(config, target, "topic", lambda history: None, config.target(target).heal)
         self.sql = ledger.connect(config)
         self.sql.execute("DELETE FROM targets")
 

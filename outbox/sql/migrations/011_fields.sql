@@ -23,7 +23,7 @@ BEGIN ATOMIC
 END;
 
 -- The column that was pinned, under whatever name. If that is gone, or the numbers are of another table, the
--- one that has its last name, or else the field's.
+-- one that has its last name, or else the field's, unless that is a column of `except_columns`.
 CREATE FUNCTION @schema@.pinned_column(kind @schema@.types, field text) RETURNS name LANGUAGE plpgsql STABLE AS $$
 DECLARE
     numbered constant name := CASE WHEN kind.relation = kind.numbered_in
@@ -34,6 +34,13 @@ BEGIN
     END IF;
     RETURN coalesce((
         SELECT name FROM @schema@.columns_of(kind.relation) WHERE name IN (field, kind.column_names ->> field)
+            AND NOT EXISTS (
+                SELECT FROM jsonb_each_text(kind.left_out) AS kept (given, last)
+                WHERE name = coalesce(
+                    CASE WHEN kind.relation = kind.numbered_in
+                        THEN @schema@.column_name(kind.relation, (kind.table_columns ->> last)::integer) END,
+                    (SELECT c.name FROM @schema@.columns_of(kind.relation) c WHERE c.name IN (last, given)
+                     ORDER BY c.name = last DESC LIMIT 1)))
         ORDER BY name = field LIMIT 1
     ), numbered);
 END $$;

@@ -8,3 +8,10 @@ CREATE TABLE @schema@.erasures (
     PRIMARY KEY (deployment, record)
 );
 CREATE INDEX ON @schema@.erasures (erased_at);
+
+-- How much of the topic <name>.erasures the table above accounts for. A restore takes both back alike.
+CREATE TABLE @schema@.erasure_log (
+    deployment text PRIMARY KEY,
+    topic_id text NOT NULL,
+    next_offset bigint NOT NULL
+);
