@@ -163,6 +163,6 @@ def test_a_column_that_is_left_out_does_not_take_the_place_of_a_dropped_one(item
     row = sent(items)
     assert row.pop("n") == 2
     items.sql("ALTER TABLE items DROP n; ALTER TABLE items RENAME body TO n")
-    for step in (lambda: None, items.evidence, items.restore, items.evidence):
+    for step in (lambda: None, items.look, items.restore, items.look):
         step()
         assert sent(items) == row
