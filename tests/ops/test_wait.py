@@ -149,14 +149,18 @@ def test_a_version_far_from_the_end_is_found_and_offsets_are_believed_only_if_so
     shop.produce(make_event("note", {"id": n}, n, link_key="one") for n in range(1, 6000))
     shop.sql(NOTE)
     shop.sql("DELETE FROM laneway.outbox")
+
+    def searched(*arguments):
+        return until(lambda: "searches on" not in (said := refusal(laneway, *arguments)) and said)
+
     for arguments in ["--version=1"], []:
         commit_ends(shop, topic_id="another")
-        assert "lags" in refusal(laneway, "--target=cache", *arguments)
+        assert "lags" in searched("--target=cache", *arguments)
         commit_ends(shop, mark=3)
-        assert "the ledger has lost" in refusal(laneway, "--target=cache", *arguments)
+        assert "the ledger has lost" in searched("--target=cache", *arguments)
         commit_ends(shop)
         laneway("wait", "--target=cache", *arguments)
-    assert "rolled back" in refusal(laneway, "--version=7000")
+    assert "rolled back" in searched("--version=7000")
     expire(shop)
     assert "older than what Kafka has retained" in refusal(laneway, "--version=1")
 
@@ -211,12 +215,12 @@ def test_a_place_in_a_deleted_topic_is_not_compared_with_offsets_in_the_new_one(
     shop.init().produce([awaited])
     arguments = (shop.config, ["cache"])
     with closing(CatchUp(*arguments)) as whole, closing(Visibility(*arguments, 5)) as single:
-        assert ["lags" in barrier.look()[0].reason for barrier in (whole, single)] == [True, True]
+        until(lambda: all("lags" in barrier.look()[0].reason for barrier in (whole, single)))
         recreate_topic(shop, shop.config.partitions)
         shop.produce([earlier])
         commit_ends(shop)
         shop.produce([awaited])
-        assert ["lags" in barrier.look()[0].reason for barrier in (whole, single)] == [True, True]
+        until(lambda: all("lags" in barrier.look()[0].reason for barrier in (whole, single)))
         commit_ends(shop)
         assert [whole.look(), single.look()] == [[], []]
 
