@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple, TypeVar
 
 import psycopg
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
 
 from ..outbox import health
 from ..outbox import install as outbox
@@ -202,9 +201,8 @@ def _foreign_topic(config: Config, name: str) -> list[str]:
             if reason := incomparable_in(config, target, topic, reports):
                 raise LanewayError(f"the target {target}: {reason}")
     if source.format == "debezium" and source.remember:
-        resource, admin = ConfigResource(ResourceType.TOPIC, source.topic), kafka.admin(config)
-        asked = admin.describe_configs([resource], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)[resource]
-        if not asked.exception() and "compact" in asked.result()["cleanup.policy"].value:
+        settings = EventsTopic(config, targets[0]).settings()
+        if "compact" in settings.get("cleanup.policy", ""):
             return [
                 f"{source.topic} is compacted, so a target that is new or behind parks rows with large "
                 "values; give the table REPLICA IDENTITY FULL, and set remember = false"

@@ -10,7 +10,7 @@ from contextlib import closing
 
 import structlog
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient  # type: ignore[attr-defined]
 from psycopg import errors
 
 from ..schemas import kafka
@@ -50,10 +50,8 @@ def observed(connection: Connection, config: Config, status: Status) -> Status:
 
 
 def topic_limit(config: Config, admin: AdminClient) -> int:
-    topic = ConfigResource(ResourceType.TOPIC, config.events_topic)
     try:
-        asked = admin.describe_configs([topic], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
-        return int(asked[topic].result()["max.message.bytes"].value)
+        return int(kafka.topic_settings(admin, config.events_topic)["max.message.bytes"])
     except KafkaException as error:
         raise kafka.unreachable(config, error) from None
 

@@ -84,12 +84,9 @@ class Sweeper:
         """Look for an overdue row's record: first ahead, then behind, as its retries may have run out."""
         timeout = kafka.REQUEST_TIMEOUT_SECONDS
         # The true ends. The consumer's own stop at a transaction that a killed relay has left open.
-        asked = self._duty.admin.list_offsets(
-            {self._at(n, 0): OffsetSpec.latest() for n in self._partitions},  # type: ignore[no-untyped-call]
-            isolation_level=IsolationLevel.READ_UNCOMMITTED,
-            request_timeout=timeout,
-        )
-        ends = {place.partition: answer.result().offset for place, answer in asked.items()}
+        latest, level = OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED  # type: ignore[no-untyped-call]
+        topic = self._duty.config.events_topic
+        ends = kafka.list_offsets(self._duty.admin, topic, self._partitions, latest, isolation_level=level)
         self._read_to(ends)
         if supervisor.waiting(witness):
             since = int((witness.time - CLOCK_SKEW).timestamp() * 1000)

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 
 from ..schemas import kafka
 from ..schemas.config import Config
@@ -89,16 +89,17 @@ class EventsTopic:
             raise SourceMissing(self.name) if self.source else kafka.TopicMissing(self.name)
         return topic
 
-    def may_be_compacted(self) -> bool:
-        """True also if this user may not read its settings."""
-        resource = ConfigResource(ResourceType.TOPIC, self.name)
-        asked = self._admin.describe_configs([resource], request_timeout=kafka.REQUEST_TIMEOUT_SECONDS)
+    def settings(self) -> dict[str, str]:
+        """Empty if this user may not read them."""
         try:
-            return "compact" in asked[resource].result()["cleanup.policy"].value
+            return kafka.topic_settings(self._admin, self.name)
         except KafkaException as error:
             if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                return True
+                return {}
             raise kafka.unreachable(self._config, error) from None
+
+    def may_be_compacted(self) -> bool:
+        return "compact" in self.settings().get("cleanup.policy", "compact")
 
     def starts(self, partitions: Iterable[int]) -> dict[int, int]:
         """The first offset that retention has left in each partition."""

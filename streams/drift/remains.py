@@ -3,10 +3,6 @@
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import ConfigResource, ResourceType  # type: ignore[attr-defined]
-
-from ...schemas import kafka
 from ...schemas.config import Config
 from ...schemas.errors import MissingVariable
 from ...sinks.base import Sink
@@ -32,26 +28,19 @@ def in_kafka(config: Config, type: str) -> list[Retained]:
         origin: "the record's earlier events, with their payloads",
         config.dlq_topic: "its dead letters, if it had any, with their payloads",
     }
-    admin, found = kafka.admin(config), []
-    resources = [ConfigResource(ResourceType.TOPIC, topic) for topic in holds]
-    for resource, answer in admin.describe_configs(
-        resources, request_timeout=kafka.REQUEST_TIMEOUT_SECONDS
-    ).items():
-        try:
-            settings = {name: entry.value for name, entry in answer.result().items()}
-        except KafkaException as error:
-            if error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                found.append(Retained(resource.name, holds[resource.name], None, None))
-                continue
-            raise kafka.unreachable(config, error) from None
-        kept = int(settings["retention.ms"])
-        life, until = kept + int(settings.get("segment.ms") or 0), None
-        if kept >= 0 and life < _FOR_EVER_MS and "delete" in settings["cleanup.policy"]:
-            until = (datetime.now(UTC) + timedelta(milliseconds=life)).isoformat(timespec="seconds")
-        found.append(
-            Retained(resource.name, holds[resource.name], until, "compact" in settings["cleanup.policy"])
-        )
-    return sorted(found, key=lambda each: each.topic != origin)
+    return [
+        _retained(topic, what, EventsTopic(config, name=topic).settings()) for topic, what in holds.items()
+    ]
+
+
+def _retained(topic: str, what: str, settings: dict[str, str]) -> Retained:
+    if not settings:
+        return Retained(topic, what, None, None)
+    kept = int(settings["retention.ms"])
+    life, until = kept + int(settings.get("segment.ms") or 0), None
+    if kept >= 0 and life < _FOR_EVER_MS and "delete" in settings["cleanup.policy"]:
+        until = (datetime.now(UTC) + timedelta(milliseconds=life)).isoformat(timespec="seconds")
+    return Retained(topic, what, until, "compact" in settings["cleanup.policy"])
 
 
 def in_target(config: Config, target: str) -> str:
