@@ -14,7 +14,7 @@ import structlog
 
 from ..outbox import install as outbox
 from ..outbox.identity import require_source
-from ..schemas import postgres
+from ..schemas import sharing
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.pulse import Pulse
@@ -57,6 +57,7 @@ def run_worker(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
+    sharing.begin()
     parts, helpers = _parts(config, roles, targets)
     for n in range(1, workers if "lanes" in roles and targets else 1):
         its = listen and listen._replace(port=listen.port and listen.port + n)
@@ -139,7 +140,7 @@ def _parts(
         ledger.connect(config).close()
     events_topic = EventsTopic(config)
     events_topic.topic()  # Raises if Kafka does not answer, or does not have it.
-    with postgres.connect(config.source_dsn, "source") as source:
+    with sharing.connect(config.source_dsn, "source") as source:
         require_source(config, source)
     parts: dict[str, Part] = {}
     helpers: dict[str, Part] = {}

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from psycopg import errors
 
+from ..schemas import sharing
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError
 from ..schemas.postgres import Connection, connect
@@ -16,7 +17,7 @@ def type_fields(config: Config) -> dict[str, tuple[str, ...] | None]:
     """As stored. None for a type without a table. Under `columns = "*"` later ones may come."""
     found: dict[str, tuple[str, ...] | None] = dict.fromkeys(config.all_types)
     if names := _with_tables(config):
-        with connect(config.source_dsn, "outbox") as connection:
+        with sharing.connect(config.source_dsn, "outbox") as connection:
             kinds = stored(connection, config)
         for name in names:
             if not ((kind := kinds.get(name.lower())) and kind.columns):

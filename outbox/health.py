@@ -4,6 +4,7 @@ import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
+from ..schemas import sharing
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import Connection, Unreachable, connect
@@ -47,7 +48,7 @@ class Backlog:
 
 def backlog(config: Config) -> Backlog:
     schema = schema_of(config)
-    with connect(config.source_dsn, "status") as connection:
+    with sharing.connect(config.source_dsn, "status") as connection:
         verify_schema(connection, config)
         count, age, active = connection.execute(
             f"SELECT (SELECT count(*) FROM {schema}.outbox),"

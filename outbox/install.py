@@ -8,6 +8,7 @@ from functools import partial
 
 from psycopg import errors
 
+from ..schemas import sharing
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError
 from ..schemas.migrations import Migrations
@@ -64,7 +65,7 @@ def remove_triggers(config: Config) -> None:
 
 def verify(config: Config) -> None:
     """Raise a LanewayError unless the database was set up for this configuration."""
-    with connect(config.source_dsn, "outbox") as connection:
+    with sharing.connect(config.source_dsn, "outbox") as connection:
         verify_schema(connection, config)
         schema = schema_of(config)
         limit = connection.execute(f"SELECT max_event_bytes FROM {schema}.deployment").fetchall()[0][0]
@@ -120,7 +121,7 @@ def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
     """The key fields of each declared type. The database is asked only for a table's primary key."""
     keys = {name: settings.key for name, settings in config.all_types.items() if settings.key}
     if implied := [name for name in config.types if name not in keys]:
-        with connect(config.source_dsn, "outbox") as connection:
+        with sharing.connect(config.source_dsn, "outbox") as connection:
             verify_schema(connection, config)
             rows = connection.execute(f"SELECT folded, key FROM {schema_of(config)}.types")
             stored = {folded: tuple(key) for folded, key in rows}

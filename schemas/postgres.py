@@ -22,7 +22,7 @@ class Unreachable(LanewayError, psycopg.OperationalError):
 
 
 class Connection(psycopg.Connection[TupleRow]):
-    """Closes itself when a reply is overdue.
+    """Closes itself when the server has been silent for too long.
 
     `statement_timeout` needs a server that still runs, and TCP timeouts need one that is gone. Neither
     ends the wait for a server that is frozen, or for a proxy that swallows the reply.
@@ -32,15 +32,20 @@ class Connection(psycopg.Connection[TupleRow]):
     #: Behind a pooler, the statements that must open each transaction, in place of a session's settings.
     preamble = ""
 
-    def alone(self, query: str, arguments: Sequence[object]) -> list[Any]:
+    def alone(self, query: str, arguments: Sequence[object], **settings: str) -> list[Any]:
         """The rows of one statement that is its own transaction, also behind a pooler."""
-        if not self.preamble:
+        preamble = self.preamble + (_set(settings, True) if settings else "")
+        if not preamble:
             return self.execute(query, arguments, binary=True).fetchall()
         # One message, so that a process that freezes leaves no transaction open.
-        cursor = psycopg.ClientCursor(self).execute(f"{self.preamble} {query}", arguments)
+        cursor = psycopg.ClientCursor(self).execute(f"{preamble} {query}", arguments)
         while cursor.nextset():
             pass
         return cursor.fetchall()
+
+    def abandon(self) -> None:
+        """Close it, whoever else uses it."""
+        psycopg.Connection.close(self)
 
     def wait(self, gen: Generator[Any, Any, Result], *args: Any, **kwargs: Any) -> Result:
         return super().wait(gen if self.reply_timeout is None else self._bounded(gen), *args, **kwargs)
@@ -51,8 +56,10 @@ class Connection(psycopg.Connection[TupleRow]):
             wanted = next(gen)
             while True:
                 ready = yield wanted  # psycopg wakes us several times a second, ready or not.
-                if not ready and time.monotonic() > deadline:
-                    self.close()
+                if ready:  # A large value on a slow link takes as long as it takes.
+                    deadline = time.monotonic() + (self.reply_timeout or 0)
+                elif time.monotonic() > deadline:
+                    self.abandon()
                     raise psycopg.OperationalError(f"no reply from Postgres in {self.reply_timeout:g} s")
                 wanted = gen.send(ready)
         except StopIteration as end:
@@ -78,12 +85,13 @@ def connect(
     *,
     settings: Mapping[str, str] | None = None,
     poolable: bool = False,
+    kind: type[Connection] = Connection,
 ) -> Connection:
     """An autocommit connection at READ COMMITTED. `timeout` bounds each reply, in seconds.
 
     A caller that is `poolable` keeps nothing in the session, and honours the connection's `preamble`.
     """
-    connection = _open(dsn, purpose, timeout)
+    connection = _open(dsn, purpose, timeout, kind)
     # The server gives up as well, or an abandoned statement would keep its locks.
     limit = str(int((timeout or 0) * 1000))
     wanted = {"statement_timeout": limit, "idle_in_transaction_session_timeout": limit, **(settings or {})}
@@ -97,12 +105,12 @@ def connect(
             _require_session(connection, dsn, purpose)
         connection.execute(_set({"default_transaction_isolation": "read committed", **wanted}, False))
     except BaseException:
-        connection.close()
+        connection.abandon()
         raise
     return connection
 
 
-def _open(dsn: str, purpose: str, timeout: float | None) -> Connection:
+def _open(dsn: str, purpose: str, timeout: float | None, kind: type[Connection] = Connection) -> Connection:
     defaults: dict[str, Any] = {
         "connect_timeout": CONNECT_TIMEOUT_SECONDS,
         "application_name": f"laneway {purpose}",
@@ -110,7 +118,7 @@ def _open(dsn: str, purpose: str, timeout: float | None) -> Connection:
     }
     options: dict[str, Any] = defaults | conninfo_to_dict(dsn) | {"client_encoding": "utf8"}
     try:
-        connection = Connection.connect(autocommit=True, **options)
+        connection = kind.connect(autocommit=True, **options)
     except psycopg.OperationalError as error:
         raise Unreachable(
             f"cannot connect to Postgres at {address(dsn)} ({purpose}): {describe(error)}"

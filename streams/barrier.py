@@ -15,7 +15,7 @@ from confluent_kafka import KafkaException
 
 from ..outbox.install import verify_schema
 from ..outbox.queries import schema_of
-from ..schemas import postgres
+from ..schemas import postgres, sharing
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from . import ledger
@@ -79,7 +79,7 @@ class Barrier(ABC):
     @property
     def _source(self) -> postgres.Connection:
         if (connection := self._connections.get("source")) is None or connection.closed:
-            connection = postgres.connect(self._config.source_dsn, "source", QUERY_SECONDS)
+            connection = sharing.connect(self._config.source_dsn, "source", QUERY_SECONDS)
             self._connections["source"] = connection
             verify_schema(connection, self._config)
         return connection

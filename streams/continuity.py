@@ -3,7 +3,7 @@
 import structlog
 from psycopg import sql
 
-from ..schemas import postgres
+from ..schemas import sharing
 from ..schemas.config import Config
 from ..schemas.errors import Halt
 from ..schemas.kafka import Topic
@@ -64,6 +64,6 @@ def check_history(config: Config, target: str, topic: Topic, history: History, s
 def _relayed(config: Config, topic_id: str, partition: int) -> int:
     table = sql.Identifier(config.postgres.schema_name, "relayed")
     query = sql.SQL("SELECT next_offset FROM {} WHERE topic_id = %s AND partition = %s").format(table)
-    with postgres.connect(config.source_dsn, "source") as connection:
+    with sharing.connect(config.source_dsn, "source") as connection:
         row = connection.execute(query, [topic_id, partition]).fetchone()
     return row[0] if row else 0

@@ -14,7 +14,7 @@ from confluent_kafka import KafkaException
 from ..outbox.fields import waiting_columns
 from ..outbox.health import Backlog, backlog
 from ..outbox.install import verify
-from ..schemas import kafka, postgres
+from ..schemas import kafka, postgres, sharing
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, LanewayError, describe
 from . import ledger
@@ -149,7 +149,7 @@ def _read_drift(config: Config, status: Status) -> None:
         target.doubts = doubts.get(name)
     if trouble:
         raise trouble
-    with postgres.connect(config.source_dsn, "source") as source:
+    with sharing.connect(config.source_dsn, "source") as source:
         status.waiting_columns = waiting_columns(source, config)
     changes, rounds = read_changes(config), read_reconciler(config)
     for name, target in status.targets.items():

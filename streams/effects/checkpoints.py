@@ -15,7 +15,6 @@ import structlog
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
 from ...schemas.event import Event, KeyValue
-from ...schemas.postgres import Connection
 from ...schemas.wire import key_text, record_id, record_parts, subject_of
 from ...sinks.base import Unavailable
 from ...sinks.effect_options import EffectOptions
@@ -35,13 +34,15 @@ log = structlog.get_logger()
 
 
 class EffectLedger:
-    def __init__(self, config: Config, target_id: int, options: EffectOptions, lease: float) -> None:
-        self._config, self._target = config, target_id
+    def __init__(
+        self, config: Config, target: str, target_id: int, options: EffectOptions, lease: float
+    ) -> None:
+        self._name, self._target = target, target_id
         # A function may write through a connection of its own, where we cannot tell its events from others.
         write_back = {type(None): "never", str: "changes", dict: "always"}[type(options.write_back)]
         times = timedelta(seconds=lease), timedelta(seconds=options.max_wait)
         self._terms = (*times, write_back, options.outcomes_topic is not None)
-        self._connection: Connection | None = None
+        self._pool = ledger.lanes_pool(config)
         self._tables = {name for name, settings in config.types.items() if settings.table}
 
     def commit(self, steps: Sequence[Begin | Finish]) -> list[Any]:
@@ -49,19 +50,15 @@ class EffectLedger:
         rows = msgspec.json.encode([_row(n, step, self._tables) for n, step in enumerate(steps)]).decode()
         query = "SELECT n, answer::text FROM effect_steps(%s, %s, %s, %s, %s, %s)"
         try:
-            if self._connection is None:
-                self._connection = ledger.connect(self._config)
-            answers = sorted(self._connection.execute(query, [self._target, rows, *self._terms]))
+            with self._pool.borrow(self._name) as connection:
+                answers = sorted(connection.alone(query, [self._target, rows, *self._terms]))
         except (psycopg.Error, LanewayError) as error:
-            self.close()
             cause = error.diag.message_primary if isinstance(error, psycopg.Error) else None
             raise Unavailable(f"the ledger is unavailable: {describe(cause or error)}") from None
         return [_ANSWERS[type(step)].decode(text) for step, (_, text) in zip(steps, answers, strict=True)]
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        self._pool.close()
 
 
 def _row(n: int, step: Begin | Finish, tables: Collection[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ Any number of processes may. Each leases a page, in which a record has only its 
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from functools import partial
 from typing import Protocol
@@ -53,7 +53,10 @@ _PUT_OFF = """
 
 
 class Route(Protocol):
-    def deliver(self, results: Sequence[Result], books: Connection) -> Iterator[str | None]:
+    turn: threading.Lock
+    """Held for a page. Routes with one connection wait here, and not while their lease runs."""
+
+    def deliver(self, results: Sequence[Result], books: Connection) -> Generator[str | None, None, None]:
         """For each result in turn, None or why it failed. Raises if none could succeed."""
 
     def close(self) -> None: ...
@@ -74,18 +77,18 @@ def _run(config: Config, target: str, name: str, route: Route, stop: threading.E
     while not stop.is_set():
         try:
             with closing(ledger.connect(config)) as books, closing(route):
-                books.execute("SET enable_seqscan = off; SET jit = off")
-                while not stop.wait(
-                    0 if _deliver_page(config, target, name, route, books) else POLL_INTERVAL
-                ):
-                    pass
+                while True:
+                    with route.turn:
+                        busy = _deliver_page(config, target, name, route, books)
+                    if stop.wait(0 if busy else POLL_INTERVAL):
+                        break
         except (psycopg.Error, KafkaException, LanewayError) as error:
             log.warning("results wait in the ledger", target=target, route=name, reason=describe(error))
             stop.wait(2)
 
 
 def _deliver_page(config: Config, target: str, name: str, route: Route, books: Connection) -> bool:
-    rows = sorted(books.execute(_LEASE, [config.name, target, name]).fetchall())
+    rows = sorted(books.alone(_LEASE, [config.name, target, name], enable_seqscan="off", jit="off"))
     if not rows:
         return False
     types, retry = {each.lower(): each for each in config.all_types}, config.target(target).retry
@@ -94,8 +97,9 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
         record = types.get(kind) or kind, parse(key), tenant or None
         results.append(Result(target, *record, version, operation, remote_id, parse(values)))
     untried, done, ends_at = {row[0] for row in rows}, [], time.monotonic() + WORK_SECONDS
+    problems = route.deliver(results, books)
     try:
-        for (id, *_), problem in zip(rows, route.deliver(results, books), strict=True):
+        for (id, *_), problem in zip(rows, problems, strict=True):
             untried.remove(id)
             if problem is None:
                 done.append(id)
@@ -104,6 +108,7 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
             if name == "write_back" and time.monotonic() > ends_at:
                 break
     finally:
+        problems.close()
         books.execute("DELETE FROM results WHERE id = ANY (%s)", [done])
         books.execute("UPDATE results SET due_at = created_at WHERE id = ANY (%s)", [list(untried)])
     return True
@@ -112,9 +117,9 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
 class _Topic:
     def __init__(self, config: Config, topic: str) -> None:
         self._make_producer = partial(kafka.producer, config, {"message.timeout.ms": DELIVERY_SECONDS * 1000})
-        self._topic, self._producer = topic, self._make_producer()
+        self._topic, self._producer, self.turn = topic, self._make_producer(), threading.Lock()
 
-    def deliver(self, results: Sequence[Result], books: Connection) -> Iterator[str | None]:
+    def deliver(self, results: Sequence[Result], books: Connection) -> Generator[str | None, None, None]:
         errors: dict[int, KafkaError | None] = {}
 
         def delivered(index: int, error: KafkaError | None, _: object) -> None:

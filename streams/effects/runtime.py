@@ -28,7 +28,9 @@ MAX_STRAGGLERS = 4096
 class Runtime:
     def __init__(self, config: Config, target: str, effect: Effect, enrolment: Enrolment) -> None:
         self._effect, self._timeout = effect, config.target(target).timeout
-        self._ledger = EffectLedger(config, enrolment.target_id, effect.options, self._timeout + SEND_WITHIN)
+        self._ledger = EffectLedger(
+            config, target, enrolment.target_id, effect.options, self._timeout + SEND_WITHIN
+        )
         self._commits = GroupCommit(self._ledger)
         lifecycle = Lifecycle(effect, enrolment.namespace, self._timeout, enrolment.wanted)
         self._caller = Caller(target, lifecycle, self._commits)

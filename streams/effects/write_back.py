@@ -1,7 +1,9 @@
 """Writes a result into the source database, and keeps the events that this causes from calling the API."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from psycopg import sql
 
 from ...outbox.queries import schema_of
 from ...outbox.registry import Type, stored
-from ...schemas import postgres
+from ...schemas import postgres, sharing
 from ...schemas.config import Config
 from ...schemas.errors import suggest
 from ...schemas.event import exact_encoder
@@ -25,6 +27,7 @@ from ..ledger.stored import record_digest
 STATEMENT_SECONDS = 10
 #: Below Postgres' default deadlock_timeout, so that the application is never the victim.
 LOCK_WAIT = "500ms"
+_COLUMNS_TURN = threading.Lock()
 # A row that we can see though its transaction is in progress is our own, also if a subtransaction wrote it.
 _OWN_EVENTS = """
     SELECT version FROM {schema}.outbox
@@ -41,7 +44,12 @@ _NOTE_ECHOES = """
 class WriteBack:
     def __init__(self, config: Config, target: str, written: str | Mapping[str, str]) -> None:
         self._config, self._target, self._written = config, target, written
-        self._source: postgres.Connection | None = None
+        connect = partial(_connect, config)
+        # A function may hang, or change its session, so it shares with no other target.
+        if isinstance(written, str):
+            self._pool, self.turn = sharing.Pool(connect, 1), threading.Lock()
+        else:
+            self._pool, self.turn = sharing.Pool.of("write-back", connect, 1), _COLUMNS_TURN
         self._statements: dict[str, sql.Composed] = {}
         self._types: dict[str, Type] = {}
         self._function: Callable[[Result], Any] | None = None
@@ -52,18 +60,26 @@ class WriteBack:
                 if is_async(self._function):
                     raise ValueError(f"{written} is async; write a plain function, as its connection is one")
             else:
-                with postgres.connect(config.source_dsn, "write-back") as source:
+                with sharing.connect(config.source_dsn, "write-back") as source:
                     self._types = stored(source, config)
                     for name in config.target(target).types:
                         self._statements[name] = _update(config, source, name, written)
         except ValueError as error:
             raise config.error(f"targets.{target}.write_back", error) from None
 
-    def deliver(self, results: Sequence[Result], books: postgres.Connection) -> Iterator[str | None]:
-        if self._source is None:
-            self._source = postgres.connect(self._config.source_dsn, "write-back", STATEMENT_SECONDS)
-            self._source.execute(f"SET lock_timeout = '{LOCK_WAIT}'; SET timezone = 'UTC'")
-        source, schema = self._source, schema_of(self._config)
+    def deliver(
+        self, results: Sequence[Result], books: postgres.Connection
+    ) -> Generator[str | None, None, None]:
+        with self._pool.borrow(self._target) as source:
+            yield from self._deliver(source, results, books)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _deliver(
+        self, source: postgres.Connection, results: Sequence[Result], books: postgres.Connection
+    ) -> Generator[str | None, None, None]:
+        schema = schema_of(self._config)
         [(before,)] = source.execute(f"SELECT last_value FROM {schema}.versions").fetchall()
         for result in results:
             problem = None
@@ -78,11 +94,6 @@ class WriteBack:
             except (Exception, SystemExit) as error:
                 problem = str(failure_of(error, str(self._written), []))
             yield problem
-
-    def close(self) -> None:
-        if self._source is not None:
-            self._source.close()
-            self._source = None
 
     def _write(self, source: postgres.Connection, result: Result) -> bool:
         """Whether it may have changed anything."""
@@ -115,6 +126,11 @@ class WriteBack:
         if own := source.execute(query, [before, result.type, subject, result.tenant or ""]).fetchall():
             record = record_digest(record_id(result.type, result.tenant, subject))
             books.execute(_NOTE_ECHOES, [[v for (v,) in own], record, self._config.name, self._target])
+
+
+def _connect(config: Config) -> postgres.Connection:
+    settings = {"lock_timeout": LOCK_WAIT, "timezone": "UTC"}
+    return postgres.connect(config.source_dsn, "write-back", STATEMENT_SECONDS, settings=settings)
 
 
 def _update(

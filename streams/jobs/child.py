@@ -10,9 +10,11 @@ from ..control import child
 def _run(config: Config, stop: threading.Event) -> None:
     import structlog
 
+    from ...schemas import sharing
     from .runner import run_job, tune_process
 
     tune_process()
+    sharing.begin()
     log = structlog.get_logger().bind(job=sys.argv[1])
     log.info("job taken up")
     job = run_job(config, sys.argv[1], stop, stay=False)

@@ -53,8 +53,8 @@ class Jobs:
     Whatever raises `Refusal` has changed nothing.
     """
 
-    def __init__(self, config: Config) -> None:
-        self.config, self._schema = config, schema_of(config)
+    def __init__(self, config: Config, own_connection: bool = False) -> None:
+        self.config, self._schema, self._own = config, schema_of(config), own_connection
         self._attend = _patient(0)
         self._connection: Connection | None = None
         self._work: Kind[Any, Any] | None = None
@@ -80,7 +80,7 @@ class Jobs:
     def source(self) -> Connection:
         if self._connection is None or self._connection.closed:
             self.put_down()
-            self._connection = store.connect(self.config)
+            self._connection = store.connect(self.config, self._own)
         return self._connection
 
     def start(

@@ -73,7 +73,6 @@ class HandOver:
         #: The other half is for live events, which must never find the target paused by a job.
         self._most_held = max(config.target(target).max_parked // 2, 1)
         self._ledger = ledger.connect(config)
-        self._ledger.execute("SET lock_timeout = '1s'")
 
     def close(self) -> None:
         self._ledger.close()
@@ -156,10 +155,11 @@ class HandOver:
             if event.offset == NO_OFFSET:
                 place["partition"] = partition_of(event.lane, self._config.partitions)
             rows.append(stored.row(event) | place)
-        [(refusal,)] = self._ledger.execute(
+        [(refusal,)] = self._ledger.alone(
             f"SELECT hand_over(({_TARGET}), %s, %s, %s, %s)",
             [*self._names, msgspec.json.encode(rows).decode(), self._most_held, once, deadline],
-        ).fetchall()
+            lock_timeout="1s",
+        )
         if refusal == "unwatched":
             return (
                 f"the workers of '{self._target}' have yet to answer; `laneway status` shows whether they run"

@@ -6,7 +6,7 @@ runs every other job."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 
 import psycopg
@@ -20,14 +20,18 @@ from ...sinks.registry import effect_options, is_effect
 from ..child_process import STOP_SECONDS, Child
 from .engine import Jobs
 from .records import first_backfill
+from .room import PROCESS, THREAD, Room, connections_for_jobs
 from .runner import run_job
 from .store import RUNNING
 
-MAX_RUNNING, MAX_PROCESSES = 4, 8
+#: While others queue, a job gives its room up: after its turn, or after waiting for its target.
+#: It waits longer if all of those were last seen waiting too.
+TURN_SECONDS, WAIT_SECONDS, LONG_WAIT_SECONDS = 300.0, 5.0, 60.0
 #: The ids of automatic repairs begin with it.
 REPAIR = "repair:"
 SMALL_KEYS = 10_000
 LOOK_INTERVAL, RETRY_SECONDS = 1.0, 10.0
+_room = Room()
 log = structlog.get_logger()
 
 
@@ -50,7 +54,7 @@ class _Thread:
 
     def _run(self, config: Config, id: str) -> None:
         try:
-            run_job(config, id, self._stop, stay=False)
+            run_job(config, id, self._stop, stay=False, own_connection=True)
         except Exception as error:
             self.failed = True
             log.warning("a job waits", job=id, reason=describe(error))
@@ -61,10 +65,15 @@ class Host:
         self._config, self._embedded = config, embedded
         self._processes: dict[str, Child | _Thread] = {}
         self._resting: dict[str, float] = {}
+        self._size = connections_for_jobs(config)
+        self._queued: set[str] = set()
+        #: By job: its sequence and the time, when it was taken up and when it was last seen to have moved.
+        self._began: dict[str, tuple[int, float]] = {}
+        self._moved: dict[str, tuple[int, float]] = {}
 
     @property
     def busy(self) -> bool:
-        return bool(self._processes)
+        return bool(self._processes or self._queued)
 
     def tend(self, jobs: Jobs, ours: Callable[[str], bool]) -> None:
         """Take up those of our jobs that nobody runs, and put down any that is no longer ours."""
@@ -74,23 +83,51 @@ class Host:
         for id in [id for id, it in processes.items() if id in grown or not (it.running and ours(id))]:
             if processes[id].failed:
                 self._resting[id] = time.monotonic() + RETRY_SECONDS
-            processes.pop(id).end()
+            self._put_down(id)
         rows = jobs.source.execute(
-            f"SELECT id, {RUNNING}, reason IS NULL FROM {schema_of(self._config)}.jobs j"
+            f"SELECT id, {RUNNING}, reason IS NOT NULL, sequence FROM {schema_of(self._config)}.jobs j"
             " WHERE state = 'active' AND NOT paused ORDER BY started_at"
         ).fetchall()
-        # One that waits for its target must not keep the other targets' jobs waiting.
-        room = MAX_RUNNING - sum(id in processes and working for id, _, working in rows)
-        for id, running, _ in rows:
-            idle = not running and id not in processes and id not in self._resting
-            if idle and room > 0 and len(processes) < MAX_PROCESSES and ours(id):
+        self._give_way({id: (waits, sequence) for id, _, waits, sequence in rows if id in processes})
+        queued = set()
+        for id, running, waits, sequence in rows:
+            if not running and id not in processes and id not in self._resting and ours(id):
                 with suppress(Refusal):  # It is unreadable, which `laneway jobs list` shows.
                     jobs.get(id)
-                    config, module = self._config, f"{__package__}.child"
-                    processes[id] = (
-                        _Thread(config, id) if self._stays(jobs, id) else Child(config, module, id)
-                    )
-                    room -= 1
+                    if not self._take_up(id, self._stays(jobs, id), waits, sequence):
+                        queued.add(id)
+        for id in self._queued - queued - processes.keys():
+            _room.leave((self, id))
+        self._queued = queued
+
+    def _take_up(self, id: str, stays: bool, waits: bool, sequence: int) -> bool:
+        if not _room.enter((self, id), THREAD if stays else PROCESS, self._size, waits):
+            return False
+        try:
+            config, module = self._config, f"{__package__}.child"
+            self._processes[id] = _Thread(config, id) if stays else Child(config, module, id)
+        except BaseException:
+            _room.leave((self, id))
+            raise
+        self._began[id] = self._moved[id] = sequence, time.monotonic()
+        return True
+
+    def _put_down(self, id: str) -> None:
+        self._processes.pop(id).end()
+        del self._began[id], self._moved[id]
+        _room.leave((self, id))
+
+    def _give_way(self, held: Mapping[str, tuple[bool, int]]) -> None:
+        """Neither a long job nor one that waits for its target may keep the others from running."""
+        now, queued = time.monotonic(), _room.queued()
+        patience = LONG_WAIT_SECONDS if all(queued) else WAIT_SECONDS
+        for id, (waits, sequence) in held.items():
+            if self._moved[id][0] != sequence:
+                self._moved[id] = sequence, now
+            had_turn = sequence != self._began[id][0] and now - self._began[id][1] > TURN_SECONDS
+            if queued and (had_turn or (waits and now - self._moved[id][1] > patience)):
+                self._put_down(id)
+                return
 
     def _stays(self, jobs: Jobs, id: str) -> bool:
         with suppress(Refusal):
@@ -101,7 +138,9 @@ class Host:
 
     def close(self) -> None:
         while self._processes:
-            self._processes.popitem()[1].end()
+            self._put_down(next(iter(self._processes)))
+        while self._queued:
+            _room.leave((self, self._queued.pop()))
 
 
 def repaired_by(id: str) -> str | None:

@@ -53,12 +53,14 @@ def run_job(
     stop: threading.Event | None = None,
     watch: Callable[[Job], None] = lambda job: None,
     stay: bool = True,
+    own_connection: bool = False,
 ) -> Job:
     """Return the job once it has ended, or `stop` is set. `watch` sees it a few times a second.
 
-    While it is paused or another process runs it, this waits; without `stay` it returns.
+    While it is paused or another process runs it, this waits; without `stay` it returns. The job's
+    lock lasts as long as its session, so in a process that outlives the job it needs its `own_connection`.
     """
-    with Jobs(config) as jobs:
+    with Jobs(config, own_connection) as jobs:
         return _Runner(jobs, jobs.get(id), stop or threading.Event(), watch).run(stay)
 
 

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from ...outbox.install import verify_schema
 from ...outbox.queries import schema_of
-from ...schemas import postgres
+from ...schemas import postgres, sharing
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...schemas.migrations import Migrations
@@ -50,9 +50,13 @@ def install(config: Config) -> int:
         return MIGRATIONS.apply(connection, config.postgres.schema_name)
 
 
-def connect(config: Config) -> postgres.Connection:
-    """A connection to the source on which a value's text is the same in every process."""
-    connection = postgres.connect(config.source_dsn, "jobs")
+def connect(config: Config, own: bool = False) -> postgres.Connection:
+    """A connection to the source on which a value's text is the same in every process.
+
+    In a worker it is the one that all chores share, unless it is to be the caller's `own`.
+    """
+    dsn = config.source_dsn
+    connection = postgres.connect(dsn, "jobs") if own else sharing.connect(dsn, "jobs")
     try:
         verify_schema(connection, config)
         MIGRATIONS.verify(connection, config.postgres.schema_name)

@@ -11,12 +11,12 @@ import psycopg
 from ...schemas.config import Config
 from ...schemas.errors import Halt, LanewayError
 from ...schemas.event import Event, unpack_headers
-from ...schemas.postgres import Connection, complaint
+from ...schemas.postgres import complaint
 from ...schemas.wire import Decoder
 from ..observers import OBSERVERS
 from ..rules.steps import Attempt, Claim, Fenced, Grant, Held, Interrupted, Standing, State
 from ..rules.suspects import VERSION_MASK, lane_token
-from . import connect, stored
+from . import connect, lanes_pool, stored
 
 TOKEN_PAGE = 20_000
 _FENCED = "LW100"
@@ -59,7 +59,7 @@ class OwnerLedger:
         self._settings = config.target(target)
         self._heal = heal
         self._decoder = Decoder(self._settings.types, config.max_event_bytes)
-        self._connection: Connection | None = None
+        self._pool = lanes_pool(config)
         self._target, self._partitions = 0, config.partitions
 
     def claim(self, partitions: Sequence[int]) -> Mapping[int, Grant]:
@@ -131,9 +131,7 @@ class OwnerLedger:
         return self._query(query, self._target)
 
     def close(self) -> None:
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        self._pool.close()
 
     def _hold(
         self, claims: Sequence[Claim], events: Sequence[Event], failed: Mapping[int, Attempt]
@@ -166,13 +164,11 @@ class OwnerLedger:
 
     def _query(self, query: str, *arguments: object) -> list[Any]:
         try:
-            if self._connection is None:
-                self._connection = connect(self._config, poolable=True)
-            return self._connection.alone(query, arguments)
+            with self._pool.borrow(self._name) as connection:
+                return connection.alone(query, arguments)
         except psycopg.Error as error:
             if error.sqlstate == _FENCED:
                 raise Fenced from None
-            self.close()
             cause = complaint(error)
             raise Interrupted(f"the ledger is unavailable: {cause}") from None
         except Halt:  # A later release's format.

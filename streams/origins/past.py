@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...outbox.queries import schema_of, statement
-from ...schemas import postgres
+from ...schemas import sharing
 from ...schemas.config import Config
 from ...schemas.event import Event
 from ..offsets import Offsets
@@ -43,7 +43,7 @@ def past_of(config: Config, target: str) -> Past:
     below, runs, schema = 0, [], schema_of(config)
     offsets = Offsets(config, target)
     if present_end(config, config.target(target).types).through_outbox:
-        with postgres.connect(config.source_dsn, "source") as source:
+        with sharing.connect(config.source_dsn, "source") as source:
             [(version,)] = source.execute(f"SELECT {schema}.next_version()")
             if source.execute(statement(config, "writers"), [f"{schema}.versions"]).fetchone() is None:
                 below = version

@@ -17,7 +17,7 @@ import psycopg
 from ...schemas.config import Config
 from ...schemas.errors import Halt, LanewayError
 from ...schemas.event import exact_encoder, exact_json
-from ...schemas.postgres import Connection, complaint
+from ...schemas.postgres import complaint
 from ...schemas.sources import OFFSET_BITS
 from .. import ledger
 from ..ledger.stored import lane_digest
@@ -38,7 +38,7 @@ class Memory:
 
     def __init__(self, config: Config, target: str, enabled: bool) -> None:
         self._config, self._target, self._enabled = config, target, enabled
-        self._connection: Connection | None = None
+        self._pool = ledger.lanes_pool(config)
         self._notes: list[dict[str, Any]] = []
         self._noted: set[str] = set()
         #: By partition: the position after its last gap, and the offset at which the partition then ended.
@@ -103,9 +103,7 @@ class Memory:
 
     def close(self) -> None:
         self._forget()
-        if self._connection is not None:
-            self._connection.close()
-            self._connection = None
+        self._pool.close()
 
     def _forget(self) -> None:
         self._notes, self._noted, self._gaps, self._new_gaps = [], set(), {}, {}
@@ -131,10 +129,8 @@ class Memory:
 
     def _query(self, query: str, *arguments: object) -> list[Any]:
         try:
-            if self._connection is None:
-                self._connection = ledger.connect(self._config)
-            values = [self._config.name, self._target, *arguments]
-            return self._connection.execute(query, values, binary=True).fetchall()
+            with self._pool.borrow(self._target) as connection:
+                return connection.alone(query, [self._config.name, self._target, *arguments])
         except psycopg.Error as error:
             self.close()
             cause = complaint(error)

@@ -84,7 +84,7 @@ class RealCheckpointLedger(RealLedger):
             [config.name, target, config.partitions],
         )
         options = EffectOptions(start="earliest").model_copy(update={"max_wait": patience * SCALE})
-        self._effects = EffectLedger(config, self._target, options, lease * SCALE)
+        self._effects = EffectLedger(config, target, self._target, options, lease * SCALE)
 
     def advance(self, seconds):
         super().advance(seconds)
