@@ -9,7 +9,7 @@ import psycopg
 import structlog
 from confluent_kafka import KafkaError, KafkaException
 
-from ..schemas import kafka
+from ..schemas import deadlines, kafka
 from ..schemas.config import Config
 from ..schemas.errors import ConfigError, Halt, LanewayError, describe
 from ..schemas.kafka import TopicMissing
@@ -22,6 +22,7 @@ from .restores import repair_restore
 
 FIRST_DELAY_SECONDS = 0.1
 MAX_DELAY_SECONDS = 5.0
+REPLY_SECONDS = 30
 # The outbox is usually empty when it is analysed, and plans made for that would crawl through a backlog.
 # A delete that a crash undoes only repeats its events, so it need not wait for the disk.
 # A frozen process loses its session, and with it the lock on the connector.
@@ -54,7 +55,10 @@ def run_relay(config: Config, stop: threading.Event) -> None:
 
 def _serve(config: Config, stop: threading.Event) -> None:
     work = builtin.relay if config.relay.kind == "builtin" else sweeper.sweep
-    with closing(connect(config.source_dsn, "relay")) as connection:
+    # The server counts the time in which it sends a batch as the statement's.
+    seconds = REPLY_SECONDS + (builtin.BATCH_BYTES + config.max_event_bytes) / deadlines.SLOWEST_LINK
+    limits = {"statement_timeout": f"{seconds:.0f}s", "lock_timeout": f"{REPLY_SECONDS}s"}
+    with closing(connect(config.source_dsn, "relay", REPLY_SECONDS, settings=limits)) as connection:
         verify_schema(connection, config)
         connection.execute(_SESSION)
         duty = Duty(config, connection, stop)

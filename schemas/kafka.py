@@ -14,7 +14,7 @@ import confluent_kafka
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 
-from . import tokens
+from . import deadlines, tokens
 from .config import Config
 from .errors import LanewayError, describe, nearest
 from .event import Headers
@@ -140,6 +140,7 @@ def consumer(
 ) -> Consumer:
     # A prefetched record of 250 bytes takes over 1 kB of memory, and a longer queue is no faster.
     tuned = {"fetch.queue.backoff.ms": 10, "queued.max.messages.kbytes": 8192, "queued.min.messages": 5000}
+    tuned |= deadlines.requests(config, config.max_event_bytes)
     fixed = {
         "group.id": group,
         "enable.auto.commit": False,

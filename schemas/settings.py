@@ -227,8 +227,7 @@ class SpoolSettings(Settings):
     retention: Duration = default("7d", "How long a delivered row, and so its id, is kept.")
     send_timeout: Annotated[Duration, Field(ge=1, le=600)] = default(
         "10s",
-        "How long Kafka may take to acknowledge, from 1 s to 10 minutes. The largest event "
-        "must cross the link in that time.",
+        "How long Kafka may take to acknowledge, from 1 s to 10 minutes. Large batches get more.",
     )
     transactions: bool = Field(
         True, description="Send a batch that has over three rows of one lane as a Kafka transaction."

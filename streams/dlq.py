@@ -11,7 +11,7 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, Producer
 from psycopg.rows import namedtuple_row
 
-from ..schemas import kafka
+from ..schemas import deadlines, kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.event import Headers, unpack_headers
@@ -19,8 +19,10 @@ from ..schemas.postgres import Connection
 from . import ledger
 from .sources.records import stamp_of
 
-POLL_INTERVAL, DELIVERY_TIMEOUT = 0.5, 10
+POLL_INTERVAL, LEASE_MARGIN = 0.5, 5
 PAGE_ROWS, PAGE_BYTES = 1000, 8_000_000
+#: The broker judges the size, after compression: a foreign record may be far over our limit.
+MAX_LETTER_BYTES = 100_000_000
 log = structlog.get_logger()
 
 # A lease instead of a held lock, so that a frozen process delays its page and no more.
@@ -31,10 +33,12 @@ _LEASE = f"""
         WHERE d.publish_at <= now() AND t.deployment = %s
         ORDER BY d.id LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
     ), page AS (
-        SELECT id, name, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM due
+        SELECT id, name, coalesce(sum(size) OVER (), 0) AS bytes
+        FROM (SELECT *, sum(size) OVER (ORDER BY id) - size AS bytes_before FROM due) due
+        WHERE coalesce(bytes_before, 0) < {PAGE_BYTES}
     )
-    UPDATE dead_letters d SET publish_at = now() + interval '{DELIVERY_TIMEOUT + 5} seconds'
-    FROM page WHERE d.id = page.id AND coalesce(page.bytes_before, 0) < {PAGE_BYTES}
+    UPDATE dead_letters d SET publish_at = now() + (%s + bytes / {deadlines.SLOWEST_LINK}) * interval '1 s'
+    FROM page WHERE d.id = page.id
     RETURNING d.id, page.name AS target, d.link_key, d.partition, d.kafka_offset, d.key, d.value, d.headers,
               d.attempts, d.error_code, d.error
 """
@@ -43,11 +47,8 @@ _LEASE = f"""
 def run_dlq_publisher(config: Config, stop: threading.Event) -> None:
     while not stop.is_set():
         try:
-            producer = kafka.producer(
-                config,
-                # The broker judges the size, after compression: a foreign record may be far over our limit.
-                {"message.timeout.ms": DELIVERY_TIMEOUT * 1000, "message.max.bytes": 100_000_000},
-            )
+            settings = deadlines.patient(config, MAX_LETTER_BYTES) | {"message.max.bytes": MAX_LETTER_BYTES}
+            producer = kafka.producer(config, settings)
             with closing(ledger.connect(config)) as connection:
                 lease, mark = partial(lease_letters, config, connection), partial(mark_letters, connection)
                 while publish_page(config, lease, producer, mark) or not stop.wait(POLL_INTERVAL):
@@ -60,8 +61,9 @@ def run_dlq_publisher(config: Config, stop: threading.Event) -> None:
 
 
 def lease_letters(config: Config, connection: Connection) -> list[Any]:
+    seconds = deadlines.delivery(config) + LEASE_MARGIN
     with connection.cursor(row_factory=namedtuple_row, binary=True) as cursor:
-        return sorted(cursor.execute(_LEASE, [config.name]).fetchall())
+        return sorted(cursor.execute(_LEASE, [config.name, seconds]).fetchall())
 
 
 def mark_letters(connection: Connection, sent: Sequence[Any]) -> None:
@@ -91,13 +93,20 @@ def publish_page(
             on_delivery=partial(delivered, letter.id),
         )
 
+    def flush(size: int) -> None:
+        if producer.flush(deadlines.delivery(config, size)):
+            producer.purge()
+            producer.poll(0)
+            timed_out = KafkaError(KafkaError._MSG_TIMED_OUT)
+            results.update({letter.id: timed_out for letter in letters if results.get(letter.id, timed_out)})
+
     for letter in letters:
         send(letter, whole=True)
-    producer.flush()
+    flush(sum(len(letter.value or b"") for letter in letters))
     for letter in letters:
         if (error := results.get(letter.id)) and error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
             send(letter, whole=False)  # The ledger still has all of it.
-    producer.flush()
+    flush(0)
 
     if sent := [letter for letter in letters if letter.id in results and results[letter.id] is None]:
         mark(sent)

@@ -14,14 +14,14 @@ import structlog
 from confluent_kafka import KafkaError, KafkaException, Producer
 from psycopg.rows import dict_row
 
-from ..schemas import kafka
+from ..schemas import deadlines, kafka
 from ..schemas.config import Config
 from ..schemas.errors import LanewayError, describe
 from ..schemas.postgres import Connection
 from . import ledger
 
 FORMAT = 1
-POLL_INTERVAL, DELIVERY_TIMEOUT, PAGE_ROWS = 0.5, 10, 1000
+POLL_INTERVAL, LEASE_MARGIN, PAGE_ROWS = 0.5, 5, 1000
 log = structlog.get_logger()
 
 # A notice waits until the DLQ topic has its letter. With a lease, a frozen process only delays its page.
@@ -31,7 +31,7 @@ _LEASE = f"""
         WHERE d.notice_at <= now() AND d.publish_at IS NULL AND t.deployment = %s
         ORDER BY d.id LIMIT {PAGE_ROWS} FOR UPDATE OF d SKIP LOCKED
     )
-    UPDATE dead_letters d SET notice_at = now() + interval '{DELIVERY_TIMEOUT + 5} seconds'
+    UPDATE dead_letters d SET notice_at = now() + %s * interval '1 s'
     FROM due WHERE d.id = due.id
     RETURNING d.id, d.status, due.name AS target, d.type, left(d.link_key, 1024) AS link_key, d.version,
               d.error_code, left(d.resolved_by, 256) AS actor,
@@ -42,7 +42,7 @@ _LEASE = f"""
 def run_notices(config: Config, stop: threading.Event) -> None:
     while not stop.is_set():
         # Most workers never have a notice to send, and so need no client.
-        producer = cache(partial(kafka.producer, config, {"message.timeout.ms": DELIVERY_TIMEOUT * 1000}))
+        producer = cache(partial(kafka.producer, config, deadlines.expiring(deadlines.delivery(config))))
         try:
             with closing(ledger.connect(config)) as connection:
                 while not stop.is_set():
@@ -57,7 +57,8 @@ def run_notices(config: Config, stop: threading.Event) -> None:
 
 def lease(config: Config, connection: Connection) -> list[dict[str, Any]]:
     with connection.cursor(row_factory=dict_row) as cursor:
-        return sorted(cursor.execute(_LEASE, [config.name]), key=lambda notice: notice["id"])
+        rows = cursor.execute(_LEASE, [config.name, deadlines.delivery(config) + LEASE_MARGIN])
+        return sorted(rows, key=lambda notice: notice["id"])
 
 
 def publish(

@@ -2,17 +2,15 @@
 
 from confluent_kafka import KafkaError, KafkaException
 
-from ...schemas import kafka
+from ...schemas import deadlines, kafka
 from ...schemas.config import Config
-
-DELIVERY_TIMEOUT = 10
 
 
 def deliver(config: Config, topic: str, key: str, value: bytes) -> None:
     """Raises KafkaException, after which the record may or may not be there."""
+    seconds = deadlines.delivery(config, len(value))
     # A producer of its own costs a connection. A shared one would stay broken after a fatal error.
-    settings = {
-        "message.timeout.ms": DELIVERY_TIMEOUT * 1000,
+    settings = deadlines.expiring(seconds) | {
         "message.max.bytes": 1_000_000,
         "linger.ms": 0,
         "enable.idempotence": False,  # Repeats are harmless here, and a producer id takes half a second.
@@ -20,6 +18,6 @@ def deliver(config: Config, topic: str, key: str, value: bytes) -> None:
     producer = kafka.producer(config, settings)
     outcome: list[KafkaError | None] = []
     kafka.produce(producer, topic, key=key, value=value, on_delivery=lambda error, _: outcome.append(error))
-    producer.flush(DELIVERY_TIMEOUT + 5)
+    producer.flush(seconds + 5)
     if error := outcome[0] if outcome else KafkaError(KafkaError._MSG_TIMED_OUT):
         raise KafkaException(error)

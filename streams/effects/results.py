@@ -14,7 +14,7 @@ import psycopg
 import structlog
 from confluent_kafka import KafkaError, KafkaException
 
-from ...schemas import kafka
+from ...schemas import deadlines, kafka
 from ...schemas.config import Config
 from ...schemas.errors import LanewayError, describe
 from ...schemas.event import exact_encoder, exact_json
@@ -28,7 +28,7 @@ from .write_back import WriteBack
 OUTCOME_FORMAT = 1
 POLL_INTERVAL, PAGE_ROWS = 0.2, 500
 #: A page begins deliveries only at the start of its lease, so that the last can still end inside it.
-LEASE_SECONDS, WORK_SECONDS, DELIVERY_SECONDS = 15, 1.0, 10
+LEASE_SECONDS, WORK_SECONDS, LEASE_MARGIN = 15.0, 1.0, 5
 log = structlog.get_logger()
 
 _LEASE = f"""
@@ -41,7 +41,7 @@ _LEASE = f"""
                  AND (older.target_id + 0, older.route) = (r.target_id, r.route) LIMIT 1) IS NULL
         ORDER BY r.due_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
     )
-    UPDATE results SET due_at = now() + interval '{LEASE_SECONDS} s' WHERE id = ANY (array(TABLE page))
+    UPDATE results SET due_at = now() + %s * interval '1 s' WHERE id = ANY (array(TABLE page))
     RETURNING id, type, subject, tenant, version, operation, remote_id, result
 """
 _PUT_OFF = """
@@ -88,7 +88,8 @@ def _run(config: Config, target: str, name: str, route: Route, stop: threading.E
 
 
 def _deliver_page(config: Config, target: str, name: str, route: Route, books: Connection) -> bool:
-    rows = sorted(books.alone(_LEASE, [config.name, target, name], enable_seqscan="off", jit="off"))
+    lease = deadlines.delivery(config) + LEASE_MARGIN if name == "topic" else LEASE_SECONDS
+    rows = sorted(books.alone(_LEASE, [config.name, target, name, lease], enable_seqscan="off", jit="off"))
     if not rows:
         return False
     types, retry = {each.lower(): each for each in config.all_types}, config.target(target).retry
@@ -116,7 +117,7 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
 
 class _Topic:
     def __init__(self, config: Config, topic: str) -> None:
-        self._make_producer = partial(kafka.producer, config, {"message.timeout.ms": DELIVERY_SECONDS * 1000})
+        self._make_producer = partial(kafka.producer, config, deadlines.expiring(deadlines.delivery(config)))
         self._topic, self._producer, self.turn = topic, self._make_producer(), threading.Lock()
 
     def deliver(self, results: Sequence[Result], books: Connection) -> Generator[str | None, None, None]:

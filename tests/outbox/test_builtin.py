@@ -3,13 +3,17 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
+from itertools import pairwise
+from types import SimpleNamespace
 
+import psycopg
 import pytest
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics, verify_topics
-from laneway.outbox import builtin, duty, floor, publish, sender
+from laneway.outbox import builtin, duty, floor, publish
 from laneway.schemas.errors import LanewayError
 from tests.outbox.source import first_copies
 from tests.support.waiting import until
@@ -123,10 +127,9 @@ def test_old_idempotency_keys_are_pruned_in_pages(make_relayed, monkeypatch):
 
 def test_a_busy_lane_flows_without_transactions(make_relayed):
     relayed = make_relayed("builtin")
+    relayed.document["kafka"]["transaction.timeout.ms"] = 1_500_000  # Above the broker's limit.
     written = fill(relayed, 1, 20)
-    with capture_logs() as logs, pytest.MonkeyPatch.context() as patch:
-        # The broker refuses a transaction timeout above its limit of 15 minutes.
-        patch.setattr(sender, "DELIVERY_SECONDS", 1000)
+    with capture_logs() as logs:
         relayed.start()
         assert first_copies(relayed.drained()) == written
     assert logged(logs, "transactions are not ready")
@@ -171,3 +174,39 @@ def test_a_late_commit_keeps_its_place_while_the_floor_rises(make_relayed, monke
     late.commit()
     versions.append(relayed.publish({"id": 1}))
     assert first_copies(relayed.drained())["note:1"] == versions
+
+
+def test_the_send_loop_makes_as_many_queries_for_200_tables_as_for_one(make_relayed, monkeypatch):
+    relayed, statements, rounds = make_relayed("builtin"), [], []
+    execute, keep = psycopg.Cursor.execute, duty.Duty.keep
+
+    def counted(cursor, query, *arguments, **named):
+        if threading.current_thread() is not threading.main_thread():
+            statements.append(query)
+        return execute(cursor, query, *arguments, **named)
+
+    def with_every_chore_due(self):
+        rounds.append(len(statements))
+        clock.now += 86_400
+        keep(self)
+
+    def most_in_a_round(tables):
+        relayed.sql(";".join(f"CREATE TABLE IF NOT EXISTS t{n} (id int PRIMARY KEY)" for n in range(tables)))
+        relayed.document["types"] |= {f"t{n}": {"table": f"public.t{n}"} for n in range(tables)}
+        relayed.switch("builtin")
+        relayed.start()
+        relayed.sql("INSERT INTO t0 VALUES (%s)", [tables])
+        until(lambda: not relayed.waiting())
+        rounds.clear()
+        until(lambda: len(rounds) > 10)
+        seen = rounds[:]
+        relayed.stop()
+        return max(after - before for before, after in pairwise(seen))
+
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(duty, "time", clock)
+    monkeypatch.setattr(floor, "LIFT_SECONDS", 0)
+    monkeypatch.setattr(builtin, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(psycopg.Cursor, "execute", counted)
+    monkeypatch.setattr(duty.Duty, "keep", with_every_chore_due)
+    assert 3 < most_in_a_round(1) == most_in_a_round(200) < 12

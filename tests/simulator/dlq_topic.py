@@ -5,10 +5,11 @@ from types import SimpleNamespace
 
 from confluent_kafka import KafkaError, KafkaException
 
-from laneway.streams.dlq import DELIVERY_TIMEOUT, publish_page
+from laneway.schemas.deadlines import DELIVERY_SECONDS
+from laneway.streams.dlq import publish_page
 from tests.simulator.truth import Broken
 
-CONFIG = SimpleNamespace(dlq_topic="dlq", events_topic="events")
+CONFIG = SimpleNamespace(dlq_topic="dlq", events_topic="events", kafka={})
 TIMED_OUT, TOO_LARGE = KafkaError(KafkaError._MSG_TIMED_OUT), KafkaError(KafkaError.MSG_SIZE_TOO_LARGE)
 
 
@@ -32,7 +33,7 @@ class DlqTopic:
 
     def check_drained(self):
         self.down = False
-        self.world.tick(DELIVERY_TIMEOUT + 6)
+        self.world.tick(DELIVERY_SECONDS + 6)
         while publish_page(CONFIG, self._lease, self, self._mark):
             pass
         for id, version in self.world.ledger.letter_versions().items():
@@ -43,7 +44,7 @@ class DlqTopic:
     def produce(self, topic, key, value, headers, on_delivery):
         self._queue.append((int(dict(headers)["laneway_dlq_id"]), value, on_delivery))
 
-    def flush(self):
+    def flush(self, timeout):
         while self._queue:
             self._may_crash()
             id, value, delivered = self._queue.pop(0)

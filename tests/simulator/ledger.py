@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from laneway.streams.dlq import DELIVERY_TIMEOUT
+from laneway.schemas.deadlines import DELIVERY_SECONDS
 from laneway.streams.rules.machine import REPORT_INTERVAL
 from laneway.streams.rules.steps import Standing
 from laneway.testing.ledger import ModelLedger
@@ -70,7 +70,7 @@ class Ledger(ModelLedger):
     def lease_letters(self):
         page = []
         for id in [id for id, at in self.publish_at.items() if at <= self.now]:
-            self.publish_at[id] = self.now + DELIVERY_TIMEOUT + 5
+            self.publish_at[id] = self.now + DELIVERY_SECONDS + 5
             e, *failure = self.letters[id]
             record = e.partition, e.offset, e.lane, e.payload, msgpack.encode(e.headers)
             page.append(Letter(id, "simulated", e.link_key, *record, *failure))
