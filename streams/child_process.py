@@ -10,13 +10,18 @@ import time
 from contextlib import suppress
 from typing import IO
 
+import psutil
 import structlog
 
 from ..schemas.config import Config
 from ..schemas.errors import describe
 
-#: For its first sign of life. On a starved machine the imports alone take long, and a restart repeats them.
+#: For its first sign of life, which comes after its imports and its first connections.
 START_SECONDS = 150.0
+#: A longer gap between two looks is a time in which we did not run either.
+LOOK_SECONDS = 1.0
+#: Even a child that always waits for a core or a disk is charged this share of the time.
+LEAST_SHARE = 0.05
 STOP_SECONDS = 5.0
 log = structlog.get_logger()
 
@@ -33,6 +38,7 @@ class Child:
         )
         assert self._process.stdin
         self._input = self._process.stdin
+        self._silence, self._looked_at, self._cpu = -START_SECONDS, self._started_at, 0.0
         self._reader = threading.Thread(target=self._read, args=(self._process.stdout,), daemon=True)
         self._reader.start()
         with suppress(BrokenPipeError):
@@ -47,9 +53,20 @@ class Child:
     def failed(self) -> bool:
         return (self._process.poll() or 0) > 0
 
-    @property
     def silence(self) -> float:
-        return time.monotonic() - self._seen_at - (0 if self.worked_for else START_SECONDS)
+        """The time since its last sign of life in which it could have given one. Call this often.
+
+        A child that hangs either sleeps or spins, and both count. Waiting for a core or a disk does not.
+        """
+        now, before = time.monotonic(), self._looked_at
+        self._looked_at, passed = now, min(now - before, LOOK_SECONDS)
+        with suppress(psutil.Error):
+            process = psutil.Process(self._process.pid)
+            used, self._cpu = self._cpu, sum(process.cpu_times()[:2])
+            if self._seen_at <= before and _wants_to_run(process):
+                passed = min(passed, max(self._cpu - used, passed * LEAST_SHARE))
+        self._silence = 0.0 if self._seen_at > before else self._silence + passed
+        return self._silence
 
     @property
     def worked_for(self) -> float:
@@ -76,3 +93,10 @@ class Child:
                 except (ValueError, KeyError, AttributeError, TypeError):  # Straight from the interpreter.
                     level, entry = logging.WARNING, {"event": describe(line.decode(errors="replace"))}
                 log.log(level, **entry)
+
+
+def _wants_to_run(process: psutil.Process) -> bool:
+    """Only Linux tells of each thread. Elsewhere a process that sleeps can seem to run."""
+    threads = process.threads() if psutil.LINUX else ()
+    busy = (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+    return any(psutil.Process(thread.id).status() in busy for thread in threads)

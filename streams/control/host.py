@@ -13,13 +13,15 @@ from .security import read_access
 
 #: Without a sign of life for this long, beyond the session timeout that a rebalance may take, it hangs.
 SILENCE_SECONDS = 24.0
+#: A broker that is starved too keeps the agent silent. So each one that is ended gives the next more time.
+MAX_PATIENCE_FACTOR = 8
 FIRST_DELAY, MAX_DELAY = 0.25, 8.0
 log = structlog.get_logger()
 
 
 def run_control(config: Config, stop: threading.Event) -> None:
     """Blocks until `stop`. Raises a ConfigError for a `[kafka]` setting that the agent cannot honour."""
-    patience = SILENCE_SECONDS + read_access(config).session_timeout
+    least = patience = SILENCE_SECONDS + read_access(config).session_timeout
     threading.Thread(target=run_pruning, args=(config, stop), name="pruning", daemon=True).start()
     jobs = threading.Thread(target=run_jobs, args=(config, stop), name="jobs", daemon=True)
     jobs.start()
@@ -27,9 +29,13 @@ def run_control(config: Config, stop: threading.Event) -> None:
     while not stop.is_set():
         child = Child(config, f"{__package__}.child")
         try:
-            while child.running and child.silence < patience and not stop.wait(0.5):
-                beat(None if child.worked_for and child.silence < STOP_SECONDS else "it is not connected")
-            reason = f"it gave no sign of life for {patience:g} s" if child.running else "its process ended"
+            while child.running and (silence := child.silence()) < patience and not stop.wait(0.5):
+                beat(None if child.worked_for and silence < STOP_SECONDS else "it is not connected")
+            reason = "its process ended"
+            if child.running:
+                reason = f"it gave no sign of life for {patience:g} s"
+                settled = child.worked_for > least * MAX_PATIENCE_FACTOR
+                patience = least if settled else min(patience * 2, least * MAX_PATIENCE_FACTOR)
         finally:
             child.end()
         if not stop.is_set():
