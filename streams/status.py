@@ -27,6 +27,7 @@ from .topic import SourceMissing
 
 FORMAT = 1
 MAX_GROUPS = 20
+_CONTROL = "_control"
 Result = TypeVar("Result")
 
 
@@ -86,6 +87,13 @@ class TargetStatus:
     reconciler: Reconciled | None = None
 
 
+@dataclass(frozen=True)
+class RoleStatus:
+    state: Literal["running", "no_worker", "unknown"]
+    reason: str | None = None
+    """What waits for a worker."""
+
+
 @dataclass
 class Status:
     name: str
@@ -96,6 +104,7 @@ class Status:
     """Why `source`, `ledger`, `kafka` or `connect` could not be read."""
     waiting_columns: dict[str, list[str]] = field(default_factory=dict)
     """By type: columns that stay in the database until the next `laneway init`."""
+    roles: dict[str, RoleStatus] = field(default_factory=dict)
     format: int = FORMAT
 
 
@@ -140,7 +149,26 @@ def read_status(config: Config) -> Status:
             if foreign and counts.get(name) == 0 and target.state != "halted":
                 target.state, target.reason = "paused", str(SourceMissing(config.sources[foreign].topic))
             target.workers = sorted({each.worker for each in alive.values()})
+    status.roles = {
+        "relay": _role(status.outbox.relay_active if status.outbox else None, "events stay in the outbox"),
+        "lanes": _lanes(targets),
+        "control": _role(members.get(_CONTROL), "commands, such as a requeue, and detached jobs wait"),
+    }
     return status
+
+
+def _role(workers: int | None, without: str) -> RoleStatus:
+    if workers is None:
+        return RoleStatus("unknown")
+    return RoleStatus("running") if workers else RoleStatus("no_worker", without)
+
+
+def _lanes(targets: Mapping[str, TargetStatus]) -> RoleStatus:
+    if idle := [name for name, it in targets.items() if it.workers == [] or it.state == "no_worker"]:
+        return RoleStatus("no_worker", f"events wait for {', '.join(idle)}")
+    return _role(
+        None if any(it.workers is None for it in targets.values()) else len(targets), "it has no target"
+    )
 
 
 def _read_drift(config: Config, status: Status) -> None:
@@ -175,7 +203,7 @@ def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[st
 
 
 def _read_kafka(config: Config, targets: Mapping[str, TargetStatus]) -> tuple[dict[str, int], dict[str, int]]:
-    """Returns how many members each target's group has, and how many partitions each source's topic."""
+    """Returns how many members each group has, and how many partitions each source's topic."""
     offsets, counts = Offsets(config), {}
     topic = offsets.topic()
     for name, target in targets.items():
@@ -191,7 +219,7 @@ def _read_kafka(config: Config, targets: Mapping[str, TargetStatus]) -> tuple[di
             f"{config.events_topic} has {topic.partitions} partitions and the configuration says "
             f"{config.partitions}; run `laneway check`"
         )
-    return {name: offsets.members(name) for name in targets}, counts
+    return {name: offsets.members(name) for name in (*targets, _CONTROL)}, counts
 
 
 def _read_lag(offsets: Offsets, topic: kafka.Topic, name: str, target: TargetStatus) -> None:

@@ -35,7 +35,7 @@ def status(
     as_json: AsJson = False,
     path: ConfigPath = None,
 ) -> None:
-    """Show the outbox, and each target's state, lag, parked lanes, dead letters and doubts."""
+    """Show the roles, the outbox, and each target's state, lag, parked lanes, dead letters and doubts."""
     from ...streams.status import read_status
 
     config = load(context, path)
@@ -51,6 +51,7 @@ def status(
                 _outbox(found),
                 *_dirty(found),
                 *_columns(found),
+                *_roles(found),
                 "",
                 *_table(found),
                 *_details(found),
@@ -67,6 +68,13 @@ def _age(seconds: float | None) -> str:
     from ...schemas.units import age
 
     return age(seconds)
+
+
+def _roles(found: "Status") -> Iterator[str]:
+    yield "roles: " + "; ".join(f"{name}: {it.state.replace('_', ' ')}" for name, it in found.roles.items())
+    for name, role in found.roles.items():
+        if role.reason and (found.targets or name != "lanes"):
+            yield f"{name}: {role.reason}; start `laneway run --role {name}`"
 
 
 def _outbox(found: "Status") -> str:

@@ -104,3 +104,17 @@ def test_status_names_init_when_the_database_has_other_types(shop, laneway):
     del shop.document["types"]["note"]
     errors = laneway("status", "--json", expect=1).json["errors"]
     assert errors["source"].endswith("differ in types.note; run `laneway init`")
+
+
+def test_status_says_which_roles_have_no_worker(shop, laneway):
+    def states():
+        return {name: role["state"] for name, role in laneway("status", "--json").json["roles"].items()}
+
+    shop.init()
+    assert states() == dict.fromkeys(["relay", "lanes", "control"], "no_worker")
+    shop.start("relay", "lanes", targets=["cache"])
+    until(lambda: "lanes: events wait for reporting;" in laneway("status").stdout)
+    until(lambda: "roles: relay: running; lanes: no worker; control: no worker" in laneway("status").stdout)
+    assert "start `laneway run --role control`" in laneway("status").stdout
+    shop.start("lanes", "control")
+    until(lambda: states() == dict.fromkeys(["relay", "lanes", "control"], "running"))
