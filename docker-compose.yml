@@ -1,5 +1,6 @@
 # The whole system, with two workers: docker compose up --build --wait
 # For development: fixed passwords, one broker, ports on loopback only. See docs/local-stack.md.
+# To upgrade: docker compose stop worker && docker compose up --build --wait
 name: laneway
 
 x-laneway: &laneway

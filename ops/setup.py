@@ -24,6 +24,7 @@ from ..streams.topic import EventsTopic
 from .requirements import require_ledger, require_topic_ids
 from .target_checks import examine_targets
 from .topics import create_topics
+from .upgrades import await_old_workers
 
 PARTS = ("topics", "sql", "connector")
 
@@ -34,6 +35,7 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
         with postgres.connect(config.source_dsn, "init") as source:
             require_source(config, source)
     if "sql" in parts:
+        await_old_workers(config)
         outbox.examine(config)
         examine_targets(config)
         _keep_links(config)

@@ -29,6 +29,7 @@ from ..streams.observers import OBSERVERS
 from ..streams.topic import EventsTopic
 from .listening import Address
 from .siblings import run_sibling
+from .signals import end_on
 from .target_checks import verify_targets
 
 #: Inside Kubernetes' default grace period. What is cut short is repeated, never lost.
@@ -51,7 +52,7 @@ def run_worker(
     stop = stop or threading.Event()
 
     def on_signal(number: int, _: object) -> None:
-        signal.signal(number, signal.SIG_DFL)  # A second one ends the process at once.
+        end_on(number)  # A second one ends the process at once.
         _bound_shutdown()
         stop.set()
 

@@ -39,6 +39,10 @@ class Migrations:
                 )
         return len(pending)
 
+    def outdated(self, connection: Connection, schema: str) -> bool:
+        """Whether an earlier release installed it."""
+        return 0 < self._current(connection, schema) < len(self._files())
+
     def verify(self, connection: Connection, schema: str) -> None:
         current, latest = self._current(connection, schema), len(self._files())
         if current < latest:

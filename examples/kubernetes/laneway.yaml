@@ -1,5 +1,10 @@
 # Build the image from the Dockerfile, and create the Secret `laneway` with DATABASE_URL,
 # KAFKA_BOOTSTRAP_SERVERS, REDIS_URL and LANEWAY_CONSOLE_TOKEN. Workers restart until the Job has finished.
+#
+# To upgrade, change the three images, and then:
+#   kubectl delete job laneway-init --ignore-not-found
+#   kubectl apply -f laneway.yaml
+# `Recreate` stops every old pod first, and `init` migrates only once the old workers have stopped.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -44,6 +49,7 @@ metadata:
   name: laneway-worker
 spec:
   replicas: 2
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app: laneway-worker}
   template:
@@ -81,6 +87,7 @@ kind: Deployment
 metadata:
   name: laneway-console
 spec:
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app: laneway-console}
   template:

@@ -1,5 +1,6 @@
 """The `laneway` command."""
 
+import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ...schemas.errors import ConfigError, LanewayError, redact
+from ..signals import end_on
 from . import (
     accept,
     adopt,
@@ -80,6 +82,7 @@ def _root(
 
 def main() -> None:
     """Exits 0 on success, 1 on failure, and 2 for a wrong command line or configuration."""
+    end_on(signal.SIGTERM)
     try:
         app()
     except Exception as error:

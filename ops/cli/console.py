@@ -1,6 +1,8 @@
 """`laneway console`."""
 
 import os
+import signal
+import sys
 from typing import Annotated
 
 import typer
@@ -26,5 +28,6 @@ def console(
         address, os.environ.get("LANEWAY_CONSOLE_TOKEN", "").strip(), hosts or (), read_only, whoever()
     )
     server, bound = open_server(make_console(config, access), address, threads=8)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # The server then lets requests under way finish.
     say(f"The console of {config.name} is at http://{bound}/")
     server.run()

@@ -108,6 +108,8 @@ def test_the_kubernetes_example_names_what_exists():
     check_options(Config(tomllib.loads(settings["data"]["laneway.toml"])))
     for workload in workloads:
         [container] = workload["spec"]["template"]["spec"]["containers"]
+        if workload["kind"] == "Deployment":  # A rolling update would keep old pods during a migration.
+            assert workload["spec"]["strategy"] == {"type": "Recreate"}
         name, *words = container["args"]
         assert {word for word in words if word.startswith("--")} <= dict(commands())[name]
         assert all(f"0.0.0.0:{port['containerPort']}" in words for port in container.get("ports", ()))

@@ -8,11 +8,14 @@ import base64
 import json
 from pathlib import Path
 
+import psycopg
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
+from laneway.ops import upgrades
 from laneway.ops.topics import create_topics
 from laneway.schemas import kafka
+from laneway.schemas.errors import LanewayError
 from laneway.streams.doubts.fingerprint import parts_of
 from tests.jobs.steps import cache, orders
 from tests.support.waiting import until
@@ -49,6 +52,28 @@ def test_a_released_deployment_goes_on_after_init(shop, release):
     kept = shop.sql("SELECT * FROM orders WHERE id <> 4 ORDER BY id")
     until(lambda: shop.report("TABLE order_view ORDER BY id") == kept)
     assert shop.report("SELECT id FROM history WHERE id <> 3 ORDER BY n") == [(1,), (2,), (5,)]
+
+
+def test_init_migrates_only_once_the_old_workers_have_stopped(shop, monkeypatch):
+    shop.sql("DROP TABLE orders")
+    shop.sql((HERE / "0.1.0-source.sql").read_text().replace("'released'", f"'{shop.name}'"))
+    before = shop.sql("TABLE laneway.migrations")
+    shop.sql("UPDATE laneway.owners SET state = 'running', worker = 'old:7', seen_at = now()")
+    monkeypatch.setattr(upgrades, "PATIENCE_SECONDS", 0)
+    with psycopg.connect(shop.source, autocommit=True) as relay:
+        relay.execute(
+            "UPDATE laneway.relay SET holder = gen_random_uuid(), holder_pid = pg_backend_pid(),"
+            " renewed_at = now() + interval '1 h'"
+        )
+        with pytest.raises(LanewayError, match=r"still run \(the relay, old:7\)"):
+            shop.init()
+    assert shop.sql("TABLE laneway.migrations") == before
+
+    init = shop.spawn("init")
+    init.logs("waits for the workers to stop")
+    shop.sql("UPDATE laneway.owners SET state = 'stopped'")
+    assert init.process.wait(120) == 0
+    assert len(shop.sql("TABLE laneway.migrations")) > len(before)
 
 
 def raw(text):
