@@ -65,7 +65,8 @@ class Caller:
             while True:
                 step = steps.send(answer)
                 if isinstance(step, Begin | Finish):
-                    answer = await self._ledger.ask(step)
+                    # A lease begins in the ledger, so the wait for a connection takes nothing from it.
+                    answer = await self._ledger.ask(step, deadline.begin if isinstance(step, Begin) else None)
                     if isinstance(step, Finish) and step.operation and answer.verdict == "outdated":
                         details = {"version": event.version, "remote_id": step.remote_id}
                         log.warning(
@@ -127,6 +128,9 @@ class _Deadline:
     """By both clocks: the monotonic one stands still in a suspended machine, and the other can jump back."""
 
     def __init__(self) -> None:
+        self.begin()
+
+    def begin(self) -> None:
         self._monotonic, self._wall = time.monotonic(), time.time()
 
     @property

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from datetime import timedelta
 from decimal import Decimal
 from itertools import islice, product
@@ -45,12 +45,17 @@ class EffectLedger:
         self._pool = ledger.lanes_pool(config)
         self._tables = {name for name, settings in config.types.items() if settings.table}
 
-    def commit(self, steps: Sequence[Begin | Finish]) -> list[Any]:
-        """Raises `Unavailable`, after which all the steps may or may not have been taken."""
+    def commit(self, steps: Sequence[Begin | Finish], hooks: Sequence[Callable[[], None]] = ()) -> list[Any]:
+        """Raises `Unavailable`, after which all the steps may or may not have been taken.
+
+        The hooks are called once it has a connection, just before the steps go out.
+        """
         rows = msgspec.json.encode([_row(n, step, self._tables) for n, step in enumerate(steps)]).decode()
         query = "SELECT n, answer::text FROM effect_steps(%s, %s, %s, %s, %s, %s)"
         try:
             with self._pool.borrow(self._name) as connection:
+                for hook in hooks:
+                    hook()
                 answers = sorted(connection.alone(query, [self._target, rows, *self._terms]))
         except (psycopg.Error, LanewayError) as error:
             cause = error.diag.message_primary if isinstance(error, psycopg.Error) else None
@@ -94,9 +99,12 @@ class GroupCommit:
     def __init__(self, effect_ledger: EffectLedger) -> None:
         self._ledger = effect_ledger
         self._queue: list[tuple[Begin | Finish, asyncio.Future[Any]]] = []
+        self._hooks: list[Callable[[], None]] = []
         self._asked = asyncio.Event()
 
-    def ask(self, step: Begin | Finish) -> asyncio.Future[Any]:
+    def ask(self, step: Begin | Finish, going_out: Callable[[], None] | None = None) -> asyncio.Future[Any]:
+        if going_out:
+            self._hooks.append(going_out)
         answer = asyncio.get_running_loop().create_future()
         self._queue.append((step, answer))
         self._asked.set()
@@ -106,9 +114,10 @@ class GroupCommit:
         delay = FIRST_DELAY
         while await self._asked.wait():
             group, self._queue = self._queue, []
+            hooks, self._hooks = self._hooks, []
             self._asked.clear()
             try:
-                answers = await asyncio.to_thread(self._ledger.commit, [step for step, _ in group])
+                answers = await asyncio.to_thread(self._ledger.commit, [step for step, _ in group], hooks)
             except Unavailable as outage:
                 if delay == FIRST_DELAY:
                     log.warning("results wait for the ledger", reason=str(outage))
