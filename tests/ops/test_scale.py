@@ -7,8 +7,11 @@ import httpx
 import psycopg
 
 from laneway.schemas import sharing
+from laneway.streams.jobs import Jobs
 from tests.effects.rig import http_target
+from tests.jobs.steps import old_orders
 from tests.support.crm import Crm
+from tests.support.proxy import Proxy
 from tests.support.waiting import until
 
 TABLES, TARGETS, EFFECTS = 200, 20, 4
@@ -133,3 +136,23 @@ def test_no_statement_of_another_chore_falls_into_a_transaction(database, monkey
     renewed = sharing.connect(database, "test")
     assert renewed.execute("TABLE notes").fetchall() == [(2,)]
     renewed.abandon()
+
+
+def test_jobs_that_wait_for_their_targets_give_way_to_one_that_can_run(shop, redis_url):
+    cache = shop.document["targets"].pop("cache") | {"types": ["order"]}
+    with Proxy(redis_url) as down:
+        down.refuse()
+        shop.document["targets"] = {
+            f"down{n}": cache | {"url": down.url, "key": f"{shop.name}:{n}:{{id}}"} for n in range(2)
+        } | {"cache": cache}
+        shop.init()
+        old_orders(shop, 3)
+        worker = shop.start("relay", "control")
+        shop.start("lanes", targets=["cache"])
+        with Jobs(shop.config) as jobs:
+            for target in shop.document["targets"]:  # The first two fill the room.
+                jobs.start(target, {"kind": "backfill", "target": target})
+            until(lambda: jobs.get("cache").state == "completed", 240)
+            assert [jobs.get(f"down{n}").state for n in range(2)] == ["active"] * 2
+    assert shop.cached(3)
+    assert worker.log.index("job put down") < worker.log.index('"job": "cache"')
