@@ -7,6 +7,7 @@ from ...schemas.config import Config
 from ...schemas.errors import MissingVariable
 from ...sinks.base import Sink
 from ...sinks.registry import MissingPackage, sink_class
+from ..topic import EventsTopic
 
 _FOR_EVER_MS = 1000 * 365 * 86_400_000
 
