@@ -10,7 +10,7 @@ from contextlib import closing
 
 import structlog
 from confluent_kafka import KafkaException
-from confluent_kafka.admin import AdminClient  # type: ignore[attr-defined]
+from confluent_kafka.admin import AdminClient
 from psycopg import errors
 
 from ..schemas import kafka

@@ -40,7 +40,7 @@ def log_erasure(ledger: Connection, config: Config, name: str, below: int, recor
         producer, config.erasures_topic, value=value, partition=0, on_delivery=lambda e, _: errors.append(e)
     )
     if producer.flush(PAGE_SECONDS) or errors[0]:
-        raise kafka.unreachable(config, KafkaException(*errors or ["the erasure was not logged"]))
+        raise kafka.unreachable(config, KafkaException(errors[0] if errors else "the erasure was not logged"))
     note_erasure(ledger, config, name, below)
 
 

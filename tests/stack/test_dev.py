@@ -15,6 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic
 
 from laneway.ops.stack import Stack
 from tests.stack.processes import working_in
+from tests.support.deployment import query
 from tests.support.waiting import until
 
 BIN = Path(sys.executable).parent
@@ -33,6 +34,13 @@ def stack(tmp_path, monkeypatch):
 
 def dev(*arguments):
     return subprocess.run([BIN / "laneway", "dev", *arguments], capture_output=True, text=True)
+
+
+def test_only_the_named_servers_start(stack):
+    assert "after --only" in dev("up", "redis").stderr
+    assert dev("up", "--only", "redis", "standby").returncode == 0
+    assert stack.status() == {"postgres": True, "standby": True, "redis": True}
+    assert query(stack.env()["STANDBY_URL"], "SELECT pg_is_in_recovery()") == [(True,)]
 
 
 def test_the_manual_and_a_broker_crash(stack):
