@@ -68,6 +68,7 @@ class _Runner:
     def __init__(self, jobs: Jobs, job: Job, stop: threading.Event, watch: Callable[[Job], None]) -> None:
         self._jobs, self._job, self._stop, self._watch = jobs, job, stop, watch
         self._locked_on: object = None
+        self._obstacle: str | None = None
         self._limit, self._looked_at, self._next_at = FIRST_STEP_KEYS, 0.0, 0.0
 
     def run(self, stay: bool) -> Job:
@@ -117,6 +118,7 @@ class _Runner:
         except psycopg.errors.QueryCanceled:
             self._limit = max(limit // 8, 1)
             raise
+        self._obstacle = None
         self._next_at = began + (receipt.keys / job.rate if job.rate else 0)
         if kind_named(job.kind).atomic and time.monotonic() - began > ATOMIC_STEP_SECONDS:
             self._limit = max(limit // 2, 16)
@@ -144,8 +146,10 @@ class _Runner:
     def _attend(self, reason: str | None) -> None:
         if self._stop.is_set():
             raise _Interrupted
+        # Each new try at a backend that is down comes without a reason, and must not hide the last one's.
+        self._obstacle = reason or self._obstacle
         if time.monotonic() - self._looked_at > LOOK_INTERVAL:
-            sequence = self._job.sequence
+            sequence, reason, self._obstacle = self._job.sequence, self._obstacle, reason
             self._say(reason and describe(reason))
             if not self._look().runnable or self._job.sequence != sequence:
                 raise _Interrupted

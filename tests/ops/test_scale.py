@@ -152,7 +152,7 @@ def test_jobs_that_wait_for_their_targets_give_way_to_one_that_can_run(shop, red
         with Jobs(shop.config) as jobs:
             for target in shop.document["targets"]:  # The first two fill the room.
                 jobs.start(target, {"kind": "backfill", "target": target})
-            until(lambda: jobs.get("cache").state == "completed", 240)
-            assert [jobs.get(f"down{n}").state for n in range(2)] == ["active"] * 2
+            until(lambda: jobs.get("cache").state == "completed")
+            assert all(jobs.get(f"down{n}").reason for n in range(2))
     assert shop.cached(3)
     assert worker.log.index("job put down") < worker.log.index('"job": "cache"')
