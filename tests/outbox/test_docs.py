@@ -25,7 +25,7 @@ def run(source, page):
             install(source.config)
         elif language == "sql":
             source.sql(code.replace(" TO app;", " TO pg_monitor;"))  # Roles are shared by all tests.
-        else:
+        elif language != "properties":  # Those are Connect's.
             exec(code, {"conn": source.db})
     return text
 
