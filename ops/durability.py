@@ -42,9 +42,11 @@ def survey(admin: AdminClient) -> Cluster:
 
 
 def corrections(cluster: Cluster, replicas: int, settings: dict[str, str]) -> dict[str, str]:
-    """The settings under which a topic can lose acknowledged events, with their right values."""
-    found = {}
-    if int(settings.get(IN_SYNC) or 1) < (least := cluster.least_in_sync(replicas)):
+    """The settings under which a topic can lose acknowledged events or take none, with their right values."""
+    found, least = {}, cluster.least_in_sync(replicas)
+    # Older brokers refuse every write to a topic that asks for more than it has. Kafka 3.3 makes one such out
+    # of the settings of an earlier request that it refused.
+    if not least <= int(settings.get(IN_SYNC) or 1) <= replicas:
         found[IN_SYNC] = str(least)
     if settings.get(UNCLEAN) == "true" and replicas > 1:
         found[UNCLEAN] = "false"
@@ -78,10 +80,12 @@ def weaknesses(
             f"{name} has a replication factor of {replicas}, and the cluster allows {cluster.replicas}",
         )
     for setting, right in corrections(cluster, replicas, settings).items():
+        too_high = setting == IN_SYNC and int(settings.get(setting) or 1) > replicas
+        harm = "which is more than it has" if too_high else "so a lost broker can lose events"
         yield (
             True,
             (
-                f"{setting} of {name} is {settings.get(setting)}, so a lost broker can lose events; "
+                f"{setting} of {name} is {settings.get(setting)}, {harm}; "
                 f"run `laneway init`, or set it to {right} with kafka-configs"
             ),
         )

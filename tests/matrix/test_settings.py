@@ -12,6 +12,8 @@ from laneway.schemas import kafka, postgres
 from laneway.schemas.config import Config
 from laneway.schemas.errors import ConfigError, LanewayError
 from tests.control.test_security import park_and_requeue
+from tests.ops.test_check import set_topic
+from tests.support.waiting import until
 
 
 def failures(shop):
@@ -47,6 +49,13 @@ def test_check_names_a_setting_that_would_stop_a_role(shop):
     ]:
         shop.document["kafka"] = usual | settings
         assert message in failures(shop)["kafka"]
+
+
+def test_a_topic_that_asks_for_more_replicas_than_it_has_is_corrected(shop):
+    set_topic(shop.init(), "min.insync.replicas", "2")
+    until(lambda: "more than it has" in failures(shop).get("topics", ""))
+    shop.init()
+    until(lambda: failures(shop) == {})
 
 
 def test_debezium_compresses_as_the_other_producers_do(shop):
