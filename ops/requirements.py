@@ -72,8 +72,7 @@ def try_kafka(config: Config) -> None:
         deadline = time.monotonic() + JOIN_SECONDS
         while members := [each for each in members if not each.has_joined()]:
             if time.monotonic() > deadline:
-                problem = f"Kafka did not let {members[0].role} join a group in {JOIN_SECONDS} s"
-                raise LanewayError(f"{problem}; check the brokers' load and logs")
+                raise members[-1].left_waiting()
 
 
 class _Member:
@@ -101,9 +100,16 @@ class _Member:
             fix = _NO_PROTOCOL
         else:
             fix = _FIXES.get(error.code(), "check the [kafka] settings")
-        raise LanewayError(
-            f"{self.role} cannot join a group by the {self._protocol} protocol: {reason}; {fix}"
-        )
+        raise self._refusal(reason, fix)
+
+    def left_waiting(self) -> LanewayError:
+        """If a broker lacks the newer protocol, the client reports nothing and keeps asking."""
+        fix = _NO_PROTOCOL if self._protocol == "consumer" else "check the brokers' load and logs"
+        return self._refusal(f"no answer in {JOIN_SECONDS} s", fix)
+
+    def _refusal(self, reason: str, fix: str) -> LanewayError:
+        problem = f"{self.role} cannot join a group by the {self._protocol} protocol"
+        return LanewayError(f"{problem}: {reason}; {fix}")
 
     def _on_assign(self, *_: object) -> None:
         self._joined = True
