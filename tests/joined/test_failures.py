@@ -11,6 +11,7 @@ from tests.support.waiting import until
 
 pytestmark = pytest.mark.quick
 TRIGGERS = "SELECT array_agg(DISTINCT tgrelid::regclass::text) FROM pg_trigger WHERE NOT tgisinternal"
+TRIGGERS += " AND tgrelid <> 'laneway.types'::regclass"
 
 
 def test_bad_documents_go_out_without_a_payload_and_init_tries_them_again(sales):
