@@ -10,6 +10,7 @@ import re
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing, suppress
 
 import httpx
@@ -128,7 +129,9 @@ class Deployment:
         return Config(self.document)
 
     def save(self):
-        (self.directory / "laneway.toml").write_text(tomli_w.dumps(self.document))
+        draft = self.directory / f"laneway.{threading.get_ident()}"  # A worker may be reading the file.
+        draft.write_text(tomli_w.dumps(self.document))
+        draft.replace(self.directory / "laneway.toml")
 
     def init(self):
         initialise(self.config)
