@@ -64,6 +64,12 @@ class Connector:
         try:
             answer = self._request("PUT", "/config", properties)
         except LanewayError as error:
+            if "exactly-once" in str(error).lower():
+                raise LanewayError(
+                    f"Kafka Connect at {self.url} does not send in transactions, so an event could pass one "
+                    "that a broker refuses. Give its workers exactly.once.source.support=enabled, or use "
+                    'relay.kind = "builtin". To accept that risk, set `transactions = false` under [relay]'
+                ) from None
             if properties.get("database.password") != PASSWORD or "password" not in str(error).lower():
                 raise
             raise LanewayError(

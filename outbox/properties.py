@@ -14,6 +14,7 @@ HEARTBEAT_MS = 2000
 #: Connect keeps a connector's properties in a topic, and shows them to anyone who can reach it.
 PASSWORD_VARIABLE = "LANEWAY_POSTGRES_PASSWORD"
 PASSWORD = f"${{env:{PASSWORD_VARIABLE}}}"
+TRANSACTIONS = "exactly.once.support"
 REQUEST_LIMIT = "producer.override.max.request.size"
 #: What a task fails with at an event that was written after the publication had changed.
 TRIPPED = "Invalid partition: -1"
@@ -63,6 +64,8 @@ def properties(connection: Connection, config: Config, topic_limit: int = MAX_RE
         "key.converter": _STRINGS,
         "value.converter": _STRINGS,
         "header.converter": _STRINGS,
+        # Without transactions, Connect goes on to send what it has queued behind a record that was refused.
+        TRANSACTIONS: "required" if config.relay.transactions else "requested",
         "producer.override.acks": "all",
         # Connect's defaults, which a worker may have changed: no batch passes one that is retried or expires.
         "producer.override.max.in.flight.requests.per.connection": 1,

@@ -202,6 +202,10 @@ class RelaySettings(Settings):
         description="Give Debezium the source's password itself, which Connect then stores and shows. "
         "Otherwise it gets a [reference](relays.md#debezium).",
     )
+    transactions: bool = Field(
+        True,
+        description="Require that Connect sends Debezium's events in [transactions](relays.md#transactions).",
+    )
     connector: dict[str, str | int | bool] = Field(
         default_factory=dict, description="Debezium properties that override Laneway's."
     )

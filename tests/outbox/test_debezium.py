@@ -121,6 +121,23 @@ def test_no_event_passes_one_that_is_over_a_lowered_limit(relayed):
     assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
 
 
+def test_no_event_passes_one_that_a_broker_refuses_after_connect_has_queued_both(relayed):
+    """No relay role runs, so the connector does not learn of the lower limit."""
+    connector = relayed.connector()
+    confirmed(relayed)
+    relayed.limit_topic(10_000)
+    with relayed.db.transaction():
+        relayed.versions.append(relayed.publish({"id": 1, "text": random.Random(0).randbytes(50_000).hex()}))
+        publish_more(relayed)
+    until(lambda: "RecordTooLarge" in connector.status().error)
+    connector.stop()
+    assert first_copies(relayed.records()) == {"note:1": relayed.versions[:1]}
+    create_topics(relayed.config)
+    relayed.switch("debezium")
+    relayed.start()
+    assert first_copies(relayed.drained()) == {"note:1": relayed.versions}
+
+
 def test_an_event_that_debezium_skipped_halts_until_init(relayed):
     confirmed(relayed)
     publish_more(relayed)
