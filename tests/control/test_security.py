@@ -319,6 +319,7 @@ def test_every_client_takes_its_tokens_from_the_callback_and_renews_them(shop):
     first_expire = time.time() + 15
     until(lambda: time.time() > first_expire)
     park_and_requeue(shop, 10)
+    shop.cli("check")
     assert worker.stop() == 0
 
     (shop.directory / "provider-is-down").touch()
