@@ -130,6 +130,10 @@ def shop(broker, name, tmp_path, make_database, redis_url):
         for kind, right in rights
         for user in (name, "plain", "CN=test")
     ]
+    debezium = "TRANSACTIONAL_ID", f"connect-{name}.outbox-0", "LITERAL"
+    bindings += [
+        AclBinding(*debezium, f"User:{name}", "*", right, "ALLOW") for right in ("WRITE", "DESCRIBE")
+    ]
     for answer in admin.create_acls(bindings).values():
         answer.result()
     made.document["kafka"] = plain | broker.tls | {"sasl.mechanism": "SCRAM-SHA-512"}
@@ -240,7 +244,10 @@ def test_every_client_works_over_scram_and_mutual_tls_with_the_listed_acls(shop,
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": broker.tls["ssl.ca.location"],
     }
-    overrides = {f"producer.override.{key}": value for key, value in producer.items()}
+    # Connect is on another cluster, and a transaction also holds the connector's offsets.
+    overrides = {"offsets.storage.topic": f"{shop.name}.offsets"}
+    for client in ("producer", "consumer", "admin"):
+        overrides |= {f"{client}.override.{key}": value for key, value in producer.items()}
     shop.document["relay"] = {"connect_url": connect_url, "connector": overrides}
     del shop.document["targets"]["cache"]
     shop.cli("repartition", "--to=5", "--yes")
