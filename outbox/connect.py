@@ -12,8 +12,9 @@ from .properties import PASSWORD, PASSWORD_VARIABLE
 
 READ_SECONDS = 5
 CHANGE_SECONDS = 30
-#: How long a change may take to show, and how long the workers may be busy rebalancing.
-SETTLE_SECONDS = 30
+#: How long the workers may be busy rebalancing, and how long a change may take to show. A connector starts
+#: only when every transaction on Connect's offsets has ended, and an abandoned one lasts a minute.
+BUSY_SECONDS, SETTLE_SECONDS = 30, 90
 
 
 class ConnectUnreachable(LanewayError):
@@ -124,7 +125,7 @@ class Connector:
 
     def _request(self, method: str, path: str, body: object = None, root: str = "") -> Any:
         """The reply's JSON, or None if there is no such connector."""
-        deadline = time.monotonic() + SETTLE_SECONDS
+        deadline = time.monotonic() + BUSY_SECONDS
         timeout = httpx.Timeout(READ_SECONDS if method == "GET" else CHANGE_SECONDS, connect=READ_SECONDS)
         while True:
             try:

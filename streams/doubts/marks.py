@@ -182,6 +182,8 @@ class Marks:
         fences = dict(zip(events, sink.versions(list(events.values())), strict=True))
         if backend.forgets:  # A fence may expire, but never before its data.
             data |= self._read(sink, [events[record] for record, fence in fences.items() if fence is None])
+        # A record to begin with may have been deleted in between, and its fence is then the delete's.
+        data |= self._read(sink, [events[m.record] for m in marks if not m.version and data[m.record]])
         lost, changed = [], dict[str, Mark | None]()
         for mark in marks:
             fence, there = fences[mark.record], data.get(mark.record, True)
@@ -192,6 +194,7 @@ class Marks:
             elif (fence or 0) < mark.version or (
                 fence == mark.version and mark.record in stored and not there
             ):
+                log.info("a mark is lost", target=self._target, version=mark.version, fence=fence, data=there)
                 lost.append(mark)
                 changed[mark.record] = None
             elif fence != mark.version:  # Someone else has written it since.

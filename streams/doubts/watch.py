@@ -71,12 +71,15 @@ class Watch:
         self._jobs_marks: dict[str, object] = {}
         self.marks = {each: Marks(config, each) for each, sink in sinks.items() if keeps_marks(sink)}
         self._troubles: dict[str, str] = {}
+        self._begun = threading.Event()
 
     def admit(self, target: str) -> None:
         """On the target's own thread, before it reads anything: its reading would wipe evidence out."""
         config = self._config
         if target in self._targets:
             return
+        # Others must see our fingerprint held before they see its doubt, or they would repair it their way.
+        self._begun.wait(SOURCE_INTERVAL)
         with closing(job_store.connect(config)) as source, closing(ledgers.connect(config)) as ledger:
             with closing(Survey(config, source, ledger)) as survey:
                 survey.look([target])
@@ -89,6 +92,9 @@ class Watch:
     def run(self, stop: threading.Event) -> None:
         trouble = None
         with closing(self._host), self._jobs:
+            with suppress(psycopg.Error, LanewayError, OSError):  # The first round reports it.
+                self._connect()
+            self._begun.set()
             while not stop.wait(LOOK_INTERVAL):
                 try:
                     self._round()

@@ -15,6 +15,7 @@ _LINKED = """
 _FORMER = """
     SELECT name FROM targets t JOIN effect_targets e ON e.target_id = t.id
     WHERE deployment = %s AND name <> ALL (%s)
+      AND %s <> ALL (e.former_names)  -- The ledger refuses that name for good.
       AND EXISTS (SELECT FROM links WHERE target_id = t.id AND remote_id IS NOT NULL AND type = ANY (%s))
 """
 
@@ -22,7 +23,7 @@ _FORMER = """
 def require_no_former(config: Config, ledger: Connection, target: str) -> None:
     """Before a new effect is enrolled."""
     types = [name.lower() for name in config.target(target).types]
-    if row := ledger.execute(_FORMER, [config.name, list(config.target_names), types]).fetchone():
+    if row := ledger.execute(_FORMER, [config.name, list(config.target_names), target, types]).fetchone():
         raise config.error(
             f"targets.{target}",
             f"'{row[0]}' has left the configuration, and has created remote records of these"

@@ -9,7 +9,7 @@ from contextlib import closing
 import psutil
 import psycopg
 import pytest
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics
@@ -133,8 +133,10 @@ def test_commands_outlast_a_ledger_outage_and_a_rebalance_within_it(shop):
         ids = [f"c{n}" for n in range(40)]  # More than Faust's buffer holds.
         send(shop, *map(text, ids))
         first.logs("a command waits")
+        as_faust = {"group.id": shop.config.group("_control"), "enable.auto.commit": False}
+        as_faust["bootstrap.servers"] = shop.config.kafka["bootstrap.servers"]
         # A member that joins and leaves makes Faust drop its buffer, and hands the partition back.
-        with closing(kafka.consumer(shop.config, shop.config.group("_control"))) as visitor:
+        with closing(Consumer(as_faust)) as visitor:
             joined = []
             visitor.subscribe([shop.config.admin_topic], on_assign=lambda *_: joined.append(True))
             until(lambda: (visitor.poll(0.1), joined)[1])

@@ -121,7 +121,7 @@ def test_adopted_records_are_updated_and_a_rename_replays_nothing(shop, crm, mon
 
 def test_the_page_lists_each_key_and_the_dependency_example_loads():
     listed = set(re.findall(r"^\| `(\w+)` \|", (DOCS / "effects.md").read_text(), re.MULTILINE))
-    assert listed == {*EffectOptions.model_fields, *PythonEffectOptions.model_fields}
+    assert listed == {"types", *EffectOptions.model_fields, *PythonEffectOptions.model_fields}
     types = {"deal": {"key": ["id"]}}
     config = Config({"name": "docs", "types": types, "targets": targets("links.md", "https://crm.example")})
     assert sink_factory(config, "deals", {"deal": ["id"]})().options.needs["company"].key == ("company_id",)

@@ -22,6 +22,8 @@ def test_a_trace_follows_a_record_and_names_what_blocks_it(shop, laneway):
     assert "cache: PENDING: the target has not read its last event yet" in said
     assert "no worker has run it yet" in said
 
+    for target in shop.document["targets"]:  # Or a repair would bring the old row.
+        laneway("accept", "--target", target, "--cause=new")
     shop.start("lanes")
     shop.caught_up()
     assert verdicts(laneway, 1, "note") == {"cache": "current"}

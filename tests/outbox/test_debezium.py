@@ -123,6 +123,8 @@ def test_no_event_passes_one_that_is_over_a_lowered_limit(relayed):
 
 def test_no_event_passes_one_that_a_broker_refuses_after_connect_has_queued_both(relayed):
     """No relay role runs, so the connector does not learn of the lower limit."""
+    relayed.document["relay"]["connector"]["producer.override.transaction.timeout.ms"] = 5000
+    relayed.switch("debezium")
     connector = relayed.connector()
     confirmed(relayed)
     relayed.limit_topic(10_000)

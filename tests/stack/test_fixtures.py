@@ -66,7 +66,8 @@ def test_a_socket_with_no_engine_behind_it_means_local_servers(tmp_path, monkeyp
 
 
 def test_containers_get_the_settings_of_the_local_stack(tmp_path):
-    site = Site(tmp_path, {"client": 1, "controller": 2}, "s", {"KAFKA_BOOTSTRAP_SERVERS": "127.0.0.1:3"})
+    peers = {"KAFKA_BOOTSTRAP_SERVERS": "127.0.0.1:3", "DATABASE_URL": "postgresql://u:p@127.0.0.1:4/app"}
+    site = Site(tmp_path, {"client": 1, "controller": 2}, "s", peers)
     assert "wal_level=logical" in launch("postgres", site).command
     assert launch("redis", site).command[:5] == ["redis-server", "--bind", "127.0.0.1", "--port", "1"]
     assert launch("kafka", site).env["KAFKA_AUTO_CREATE_TOPICS_ENABLE"] == "false"
