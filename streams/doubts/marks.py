@@ -150,6 +150,7 @@ class Marks:
                 if record_parts(mark.record)[0] in self._types and (
                     known is None or (mark.version and known.at < mark.at)
                 ):
+                    self._checked.pop(mark.record, None)  # It may have had data, and the later one none.
                     self._unchecked[mark.record], self._sampled = mark, True
             self._look(sink, [*self._checked.values(), *self._unchecked.values()])
             if asked:

@@ -48,6 +48,7 @@ def test_capture(source):
 
 def test_relays(source):
     run(source, "relays.md")
+    source.document["kafka"] = {"bootstrap.servers": "never.invalid"}
     found = properties(source.db, source.config)
     assert (found["database.hostname"], found["database.password"]) == (
         "postgres",
