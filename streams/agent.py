@@ -59,15 +59,20 @@ def run_target(
 ) -> None:
     """Work until `stop` is set. Rides out outages, and raises `Halt` where a promise cannot be kept."""
     while not stop.is_set():
+        partitions = None
         try:
             topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
-            _Agent(config, target, make_sink, events_topic, topic, watch).run(stop)
+            agent, partitions = (
+                _Agent(config, target, make_sink, events_topic, topic, watch),
+                topic.partitions,
+            )
+            agent.run(stop)
         except TopicReplaced:
             log.warning("the topic was deleted or changed", target=target, topic=events_topic.name)
         except (Halt, ConfigError) as halt:
             with suppress(psycopg.Error, LanewayError):
-                record_halt(config, target, describe(halt))
+                record_halt(config, target, describe(halt), partitions)
             raise
         except (KafkaException, LanewayError, psycopg.Error) as error:
             log.warning("target paused", target=target, reason=describe(error))

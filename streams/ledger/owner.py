@@ -31,6 +31,7 @@ _FAILED_HEADS = """
     FROM lanes l CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) h
     WHERE l.target_id + 0 = %s AND l.partition + 0 = ANY (%s) AND l.id > %s ORDER BY l.id LIMIT %s
 """
+_OWNED = "SELECT 1 FROM owners JOIN targets t ON t.id = target_id WHERE (deployment, name) = (%s, %s) LIMIT 1"
 
 
 class History(NamedTuple):
@@ -66,7 +67,7 @@ class OwnerLedger:
         rows = self._query(
             "SELECT * FROM owner_claim(%s, %s, %s, %s, %s::integer[], %s)",
             *(self._config.name, self._name, self._heal, self._partitions),
-            *(list(partitions), f"{socket.gethostname()}:{os.getpid()}"),
+            *(list(partitions), _worker()),
         )
         grants = {}
         for self._target, count, partition, epoch, writes, topic_id, next_offset in rows:
@@ -177,9 +178,19 @@ class OwnerLedger:
             raise Interrupted(f"the ledger is unavailable: {error}") from None
 
 
-def record_halt(config: Config, target: str, reason: str) -> None:
-    """Leave the reason where `laneway status` finds it. The next report of a running owner replaces it."""
+def _worker() -> str:
+    return f"{socket.gethostname()}:{os.getpid()}"
+
+
+def record_halt(config: Config, target: str, reason: str, partitions: int | None = None) -> None:
+    """Leave the reason where `laneway status` finds it. The next report of a running owner replaces it.
+
+    Given the topic's `partitions`, it also does so for a target that halted before its first claim.
+    """
     with connect(config, timeout=5) as connection:
+        if partitions and not connection.execute(_OWNED, [config.name, target]).fetchone():
+            claim = "SELECT FROM owner_claim(%s, %s, false, %s, '{0}', %s)"
+            connection.execute(claim, [config.name, target, partitions, _worker()])
         connection.execute(
             "UPDATE owners SET state = 'halted', detail = %s, seen_at = now()"
             " WHERE target_id = (SELECT id FROM targets WHERE (deployment, name) = (%s, %s))",

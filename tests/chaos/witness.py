@@ -64,6 +64,7 @@ class Witness:
 
     def ends(self):
         """Past every record, also those of an open transaction."""
+        self._groups[CACHE.name].list_topics(f"{self._shop.name}.events", 3)  # Its leaders may have moved.
         marks = [self._groups[CACHE.name].get_watermark_offsets(each, 3) for each in self._places()]
         if None in marks:
             raise KafkaException(KafkaError(KafkaError._TIMED_OUT))
