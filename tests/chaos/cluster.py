@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import threading
 import time
 from collections import defaultdict
 from contextlib import nullcontext, suppress
@@ -14,7 +15,7 @@ from laneway.ops.stack.kafka import NODES
 from tests.chaos.faults import Faults
 from tests.chaos.run import Run
 from tests.chaos.shop import PARTITIONS, TARGETS, Shop
-from tests.chaos.witness import OUTAGES
+from tests.chaos.witness import OUTAGES, PULSE
 from tests.support.deployment import query
 from tests.support.failover import Pair
 
@@ -23,6 +24,7 @@ MAX_STILL_SECONDS = 15
 #: A server stays away this long after the others have taken over, so that clients must do without it.
 AWAY_SECONDS = 8
 SETTLE_SECONDS = 180
+_BEAT = f"SELECT laneway.publish('{PULSE}', jsonb_build_object('id', n)) FROM generate_series(1, 30) n"
 _OFFSETS = "__consumer_offsets"
 
 
@@ -49,6 +51,7 @@ class ClusterShop(Shop):
         document = super()._document(relay)
         del document["kafka"]["session.timeout.ms"]
         document["relay"].pop("connector", None)
+        document["types"][PULSE] = {"key": ["id"]}
         return document
 
 
@@ -172,6 +175,19 @@ class ClusterRun(Run):
         for target in TARGETS:
             self._every(0.5, lambda name=target.name: shop.still.watch_target(name))
         super()._perform()
+
+    def _go_through(self, number, phase):
+        """Every partition gets events all the time, so that a quiet one is not taken for one that stalls."""
+        over = threading.Event()
+
+        def beat():
+            while not (over.wait(0.5) or self._stop.is_set()):
+                with suppress(*OUTAGES):
+                    self._witness.source(_BEAT)
+
+        self._start(beat)
+        super()._go_through(number, phase)
+        over.set()
 
     def _add_figures(self, verdict, topic):
         super()._add_figures(verdict, topic)

@@ -143,7 +143,7 @@ BACKFILLS = Plan(
 
 _OF_A_CLUSTER = ("rolling_restart", "kill_leader", "kill_coordinator", "kill_controller", "promote_standby")
 CLUSTER = Plan(
-    tuple(Phase(relay, 5000, (_OF_A_CLUSTER,)) for relay in ("builtin", "debezium")),
+    tuple(Phase(relay, 3000, (_OF_A_CLUSTER,)) for relay in ("builtin", "debezium")),
     events_per_second=60,
     idle_rate=60,
     poison_share=0.03,

@@ -18,6 +18,8 @@ from tests.chaos.shop import CACHE, CRM, PARTITIONS, TARGETS
 from tests.support.waiting import until
 
 _LINKS = "SELECT (subject::json ->> 'id')::bigint, remote_id FROM laneway.links WHERE remote_id IS NOT NULL"
+#: A type that no target takes, and the checker has no record of.
+PULSE = "pulse"
 OUTAGES = (psycopg.OperationalError, KafkaException, RedisError)
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
 _OF_TARGET = "target_id = (SELECT id FROM laneway.targets WHERE name = %s)"
@@ -105,7 +107,11 @@ class Witness:
             )
         return Evidence(
             events,
-            [_message(*each) for each in self._read("events", PARTITIONS)],
+            [
+                _message(*each)
+                for each in self._read("events", PARTITIONS)
+                if each[1]["ce_type"] != PULSE.encode()
+            ],
             {id: Row(*row) for id, *row in rows},
             [self._target(target, discards[target.name], dlq[target.name]) for target in TARGETS],
         )

@@ -58,6 +58,15 @@ def test_retention_that_overran_the_target(shop):
     repairs(shop)
 
 
+def test_a_halt_shows_also_in_a_ledger_from_before_the_target(shop):
+    read_one_and_stop(shop)
+    relay_only(shop, "INSERT INTO orders VALUES (2, 1, 'new', 1)")
+    expire_everything(shop)
+    shop.ledger("DELETE FROM laneway.targets")
+    halts(shop, shop.start("lanes"), "retention")
+    repairs(shop)
+
+
 def test_a_topic_that_is_recreated_under_a_target_that_had_read_it_all(shop):
     shop.document["partitions"] = 1
     only(shop, "reporting").start("relay", "lanes")
