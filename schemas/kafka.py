@@ -36,10 +36,11 @@ _COORDINATOR_MOVING = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
 #: Under `group.protocol = "consumer"` the broker decides these, and the client refuses them.
-_CLASSIC_TUNING = {
-    "session.timeout.ms": 10_000,
-    "heartbeat.interval.ms": 500,  # A heartbeat's reply is how a member learns of a rebalance.
-}
+_CLASSIC_TUNING = ("session.timeout.ms", "heartbeat.interval.ms")
+#: A cluster takes 9 to 14 seconds to replace a coordinator that was killed. A member whose session ends
+#: before that joins anew, and the next coordinator then waits a whole session for its former self.
+SESSION_SECONDS = 20
+HEARTBEAT_MS = 500  # A heartbeat's reply is how a member learns of a rebalance.
 _CLASSIC_FIXED = {"partition.assignment.strategy": "cooperative-sticky", "group.protocol.type": "consumer"}
 _EVENT_HUBS = re.compile(r"(?i)\.servicebus\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)\b")
 _COMMON_PROPERTIES = [
@@ -149,7 +150,9 @@ def consumer(
     } | (required or {})
     without = ["message.max.bytes"]  # It is meant for producers, and no fetch could be smaller than it.
     if group_protocol(config.kafka | (required or {})) == "classic":
-        tuned, fixed = tuned | _CLASSIC_TUNING, fixed | _CLASSIC_FIXED
+        session = min(SESSION_SECONDS, deadlines.given(config, "max.poll.interval.ms") or SESSION_SECONDS)
+        tuned |= {"session.timeout.ms": int(session * 1000), "heartbeat.interval.ms": HEARTBEAT_MS}
+        fixed |= _CLASSIC_FIXED
     else:
         without += [*_CLASSIC_TUNING, *_CLASSIC_FIXED]
     return _client(Consumer, config, tuned | (defaults or {}), fixed, without)

@@ -43,7 +43,10 @@ def test_check_names_a_setting_that_would_stop_a_role(shop):
     usual = shop.init().document["kafka"]
     for settings, message in [
         ({"max.in.flight": 10}, "`max.in.flight` must be set <= 5"),
-        ({"max.poll.interval.ms": 3000}, "`max.poll.interval.ms`must be >= `session.timeout.ms`"),
+        (
+            {"max.poll.interval.ms": 3000, "session.timeout.ms": 6000},
+            "`max.poll.interval.ms`must be >= `session.timeout.ms`",
+        ),
         ({"session.timeout.ms": 600}, "within the brokers' limits"),
         ({"session.timeout.ms": 600, "group.protocol": "consumer"}, "the control agent cannot join"),
     ]:
