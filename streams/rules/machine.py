@@ -35,7 +35,7 @@ from .ownership import Ownership
 from .policy import Policy
 from .steps import Claim, Fenced, Interrupted, Later, Position, ReadFences, Standing, State, Step, Write, ask
 from .suspects import lane_token
-from .waves import Window, Written, write_in_order
+from .waves import Window, Written, spare_superseded, write_in_order
 
 #: Seconds between reports. While anything is parked they also bring news of requeues, so they come sooner.
 #: A hand-over relies on the first: no turn begins longer than that after the last report was asked for.
@@ -313,6 +313,8 @@ class Machine:
         written = yield from write_in_order(
             events, policy.ordered, policy.coalesce, window, policy.checkpoints
         )
+        if policy.probe:
+            yield from spare_superseded(written)
         if len(written.waiting) < len(events):
             self._sink.end()  # It got somewhere, so an outage now is a new one.
         if events:

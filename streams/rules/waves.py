@@ -11,7 +11,7 @@ from typing import Any
 
 from ...schemas.event import Event, Unreadable
 from ...sinks.base import APPLIED, NOT_ATTEMPTED, STALE, Failure, Outcome, Reject, Retry, Unavailable
-from .steps import Later, Step, Write
+from .steps import Later, ReadFences, Step, Write
 
 
 @dataclass
@@ -68,6 +68,29 @@ def write_in_order(
                 written.stopped.append(event)
     written.waiting = [each for event in pending for each in runs.expand(event)]
     return written
+
+
+def spare_superseded(written: Written) -> Generator[Step, Any, None]:
+    """Takes back the failures of events whose records are in the sink at a later version.
+
+    An event can fail before it meets its fence. Were it parked when it comes again, the next version of its
+    record would go ahead of the lane to heal what needs no healing.
+    """
+    firsts = {event.lane: event for event in reversed(written.stopped)}
+    if not (heads := [event for event in firsts.values() if event.record]):
+        return
+    fences = yield ReadFences(heads)
+    if isinstance(fences, Unavailable):
+        written.outage, ended, freed = fences, set[int](), {event.lane for event in heads}
+    elif isinstance(fences, Failure):
+        return
+    else:
+        passed = [event for event, fence in zip(heads, fences, strict=True) if (fence or 0) > event.version]
+        ended, freed = set(map(id, passed)), {event.lane for event in passed}
+    written.waiting += [event for event in written.stopped if event.lane in freed and id(event) not in ended]
+    written.stopped = [event for event in written.stopped if event.lane not in freed]
+    for lane in freed:
+        del written.failures[lane]
 
 
 class _Runs:

@@ -24,6 +24,19 @@ def test_correcting_the_row_heals_its_lane_even_when_the_row_moves_to_another(sh
     assert shop.ledger("SELECT status FROM laneway.dead_letters") == [("healed",)] * 2
 
 
+def test_a_failure_that_a_later_version_has_ended_lets_nothing_go_ahead_when_it_comes_again(shop):
+    shop.document["max_event_bytes"] = 2000
+    only(shop, "reporting").start("lanes")
+    shop.produce([order(1, 11, customer=2)])  # The correction moved the record to another lane.
+    shop.caught_up()
+    large = order(1, 10)
+    shop.produce([(large.lane, b'{"id": 1, "status": "%s"}' % (b"x" * 3000), large.headers)])
+    shop.produce([order(2, 12), order(1, 13)])
+    shop.caught_up()
+    until(lambda: shop.held() == 0)
+    assert (written(shop), shop.ledger("SELECT status FROM laneway.dead_letters")) == ([1, 2, 1], [])
+
+
 def test_without_healing_a_correction_waits_its_turn_and_a_discard_outlives_redelivery(shop):
     worker = only(shop, "reporting", heal=False).start("lanes")
     bad = order(1, 10, total=-1)
