@@ -16,7 +16,7 @@ def _aimed(*faults, events=4000):
 PLANS = {
     "calm": _aimed(),
     # The usual mix reaches its count in a few bulk transactions, before two writers have met on one lane.
-    "contention": replace(_aimed(events=2000), shapes=(0, 0, 1, 0), contact_share=0),
+    "contention": replace(_aimed(events=2000), shapes=(0, 0, 1, 0), contact_share=0, least_contacts=0),
     "outages": _aimed("hang reporting", "hang redis", "hang reporting"),
     "late write": _aimed("delay_redis_write", "delay_redis_write"),
     "expulsion": _aimed("expel_while_parking", "expel_while_parking"),
