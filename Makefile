@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
-PACKAGES := schemas outbox sinks streams ops testing
+PACKAGES := runtime schemas outbox sinks streams ops testing
 
 .PHONY: backfill bench bounds cases chaos compiled docs endurance life matrix sabotage soak demo test quick lint types
 
@@ -51,7 +51,7 @@ sabotage: .venv/installed
 	$(BIN)/python -m tests.sabotage $(ARGS)
 
 endurance: .venv/installed
-	$(BIN)/python -m tests.spool.endurance $(ARGS)
+	$(BIN)/python -m tests.outbox.spool.endurance $(ARGS)
 
 soak: .venv/installed
 	$(BIN)/python -m tests.simulator --seeds 1000000

@@ -20,16 +20,15 @@ import msgspec
 import psutil
 from rich.console import Console
 
+from benchmarks import contenders, paths
+from benchmarks.chart import chart
+from benchmarks.report import Case, shortfalls, summarise, table
+from benchmarks.trial import BUILD, Result, fresh_site
+from benchmarks.workload import BYTES, EVENTS, KEYS, MIN_BYTES, Workload
 from laneway.ops.stack import Stack
 from laneway.ops.stack.registry import DEFAULT
 from laneway.ops.stack.signals import unwinding
-from laneway.schemas.errors import LanewayError
-
-from . import contenders, paths
-from .chart import chart
-from .report import Case, shortfalls, summarise, table
-from .trial import BUILD, Result, fresh_site
-from .workload import BYTES, EVENTS, KEYS, MIN_BYTES, Workload
+from laneway.runtime.errors import LanewayError
 
 FORMAT = 3
 LARGE_EVENTS = 40_000

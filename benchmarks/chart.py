@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from .report import Case, Summary
-from .workload import BYTES
+from benchmarks.report import Case, Summary
+from benchmarks.workload import BYTES
 
 TITLES = {"redis": "Kafka to Redis", "postgres": "Kafka to Postgres", "outbox": "Outbox to Kafka"}
 NAMES = {"quix": "Quix Streams", "jdbc": "JDBC sink", "bare": "Bare loop"}

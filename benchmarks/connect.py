@@ -4,10 +4,9 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
+from benchmarks.worker import Job
 from laneway.ops.stack import java, kafka
 from laneway.ops.stack.service import FILES, HOST
-
-from .worker import Job
 
 BYTES = "org.apache.kafka.connect.converters.ByteArrayConverter"
 STRINGS = "org.apache.kafka.connect.storage.StringConverter"

@@ -13,14 +13,13 @@ from typing import Any
 
 from confluent_kafka import Consumer, Message, Producer, TopicPartition
 
-from laneway.schemas import kafka
+from benchmarks.trial import Result, Site
+from benchmarks.worker import STALL_SECONDS, Job, installed, working
+from benchmarks.workload import PARTITIONS, Workload
+from laneway.runtime import kafka
 from laneway.schemas.config import Config
-from laneway.schemas.event import Event
-from laneway.streams.offsets import Offsets
-
-from .trial import Result, Site
-from .worker import STALL_SECONDS, Job, installed, working
-from .workload import PARTITIONS, Workload
+from laneway.schemas.events.event import Event
+from laneway.streams.topics.offsets import Offsets
 
 
 def drain(site: Site, contender: ModuleType, workload: Workload, target: Mapping[str, Any]) -> Result:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from rich import box
 from rich.table import Table
 
-from .trial import Result
-from .workload import BYTES
+from benchmarks.trial import Result
+from benchmarks.workload import BYTES
 
 MAX_MEGABYTES = 150
 TARGETS = {"bare": 0.8}

@@ -17,6 +17,7 @@ from statistics import median
 
 import msgspec
 
+from benchmarks.trial import BUILD
 from laneway.ops.stack import Stack
 from laneway.ops.stack.signals import unwinding
 from laneway.ops.topics import create_topics
@@ -25,11 +26,9 @@ from laneway.outbox.spool.drafts import Drafter
 from laneway.outbox.spool.file import File, path_of
 from laneway.outbox.spool.forwarder import Forwarder
 from laneway.outbox.spool.writer import store
-from laneway.schemas import kafka
+from laneway.runtime import kafka
+from laneway.runtime.errors import LanewayError
 from laneway.schemas.config import Config
-from laneway.schemas.errors import LanewayError
-
-from .trial import BUILD
 
 WRITERS = 64
 MIN_SPEED_UP = 10

@@ -5,8 +5,8 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from .trial import Site
-from .workload import PARTITIONS
+from benchmarks.trial import Site
+from benchmarks.workload import PARTITIONS
 
 
 def records(site: Site, topic: str) -> Iterator[tuple[int, Message]]:

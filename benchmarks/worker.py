@@ -12,15 +12,14 @@ from typing import Any
 import psutil
 import psycopg
 
+from benchmarks.trial import Result, Site
+from benchmarks.workload import PARTITIONS
 from laneway.ops.setup import initialise
 from laneway.ops.stack.process import Command, failure, spawn
 from laneway.ops.stack.signals import deferred
 from laneway.ops.topics import plans
-from laneway.schemas import kafka
+from laneway.runtime import kafka
 from laneway.schemas.config import Config
-
-from .trial import Result, Site
-from .workload import PARTITIONS
 
 TARGET = "target"
 POLL_SECONDS = 0.025

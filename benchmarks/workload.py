@@ -10,9 +10,9 @@ from types import ModuleType
 
 import msgspec
 
-from laneway.schemas.errors import LanewayError
-from laneway.schemas.event import Event
-from laneway.schemas.wire import make_event
+from laneway.runtime.errors import LanewayError
+from laneway.schemas.events.event import Event
+from laneway.schemas.events.wire import make_event
 
 PARTITIONS = 12
 EVENTS = 150_000

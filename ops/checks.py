@@ -11,19 +11,19 @@ from typing import Literal, NamedTuple, TypeVar
 import psycopg
 from confluent_kafka import KafkaException
 
-from ..outbox import health
-from ..outbox import install as outbox
-from ..schemas import kafka
+from ..outbox.capture import install as outbox
+from ..outbox.relays import health
+from ..runtime import kafka
+from ..runtime.errors import ConfigError, LanewayError, MissingVariable, describe
+from ..runtime.postgres import complaint, connect
 from ..schemas.config import Config
-from ..schemas.errors import ConfigError, LanewayError, MissingVariable, describe
-from ..schemas.postgres import complaint, connect
 from ..sinks.base import Failure
 from ..streams import ledger
-from ..streams.doubts.report import read_shown
-from ..streams.reports import halt_of, read_reports
-from ..streams.sources.history import incomparable_in
+from ..streams.ledger.reports import halt_of, read_reports
+from ..streams.reports.doubts import read_shown
 from ..streams.sources.reader import Reader
-from ..streams.topic import EventsTopic
+from ..streams.topics.history import incomparable_in
+from ..streams.topics.topic import EventsTopic
 from .requirements import require_ledger, try_kafka
 from .target_checks import Types, check_target
 from .topics import verify_topics

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
-from ..schemas import kafka
+from ..runtime import kafka
 from ..schemas.config import Config
 
 MAX_REPLICAS = 3

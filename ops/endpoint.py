@@ -7,9 +7,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client import disable_created_metrics, make_wsgi_app
 
+from ..runtime.health import Health
 from ..schemas.config import Config
-from ..schemas.pulse import Pulse
-from ..streams.observers import OBSERVERS
+from ..streams.rules.observers import OBSERVERS
 from .listening import Address, open_server
 from .metrics import Meter, make_registry
 
@@ -18,11 +18,11 @@ PROBES = {"/livez": {"stuck"}, "/readyz": {"stuck", "halted", "waiting"}}
 
 
 def serve(
-    config: Config, address: Address, pulses: Mapping[str, Pulse], targets: Sequence[str], whole: bool
+    config: Config, address: Address, health_of: Mapping[str, Health], targets: Sequence[str], whole: bool
 ) -> Address:
     """On a thread of its own, for as long as the process lives."""
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    registry = make_registry(config, pulses, whole)
+    registry = make_registry(config, health_of, whole)
     OBSERVERS.append(Meter(registry, config.name, targets))
     metrics = make_wsgi_app(registry)
 
@@ -34,7 +34,7 @@ def serve(
         if path not in PROBES:
             respond("404 Not Found", [("Content-Type", "text/plain")])
             return [b"This worker serves /metrics, /livez and /readyz.\n"]
-        states = {name: pulse.state for name, pulse in pulses.items()}
+        states = {name: health.state for name, health in health_of.items()}
         ok = PROBES[path].isdisjoint(state for state, _ in states.values())
         parts = {name: {"state": state, "reason": reason} for name, (state, reason) in states.items()}
         respond("200 OK" if ok else "503 Service Unavailable", [("Content-Type", "application/json")])

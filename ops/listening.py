@@ -7,7 +7,7 @@ import socket
 from typing import Any, NamedTuple
 from wsgiref.types import WSGIApplication
 
-from ..schemas.errors import ConfigError, LanewayError
+from ..runtime.errors import ConfigError, LanewayError
 
 MAX_BODY_BYTES = 65_536
 

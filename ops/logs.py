@@ -6,7 +6,7 @@ from typing import Any
 
 import structlog
 
-from ..schemas.errors import redact
+from ..runtime.errors import redact
 
 
 def _redacted(_: Any, __: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:

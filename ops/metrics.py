@@ -8,12 +8,12 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, Pro
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from ..runtime.health import Health
 from ..schemas.config import Config
-from ..schemas.pulse import Pulse
 from ..sinks.base import APPLIED
-from ..streams.observers import Observer, Wrote, word_for
-from ..streams.reports import TargetState
-from ..streams.status import Status
+from ..streams.ledger.reports import TargetState
+from ..streams.reports.status import Status
+from ..streams.rules.observers import Observer, Wrote, word_for
 from .sampler import Sampler
 
 Labels = TypeVar("Labels", bound=tuple[str, ...])
@@ -64,14 +64,14 @@ class Meter(Observer):
 
 
 class _Parts(Collector):
-    def __init__(self, deployment: str, pulses: Mapping[str, Pulse]) -> None:
-        self._deployment, self._pulses = deployment, pulses
+    def __init__(self, deployment: str, health_of: Mapping[str, Health]) -> None:
+        self._deployment, self._pulses = deployment, health_of
 
     def collect(self) -> Iterator[Metric]:
         labels = ["deployment", "part", "state"]
         family = GaugeMetricFamily("laneway_part_state", "1 for the state of each part.", labels=labels)
-        for name, pulse in self._pulses.items():
-            now = pulse.state[0]
+        for name, health in self._pulses.items():
+            now = health.state[0]
             for state in _PART_STATES:
                 family.add_metric([self._deployment, name, state], state == now)
         yield family
@@ -141,11 +141,11 @@ class _Deployment(Collector):
         return family
 
 
-def make_registry(config: Config, pulses: Mapping[str, Pulse], whole: bool) -> CollectorRegistry:
+def make_registry(config: Config, health_of: Mapping[str, Health], whole: bool) -> CollectorRegistry:
     """With `whole` it also has the deployment's state, which costs queries and is the same everywhere."""
     registry = CollectorRegistry(auto_describe=False)
     ProcessCollector(registry=registry)
-    registry.register(_Parts(config.name, pulses))
+    registry.register(_Parts(config.name, health_of))
     if whole:
         registry.register(_Deployment(config))
     return registry

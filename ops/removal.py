@@ -3,20 +3,21 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from ..outbox import debezium, health, slot
-from ..outbox import install as outbox
-from ..outbox.identity import NotTheSource, require_source
-from ..outbox.properties import connector_name
+from ..outbox.capture import install as outbox
 from ..outbox.queries import schema_of
-from ..schemas import postgres
+from ..outbox.relays import debezium, health
+from ..outbox.relays.debezium import slot
+from ..outbox.relays.debezium.properties import connector_name
+from ..outbox.relays.identity import NotTheSource, require_source
+from ..runtime import postgres
+from ..runtime.errors import ConfigError, LanewayError, suggest
 from ..schemas.config import Config
-from ..schemas.errors import ConfigError, LanewayError, suggest
 from ..streams import ledger
 from ..streams.doubts import store as doubts
+from ..streams.doubts.store import first_backfill
 from ..streams.jobs import Jobs
 from ..streams.jobs.host import REPAIR
-from ..streams.jobs.records import first_backfill
-from ..streams.offsets import Offsets
+from ..streams.topics.offsets import Offsets
 
 _HOLDINGS = """
     SELECT t.name, (SELECT coalesce(sum(held), 0) FROM owners WHERE target_id = t.id),

@@ -7,13 +7,14 @@ import structlog
 from confluent_kafka import KafkaException
 from confluent_kafka.cimpl import NewPartitions
 
-from ..outbox import debezium, health, slot
-from ..schemas import kafka, postgres
+from ..outbox.relays import debezium, health
+from ..outbox.relays.debezium import slot
+from ..runtime import kafka, postgres
+from ..runtime.errors import ConfigError, LanewayError
 from ..schemas.config import Config
-from ..schemas.errors import ConfigError, LanewayError
 from ..streams import ledger
-from ..streams.offsets import Offsets
-from ..streams.reports import read_reports
+from ..streams.ledger.reports import read_reports
+from ..streams.topics.offsets import Offsets
 from .topics import CREATE_SECONDS
 
 _PLACE = "UPDATE targets SET partitions = %s WHERE deployment = %s AND name = ANY (%s)"

@@ -8,12 +8,12 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from ..outbox.install import MIN_POSTGRES
-from ..schemas import kafka, postgres
+from ..outbox.capture.install import MIN_POSTGRES
+from ..runtime import kafka, postgres
+from ..runtime.errors import LanewayError, describe
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError, describe
 from ..streams.control.security import read_access
-from ..streams.feed import TUNING
+from ..streams.lanes.feed import TUNING
 
 MIN_KAFKA = "2.8"
 #: A new classic group waits 3 s for more members, and the other kind is answered at a heartbeat, every 5 s.

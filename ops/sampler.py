@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import structlog
 
+from ..runtime.errors import describe
 from ..schemas.config import Config
-from ..schemas.errors import describe
-from ..streams.status import Status, read_status
+from ..streams.reports.status import Status, read_status
 
 #: It rests once nobody has asked for this long. A status that is older is not served.
 INTEREST_SECONDS, STALE_SECONDS = 300.0, 90.0

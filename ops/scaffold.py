@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..outbox.plans import plan_type
-from ..outbox.secret_names import looks_secret
-from ..schemas import postgres
+from ..outbox.capture.plans import plan_type
+from ..outbox.capture.secret_names import looks_secret
+from ..runtime import postgres
+from ..runtime.errors import ConfigError
 from ..schemas.config import Config
-from ..schemas.errors import ConfigError
 
 _TABLES = """
     SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace

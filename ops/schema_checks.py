@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from ..outbox.inference import infer
+from ..outbox.capture.inference import infer
 from ..outbox.queries import schema_of
-from ..schemas.avro_changes import unreadable
-from ..schemas.avro_encoder import source_of
-from ..schemas.avro_registry import Registry, SchemaRefused
-from ..schemas.avro_schema import AvroSchema
+from ..runtime.postgres import Connection, connect
+from ..schemas.avro.compatibility import unreadable
+from ..schemas.avro.encoder import source_of
+from ..schemas.avro.registry import Registry, SchemaRefused
+from ..schemas.avro.schema import AvroSchema
 from ..schemas.config import Config
-from ..schemas.postgres import Connection, connect
-from ..sinks.kafka import KafkaOptions
-from ..sinks.kafka_avro import subject_of
+from ..sinks.kafka.avro import subject_of
+from ..sinks.kafka.sink import KafkaOptions
 from .checks import Finding, Verdict
 
 REGISTRY_SECONDS = 10

@@ -10,14 +10,14 @@ from typing import Any, Self
 import psycopg
 from psycopg import sql
 
-from ..outbox import debezium
-from ..outbox import install as outbox
-from ..outbox.properties import PASSWORD, connector_name, properties
+from ..outbox.capture import install as outbox
 from ..outbox.queries import schema_of
-from ..outbox.tls import KEY_PASSWORD
-from ..schemas import postgres
+from ..outbox.relays import debezium
+from ..outbox.relays.debezium.properties import PASSWORD, connector_name, properties
+from ..outbox.relays.debezium.tls import KEY_PASSWORD
+from ..runtime import postgres
+from ..runtime.errors import redact
 from ..schemas.config import Config
-from ..schemas.errors import redact
 from ..streams import ledger
 from ..streams.jobs import store as jobs
 from .durability import MAX_REPLICAS, UNCLEAN, Cluster

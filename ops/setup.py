@@ -5,12 +5,12 @@ from contextlib import closing, suppress
 
 from psycopg.errors import UndefinedTable
 
-from ..outbox import debezium
-from ..outbox import install as outbox
-from ..outbox.fields import planned_keys
-from ..outbox.identity import adopt, claim_source, require_source
+from ..outbox.capture import install as outbox
+from ..outbox.capture.fields import planned_keys
 from ..outbox.queries import schema_of
-from ..schemas import kafka, postgres
+from ..outbox.relays import debezium
+from ..outbox.relays.identity import adopt, claim_source, require_source
+from ..runtime import kafka, postgres
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
 from ..streams import ledger
@@ -19,8 +19,8 @@ from ..streams.doubts.survey import Survey
 from ..streams.effects.enrolment import enrol
 from ..streams.effects.identity import require_same_records
 from ..streams.jobs import store as jobs
-from ..streams.reports import read_reports
-from ..streams.topic import EventsTopic
+from ..streams.ledger.reports import read_reports
+from ..streams.topics.topic import EventsTopic
 from .requirements import require_ledger, require_topic_ids
 from .target_checks import examine_targets
 from .topics import create_topics

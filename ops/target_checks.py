@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
-from ..outbox.fields import planned_fields, planned_keys, type_fields
-from ..outbox.install import type_keys
-from ..outbox.plans import plan_type
-from ..outbox.registry import stored
+from ..outbox.capture.fields import planned_fields, planned_keys, type_fields
+from ..outbox.capture.install import type_keys
+from ..outbox.capture.plans import plan_type
+from ..outbox.capture.registry import stored
+from ..runtime.errors import ConfigError, LanewayError, MissingVariable, nearest
+from ..runtime.postgres import connect
 from ..schemas.config import Config
-from ..schemas.errors import ConfigError, LanewayError, MissingVariable, nearest
-from ..schemas.postgres import connect
 from ..sinks.reading import Readable
 from ..sinks.registry import check_names, effect_options, is_effect, sink_factory
 from ..streams.effects.needs import compile_needs

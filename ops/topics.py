@@ -14,10 +14,10 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 from confluent_kafka.cimpl import NewTopic
 
-from ..outbox.properties import heartbeat_topic
-from ..schemas import kafka
+from ..outbox.relays.debezium.properties import heartbeat_topic
+from ..runtime import kafka
+from ..runtime.errors import LanewayError
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError
 from ..sinks.registry import effect_options, is_effect
 from .durability import IN_SYNC, MAX_REPLICAS, Cluster, corrections, replicas_of, survey, weaknesses
 

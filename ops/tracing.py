@@ -7,10 +7,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace import SpanKind, StatusCode, get_current_span
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from ..runtime.errors import describe
 from ..schemas.config import Config
-from ..schemas.errors import describe
 from ..sinks.base import Failure
-from ..streams.observers import Observer, Wrote, word_for
+from ..streams.rules.observers import Observer, Wrote, word_for
 
 _extract = TraceContextTextMapPropagator().extract
 

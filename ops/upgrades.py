@@ -6,11 +6,11 @@ from contextlib import suppress
 import structlog
 from psycopg import errors, sql
 
-from ..outbox import install as outbox
-from ..outbox.duty import LEASE_SECONDS
-from ..schemas import postgres
+from ..outbox.capture import install as outbox
+from ..outbox.relays.lease import LEASE_SECONDS
+from ..runtime import postgres
+from ..runtime.errors import LanewayError
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError
 from ..streams import ledger
 from ..streams.jobs import store as jobs
 

@@ -12,23 +12,23 @@ from typing import Literal
 
 import structlog
 
-from ..outbox import install as outbox
-from ..outbox.identity import require_source
-from ..schemas import sharing
+from ..outbox.capture import install as outbox
+from ..outbox.relays.identity import require_source
+from ..runtime import sharing
+from ..runtime.child import dismiss, spawn
+from ..runtime.errors import Halt, LanewayError, describe
+from ..runtime.health import Health, beat
 from ..schemas.config import Config
-from ..schemas.errors import LanewayError, describe
-from ..schemas.pulse import Pulse
 from ..sinks.registry import is_effect, sink_factory
 from ..streams import ledger
-from ..streams.agent import run_target
-from ..streams.dlq import run_dlq_publisher
-from ..streams.doubts.watch import Watch
 from ..streams.effects.results import deliveries
-from ..streams.notices import run_notices
-from ..streams.observers import OBSERVERS
-from ..streams.topic import EventsTopic
+from ..streams.jobs.repair.watch import Watch
+from ..streams.lanes.agent import run_target
+from ..streams.lanes.dlq import run_dlq_publisher
+from ..streams.lanes.notices import run_notices
+from ..streams.rules.observers import OBSERVERS
+from ..streams.topics.topic import EventsTopic
 from .listening import Address
-from .siblings import run_sibling
 from .signals import end_on
 from .target_checks import verify_targets
 
@@ -37,6 +37,7 @@ SHUTDOWN_SECONDS = 25.0
 Part = Callable[[threading.Event], None]
 #: The worst sorts first.
 Ending = Literal["crashed", "halted", "sound"]
+SIBLING_STATUS: dict[Ending, int] = {"sound": 0, "crashed": 1, "halted": 3}
 log = structlog.get_logger()
 
 
@@ -62,13 +63,13 @@ def run_worker(
     parts, helpers = _parts(config, roles, targets)
     for n in range(1, workers if "lanes" in roles and targets else 1):
         its = listen and listen._replace(port=listen.port and listen.port + n)
-        parts[f"worker {n + 1}"] = partial(run_sibling, config, targets, its)
-    pulses = {name: Pulse() for name in parts}
+        parts[f"worker {n + 1}"] = partial(_run_sibling, config, targets, its)
+    health_of = {name: Health() for name in parts}
     if listen:
         from .endpoint import serve
 
         written = targets if "lanes" in roles else ()
-        log.info("listening", url=f"http://{serve(config, listen, pulses, written, 'control' in roles)}")
+        log.info("listening", url=f"http://{serve(config, listen, health_of, written, 'control' in roles)}")
     if "lanes" in roles:
         _trace(config)
     # A batch is thousands of short-lived objects without cycles. Collecting every 700 is a tenth of our time.
@@ -77,13 +78,13 @@ def run_worker(
     endings: set[Ending] = set()
 
     def guard(name: str, part: Part) -> None:
-        pulse = pulses.get(name) or Pulse()
-        pulse.bind()
+        health = health_of.get(name) or Health()
+        health.bind()
         try:
             part(stop)
         except LanewayError as error:  # Only this part stops: the others can still keep their promises.
             endings.add("halted")
-            pulse.trouble, pulse.halted = describe(error), True
+            health.trouble, health.halted = describe(error), True
             log.error("halted", part=name, reason=describe(error))
         except BaseException:  # A bug. Exit, so that a supervisor starts a sound process.
             endings.add("crashed")
@@ -111,6 +112,19 @@ def run_worker(
     faulthandler.cancel_dump_traceback_later()
     log.info("stopped")
     return min(endings, default="sound")
+
+
+def _run_sibling(
+    config: Config, targets: Sequence[str], listen: Address | None, stop: threading.Event
+) -> None:
+    process = spawn((config, targets, listen), f"{__package__}.sibling")
+    while process.poll() is None and not stop.wait(0.5):
+        beat()
+    dismiss(process)
+    if (code := process.wait()) == SIBLING_STATUS["halted"]:
+        raise Halt(f"a part of the worker with the process id {process.pid} halted")
+    if code:
+        raise RuntimeError(f"the worker with the process id {process.pid} ended with {code}")
 
 
 def _trace(config: Config) -> None:
@@ -146,11 +160,11 @@ def _parts(
     parts: dict[str, Part] = {}
     helpers: dict[str, Part] = {}
     if "relay" in roles:
-        from ..outbox.relay import run_relay
+        from ..outbox.relays.role import run_relay
 
         parts["relay"] = partial(run_relay, config)
         if any(each.query for each in config.types.values()):
-            from ..outbox.refresher import run_refresher
+            from ..outbox.capture.refresher import run_refresher
 
             helpers["documents"] = partial(run_refresher, config)
     if "lanes" in roles and targets:
@@ -160,14 +174,16 @@ def _parts(
         watch = Watch(config, {target: make_sink() for target, make_sink in makers.items()})
         for target, make_sink in makers.items():
             topic = EventsTopic(config, target) if config.source_of(target) else events_topic
-            parts[f"target {target}"] = partial(run_target, config, target, make_sink, topic, watch=watch)
+            parts[f"target {target}"] = partial(
+                run_target, config, target, make_sink, topic, admit=watch.admit
+            )
             if is_effect(config, target):
                 helpers |= deliveries(config, target)
         helpers["doubts"] = watch.run
         helpers["dlq"] = partial(run_dlq_publisher, config)
     if "control" in roles:
         from ..streams.control.host import run_control
-        from ..streams.drift.reconciler import run_reconciler
+        from ..streams.jobs.repair.reconciler import run_reconciler
 
         parts["control"] = partial(run_control, config)
         helpers["reconciler"] = partial(run_reconciler, config)

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from .errors import (
+from .publishing.api import apublish, publish
+from .publishing.errors import (
     IdempotencyConflict,
     InvalidEvent,
     NoTransaction,
@@ -12,7 +13,6 @@ from .errors import (
     SpoolError,
     SpoolFull,
 )
-from .publishing import apublish, publish
 
 if TYPE_CHECKING:
     from .spool.api import Spool

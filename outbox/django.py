@@ -5,9 +5,9 @@ from typing import Any, Unpack
 
 from django.db import connections, transaction  # type: ignore[import-untyped]
 
-from .calls import Values, explained, perform, steps
-from .errors import NoTransaction
-from .publishing import Options, values_of
+from .publishing.api import Options, values_of
+from .publishing.calls import Values, explained, perform, steps
+from .publishing.errors import NoTransaction
 
 
 def publish(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 from sqlalchemy import Connection, text
 from sqlalchemy.orm import Session, scoped_session
 
-from .calls import Values, explained, perform, steps
-from .errors import NoTransaction
-from .publishing import Options, values_of
+from .publishing.api import Options, values_of
+from .publishing.calls import Values, explained, perform, steps
+from .publishing.errors import NoTransaction
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session

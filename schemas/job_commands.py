@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
-from . import avro
+from .avro import framing
 from .commands import Label, Receipt
-from .event import exact_json
-from .settings import AnyCase
+from .config.settings import AnyCase
+from .events.event import exact_json
 
-JOB_COMMANDS, JOB_RECEIPTS = avro.Format("job_command", 1), avro.Format("job_receipt", 1)
+JOB_COMMANDS, JOB_RECEIPTS = framing.Format("job_command", 1), framing.Format("job_receipt", 1)
 _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from urllib.parse import unquote
 
-from .errors import suggest
-from .event import Event, KeyValue
-from .wire import key_text
+from ..runtime.errors import suggest
+from .events.event import Event, KeyValue
+from .events.wire import key_text
 
 _TOKEN = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|[{}]|[^{}]+")
 

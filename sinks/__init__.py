@@ -1,6 +1,6 @@
 """Sinks, and what is needed to write one."""
 
-from ..schemas.event import Event
+from ..schemas.events.event import Event
 from .base import (
     APPLIED,
     NOT_ATTEMPTED,

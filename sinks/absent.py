@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from ..schemas.event import Event
+from ..schemas.events.event import Event
 from .base import Reject, SinkContext
 from .nesting import too_deep
 

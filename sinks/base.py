@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from pydantic import BaseModel
 
-from ..schemas.errors import suggest
-from ..schemas.event import Event
-from ..schemas.settings import RegistrySettings
+from ..runtime.errors import suggest
+from ..schemas.config.settings import RegistrySettings
+from ..schemas.events.event import Event
 
 if TYPE_CHECKING:
-    from ..schemas.avro_schema import AvroSchema
+    from ..schemas.avro.schema import AvroSchema
 
 
 class Status(enum.Enum):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..schemas.event import Event, KeyValue
+from ..schemas.events.event import Event, KeyValue
 from .base import Failure, Outcome, Sink, Unavailable
 from .effect_options import EffectOptions
 

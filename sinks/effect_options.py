@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from ..schemas.settings import AnyCase, Function, Name, Names, Settings, Text, TopicName, default
-from ..schemas.units import Count, Duration, parse_duration
+from ..schemas.config.settings import AnyCase, Function, Name, Names, Settings, Text, TopicName, default
+from ..schemas.config.units import Count, Duration, parse_duration
 
 #: What `write_back` can name besides the fields of a result.
 REMOTE_ID = "remote_id"

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..schemas.event import Event
+from ..schemas.events.event import Event
 from .base import Unavailable
 
 FORMAT = 1

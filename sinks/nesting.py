@@ -4,7 +4,7 @@ import re
 from itertools import accumulate
 from typing import Any
 
-from ..schemas.event import Event, exact_json
+from ..schemas.events.event import Event, exact_json
 from .base import Reject
 
 #: The parser itself gives up near 1,000 levels, at a point that depends on who calls it.

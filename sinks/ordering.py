@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
-from ..schemas.event import Event
+from ..schemas.events.event import Event
 from .base import NOT_ATTEMPTED, Failure, Outcome
 
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..schemas.event import Event, KeyValue
+from ..schemas.events.event import Event, KeyValue
 from .nesting import data_of
 
 

@@ -7,14 +7,14 @@ from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
+from ..runtime.errors import ConfigError, MissingVariable, describe, suggest
 from ..schemas.config import Config
-from ..schemas.errors import ConfigError, MissingVariable, describe, suggest
-from ..schemas.settings import TargetSettings
+from ..schemas.config.settings import TargetSettings
 from .base import OptionError, Sink, SinkContext
 from .effect import Effect
 from .effect_options import EffectOptions
-from .names import Fields, check_shaping, with_fields
-from .shaping import shaped_factory
+from .shaping.names import Fields, check_shaping, with_fields
+from .shaping.sink import shaped_factory
 
 ENTRY_POINT_GROUP = "laneway.sinks"
 Keys = Mapping[str, Sequence[str]]

@@ -8,9 +8,9 @@ from decimal import Decimal
 from itertools import takewhile
 from typing import Any
 
-from ..schemas.errors import MAX_ERROR_CHARS
-from ..schemas.event import Event
-from ..schemas.functions import named, place_of
+from ..runtime.errors import MAX_ERROR_CHARS
+from ..runtime.functions import named, place_of
+from ..schemas.events.event import Event
 from .base import Failure, Retry
 
 _MIN_MASKED_CHARS = 4  # Masking shorter values would shred the message.

@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from ..schemas.event import Event, KeyValue
-from ..schemas.wire import make_event
+from ..schemas.events.event import Event, KeyValue
+from ..schemas.events.wire import make_event
 from ..sinks.base import NOT_ATTEMPTED, Failure, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
 
 #: The payload fields that the suite writes, with the Postgres type that each would have come from.

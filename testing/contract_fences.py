@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
-from ..schemas.event import Event
-from ..schemas.wire import MAX_VERSION
+from ..schemas.events.event import Event
+from ..schemas.events.wire import MAX_VERSION
 from ..sinks.base import APPLIED, STALE, Retry, Sink
 from .contract_backend import Fixtures, Target, delete, deliver, put
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..schemas.wire import key_text, make_event
+from ..schemas.events.wire import key_text, make_event
 from ..sinks.base import APPLIED
 from ..sinks.reading import Readable, StoredKey
 from .contract_backend import TYPES, Backend, Fixtures, MakeTarget, Target, delete, put

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import pytest
 
-from ..schemas.wire import make_event
+from ..schemas.events.wire import make_event
 from ..sinks.base import APPLIED, STALE, Reject
 from ..sinks.nesting import MAX_DEPTH
 from ..sinks.reading import Readable

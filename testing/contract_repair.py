@@ -7,8 +7,8 @@ from typing import Any, cast
 
 import pytest
 
-from ..schemas.event import Event
-from ..schemas.wire import MAX_VERSION, make_event
+from ..schemas.events.event import Event
+from ..schemas.events.wire import MAX_VERSION, make_event
 from ..sinks.base import APPLIED, STALE, Retry, Sink, Unavailable
 from ..sinks.reading import Readable
 from .contract_backend import TYPES, Fixtures, MakeTarget, Target, delete, deliver, put

@@ -5,16 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Any, Literal, NamedTuple
 
-from ..schemas.event import Event, KeyValue
-from ..schemas.functions import check_function
-from ..schemas.settings import TargetSettings
-from ..schemas.wire import make_event
+from ..runtime.functions import check_function
+from ..schemas.config.settings import TargetSettings
+from ..schemas.events.event import Event, KeyValue
+from ..schemas.events.wire import make_event
 from ..sinks.base import APPLIED, NOT_ATTEMPTED, Failure, Outcome, Retry, Unavailable
-from ..sinks.handler import Handler
 from ..sinks.ordering import write_around
-from ..sinks.python import HandlerSink, PythonOptions
+from ..sinks.python.handler import Handler
+from ..sinks.python.sink import HandlerSink, PythonOptions
 from ..sinks.user_code import name_of
-from ..streams.policies import policy_for
+from ..streams.lanes.policies import policy_for
 from ..streams.rules.machine import Machine
 from ..streams.rules.steps import Ask, Position, Step, Write
 from .ledger import ModelLedger

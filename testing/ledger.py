@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from ..schemas.event import Event
+from ..schemas.events.event import Event
 from ..sinks.base import Uncertain
 from ..streams.rules.steps import Attempt, Claim, Fenced, Grant, Held, Standing, State
 from ..streams.rules.suspects import VERSION_MASK, lane_token

@@ -9,7 +9,7 @@ import pytest
 import structlog
 
 from laneway.ops.stack import Stack
-from laneway.schemas import errors
+from laneway.runtime import errors
 from tests.support.containers import ContainerStack, engine_answers
 from tests.support.servers import Servers
 

@@ -12,20 +12,28 @@ pytestmark = pytest.mark.quick
 
 ROOT = Path(__file__).parent.parent
 MAY_IMPORT = {
-    "schemas": set(),
-    "outbox": {"schemas"},
-    "sinks": {"schemas"},
-    "streams": {"schemas", "outbox", "sinks"},
-    "ops": {"schemas", "outbox", "sinks", "streams"},
-    "testing": {"schemas", "outbox", "sinks", "streams", "ops"},
+    "runtime": set(),
+    "schemas": {"runtime"},
+    "outbox": {"runtime", "schemas"},
+    "sinks": {"runtime", "schemas"},
+    "streams": {"runtime", "schemas", "outbox", "sinks"},
+    "ops": {"runtime", "schemas", "outbox", "sinks", "streams"},
+    "testing": {"runtime", "schemas", "outbox", "sinks", "streams", "ops"},
+}
+#: The rooms of a folder. Each imports only those before it. Names with a slash between them are one room.
+ROOMS = {
+    "schemas": "events template avro config commands/job_commands",
+    "outbox": "queries publishing django sqlalchemy capture relays spool",
+    "streams": "rules ledger topics sources origins barriers doubts effects lanes jobs"
+    " erasure control reports",
 }
 NOT_INSTALLED = {"tests", "benchmarks"}
 RULES = "laneway.streams.rules"
 #: All that the rules may import. No clock is among it: they are told the time.
 PURE = {
     *("collections", "dataclasses", "enum", "functools", "heapq", "itertools", "math", "operator", "typing"),
-    *("random.Random", "zlib", RULES, "laneway.sinks.base"),
-    *("laneway.schemas.errors", "laneway.schemas.event", "laneway.schemas.settings"),
+    *("random.Random", "zlib", RULES, "laneway.sinks.base", "laneway.runtime.backoff"),
+    *("laneway.runtime.errors", "laneway.schemas.events.event", "laneway.schemas.config.settings"),
 }
 IO_BUILTINS = {"open", "print", "input"}
 KAFKA_CLIENTS = {"confluent_kafka", "aiokafka", "faust", "kafka"}
@@ -54,16 +62,27 @@ def within(name, parents):
     return any(name == parent or name.startswith(f"{parent}.") for parent in parents)
 
 
+def later_rooms(path):
+    folder, room, *_ = Path(path).with_suffix("").parts
+    order = [each.split("/") for each in ROOMS.get(folder, "").split()]
+    place = next((n for n, names in enumerate(order) if room in names), len(order))
+    return [f"laneway.{folder}.{name}" for names in order[place + 1 :] for name in names]
+
+
 def offences(path, source):
     folders = Path(path).parent.parts
     package = ".".join(["laneway", *folders])
     allowed = [f"laneway.{folder}" for folder in {folders[0], *MAY_IMPORT[folders[0]]}]
-    pure = within(package, [RULES])
+    pure, later = within(package, [RULES]), later_rooms(path)
     for node in ast.walk(ast.parse(source)):
         for name in imported(node, package):
             # `import schemas` works in a checkout, and nowhere else.
             ours = within(name, ["laneway", *MAY_IMPORT, *NOT_INSTALLED])
-            if (ours and not within(name, allowed)) or (pure and not within(name, PURE)):
+            if (
+                (ours and not within(name, allowed))
+                or within(name, later)
+                or (pure and not within(name, PURE))
+            ):
                 yield f"{path}:{node.lineno} imports {name}"
         if pure and called(node) in IO_BUILTINS:
             yield f"{path}:{node.lineno} calls {called(node)}"
@@ -80,6 +99,14 @@ def test_every_source_folder_has_a_rule():
     assert {path.parent.name for path in ROOT.glob("*/__init__.py")} - NOT_INSTALLED == set(MAY_IMPORT)
 
 
+@pytest.mark.parametrize("folder", ROOMS)
+def test_every_room_has_a_place(folder):
+    found = {
+        path.relative_to(ROOT / folder).with_suffix("").parts[0] for path in (ROOT / folder).rglob("*.py")
+    }
+    assert found - {"__init__"} == set(ROOMS[folder].replace("/", " ").split())
+
+
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_follow_the_layout(folder):
     files = list((ROOT / folder).rglob("*.py"))
@@ -90,9 +117,13 @@ def test_imports_follow_the_layout(folder):
 @pytest.mark.parametrize(
     ("path", "source"),
     [
+        ("runtime/a.py", "from ..schemas.config import Config"),
+        ("schemas/avro/a.py", "from ..config.settings import Settings"),
+        ("outbox/capture/a.py", "from ..relays import lease"),
+        ("streams/doubts/a.py", "from .. import jobs"),
         ("schemas/a.py", "from ..sinks.base import Sink"),
         ("schemas/__init__.py", "from .. import outbox"),
-        ("outbox/a.py", "import laneway.streams.agent as agent"),
+        ("outbox/a.py", "import laneway.streams.lanes.agent as agent"),
         ("sinks/a.py", "from laneway import outbox"),
         ("sinks/a.py", "import importlib; importlib.import_module('laneway.ops')"),
         ("streams/ledger/a.py", "def late():\n    from ...ops import worker"),
@@ -112,4 +143,4 @@ def test_the_check_can_fail(path, source):
 
 def test_publishing_loads_no_kafka_client():
     assert kafka_clients_after("from laneway.outbox import apublish, publish") == set()
-    assert kafka_clients_after("import laneway.outbox.relay") == {"confluent_kafka"}
+    assert kafka_clients_after("import laneway.outbox.relays.role") == {"confluent_kafka"}

@@ -4,10 +4,9 @@ import argparse
 import sys
 from contextlib import nullcontext
 
+from benchmarks.cases import application, live, memory, rates
 from laneway.ops.stack import Stack
 from tests.support.servers import Servers
-
-from . import application, live, memory, rates
 
 USUAL = [live.latency, live.restart, live.idle, application.capture, rates.requeue]
 USUAL += [rates.hot_lane, rates.targets, rates.workers]

@@ -4,11 +4,10 @@ from statistics import median
 
 import psutil
 
+from benchmarks.cases import Figure
+from benchmarks.cases.load import UPDATE, fill, pgbench
+from benchmarks.cases.shop import deployment
 from tests.support.deployment import ORDERS
-
-from . import Figure
-from .load import UPDATE, fill, pgbench
-from .shop import deployment
 
 TABLES = {"plain": "plain", "captured": "own_lanes", "captured with a link key": "orders"}
 

@@ -4,10 +4,10 @@ import time
 
 import psycopg
 
-from ..worker import cpu_seconds, peak_bytes
-from . import Figure
-from .load import UPDATE, fill, paced, percentiles, watched
-from .shop import deployment, settled
+from benchmarks.cases import Figure
+from benchmarks.cases.load import UPDATE, fill, paced, percentiles, watched
+from benchmarks.cases.shop import deployment, settled
+from benchmarks.worker import cpu_seconds, peak_bytes
 
 SIZES = """
     SELECT pg_total_relation_size('laneway.outbox') / 1e6::float8,

@@ -10,13 +10,12 @@ from contextlib import contextmanager
 from statistics import quantiles
 from urllib.parse import urlsplit
 
+from benchmarks.cases import Figure
+from benchmarks.cases.shop import KEYS
 from laneway.ops.stack.postgres import Postgres
-from laneway.schemas.errors import LanewayError
+from laneway.runtime.errors import LanewayError
 from tests.support.untracked import untracked
 from tests.support.waiting import until
-
-from . import Figure
-from .shop import KEYS
 
 RATE = 1000
 UPDATE = f"\\set id random(1, {KEYS})\nUPDATE {{}} SET total = total + 1 WHERE id = :id;\n"

@@ -1,11 +1,10 @@
 """A worker's peak memory does not grow with its backlog, or with what is parked."""
 
+from benchmarks.cases import Figure, shop
+from benchmarks.cases.shop import PATIENCE_SECONDS, deployment, orders, poison
+from benchmarks.report import MAX_MEGABYTES
+from benchmarks.worker import peak_bytes
 from tests.support.waiting import until
-
-from ..report import MAX_MEGABYTES
-from ..worker import peak_bytes
-from . import Figure, shop
-from .shop import PATIENCE_SECONDS, deployment, orders, poison
 
 EVENTS, EVENTS_PER_PARKED_LANE, MAX_RATIO = 100_000, 10, 1.2
 

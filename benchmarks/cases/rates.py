@@ -7,13 +7,12 @@ from statistics import median
 
 import psutil
 
-from laneway.schemas.errors import LanewayError
+from benchmarks.cases import Figure
+from benchmarks.cases.shop import PATIENCE_SECONDS, deployment, orders, parked, poison, settled
+from benchmarks.drain import Backlog
+from benchmarks.worker import POLL_SECONDS, cpu_seconds, peak_bytes
+from laneway.runtime.errors import LanewayError
 from tests.support.waiting import until
-
-from ..drain import Backlog
-from ..worker import POLL_SECONDS, cpu_seconds, peak_bytes
-from . import Figure
-from .shop import PATIENCE_SECONDS, deployment, orders, parked, poison, settled
 
 EVENTS, PARKED_LANES, REPEATS, TARGETS = 100_000, 10_000, 5, 20
 _rounds = counter()

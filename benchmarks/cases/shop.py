@@ -5,12 +5,11 @@ import tempfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from laneway.schemas.wire import make_event
+from benchmarks.paths.redis import pages
+from benchmarks.workload import PARTITIONS
+from laneway.schemas.events.wire import make_event
 from tests.support.deployment import Deployment
 from tests.support.waiting import until
-
-from ..paths.redis import pages
-from ..workload import PARTITIONS
 
 KEYS = 100_000
 PATIENCE_SECONDS = 3600

@@ -5,8 +5,8 @@ import sys
 from importlib.metadata import version
 from pkgutil import iter_modules
 
-from .. import loops
-from ..worker import Job
+from benchmarks import loops
+from benchmarks.worker import Job
 
 PATHS = tuple(module.name for module in iter_modules(loops.__path__))
 

@@ -5,11 +5,10 @@ from urllib.parse import urlsplit
 
 import psycopg
 
+from benchmarks.connect import STRINGS, standalone
+from benchmarks.worker import Job
 from laneway.ops.stack.connect import Connect
-from laneway.outbox.records import REQUIRED
-
-from ..connect import STRINGS, standalone
-from ..worker import Job
+from laneway.outbox.relays.records import REQUIRED
 
 PATHS, JVM = ("outbox",), True
 

@@ -4,8 +4,8 @@ import json
 import sys
 from importlib.metadata import version
 
-from ..trial import PROGRAMS
-from ..worker import Job
+from benchmarks.trial import PROGRAMS
+from benchmarks.worker import Job
 
 PATHS = ("redis",)
 

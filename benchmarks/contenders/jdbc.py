@@ -5,11 +5,10 @@ import tarfile
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from benchmarks.connect import BYTES, standalone
+from benchmarks.trial import BUILD
+from benchmarks.worker import Job
 from laneway.ops.stack import java
-
-from ..connect import BYTES, standalone
-from ..trial import BUILD
-from ..worker import Job
 
 PATHS, JVM = ("postgres",), True
 BATCH = 2000

@@ -6,8 +6,8 @@ from pkgutil import iter_modules
 
 import tomli_w
 
-from .. import paths
-from ..worker import Job
+from benchmarks import paths
+from benchmarks.worker import Job
 
 PATHS = tuple(module.name for module in iter_modules(paths.__path__))
 

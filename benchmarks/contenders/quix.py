@@ -5,10 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from laneway.schemas.errors import LanewayError
-
-from ..trial import BUILD, PROGRAMS
-from ..worker import Job
+from benchmarks.trial import BUILD, PROGRAMS
+from benchmarks.worker import Job
+from laneway.runtime.errors import LanewayError
 
 PATHS = ("redis", "postgres")
 REQUIREMENTS = Path(__file__).with_suffix(".txt")

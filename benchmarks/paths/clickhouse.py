@@ -5,11 +5,10 @@ from types import ModuleType
 
 import clickhouse_connect
 
-from laneway.schemas.event import exact_json
-
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
+from laneway.schemas.events.event import exact_json
 
 SERVICES = ("postgres", "kafka")
 EVENTS = 100_000

@@ -3,12 +3,11 @@
 from collections import defaultdict
 from types import ModuleType
 
-from laneway.schemas.errors import LanewayError
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
+from laneway.runtime.errors import LanewayError
 from tests.support.crm import CrmProcess, decode
-
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
 EVENTS = 21_000

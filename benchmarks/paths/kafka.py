@@ -4,12 +4,11 @@ from types import ModuleType
 
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from laneway.schemas.errors import LanewayError
-
-from ..drain import drain
-from ..topic import records
-from ..trial import Result, Site
-from ..workload import PARTITIONS, Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.topic import records
+from benchmarks.trial import Result, Site
+from benchmarks.workload import PARTITIONS, Workload, require_equal
+from laneway.runtime.errors import LanewayError
 
 SERVICES = ("postgres", "kafka")
 

@@ -4,10 +4,10 @@ from types import ModuleType
 
 from pymongo import MongoClient
 
-from ..drain import drain
-from ..loops.mongodb import decode
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.loops.mongodb import decode
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "mongodb")
 EVENTS = 30_000

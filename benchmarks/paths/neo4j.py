@@ -5,9 +5,9 @@ from types import ModuleType
 import msgspec
 from neo4j import GraphDatabase
 
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "neo4j")
 EVENTS = 20_000

@@ -7,9 +7,9 @@ from typing import Any
 import httpx
 import msgspec
 
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "opensearch")
 EVENTS = 30_000

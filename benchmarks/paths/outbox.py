@@ -6,14 +6,13 @@ from types import ModuleType
 
 import psycopg
 
-from laneway.schemas.event import Event
-from laneway.schemas.wire import subject_of
-from laneway.streams.offsets import Offsets
-
-from ..topic import records
-from ..trial import Result, Site
-from ..worker import Job, installed, working
-from ..workload import Workload, require_equal
+from benchmarks.topic import records
+from benchmarks.trial import Result, Site
+from benchmarks.worker import Job, installed, working
+from benchmarks.workload import Workload, require_equal
+from laneway.schemas.events.event import Event
+from laneway.schemas.events.wire import subject_of
+from laneway.streams.topics.offsets import Offsets
 
 SERVICES = ("postgres", "kafka")
 KEYS, SIZES = ("distinct",), (250, 4096)

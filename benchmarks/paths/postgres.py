@@ -9,9 +9,9 @@ import msgspec
 import psycopg
 from psycopg.rows import class_row
 
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
 EVENTS, SIZES = 100_000, (250, 4096)

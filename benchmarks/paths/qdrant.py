@@ -7,9 +7,9 @@ from types import ModuleType
 import msgspec
 from qdrant_client import QdrantClient, models
 
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
 EVENTS = 2100

@@ -6,9 +6,9 @@ from types import ModuleType
 
 import redis
 
-from ..drain import drain
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "redis")
 SIZES = (250, 4096)

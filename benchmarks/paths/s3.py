@@ -5,10 +5,10 @@ import os
 from contextlib import closing
 from types import ModuleType
 
-from ..drain import drain
-from ..loops.s3 import connect
-from ..trial import Result, Site
-from ..workload import Workload, require_equal
+from benchmarks.drain import drain
+from benchmarks.loops.s3 import connect
+from benchmarks.trial import Result, Site
+from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "minio")
 EVENTS = 1100

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ...schemas.errors import ConfigError, LanewayError, redact
+from ...runtime.errors import ConfigError, LanewayError, redact
 from ..signals import end_on
 from . import (
     accept,
@@ -95,8 +95,8 @@ def _explain(error: Exception) -> str:
     import psycopg
     from confluent_kafka import KafkaException
 
-    from ...schemas.kafka import reason
-    from ...schemas.postgres import complaint
+    from ...runtime.kafka import reason
+    from ...runtime.postgres import complaint
 
     if isinstance(error, LanewayError):
         return redact(str(error))

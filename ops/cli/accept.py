@@ -18,7 +18,7 @@ def accept(
     path: ConfigPath = None,
 ) -> None:
     """End a target's doubts, and leave its records as they are."""
-    from ...streams.doubts import accepting
+    from ...streams.jobs.repair import accepting
     from ...streams.origins.tables import type_name
 
     config = load(context, path)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from ...schemas.errors import ConfigError
+from ...runtime.errors import ConfigError
 from .jobs import Detach, NewId, Rate, carry_out
 from .options import AsJson, ConfigPath, load, once, target_option, type_option
 

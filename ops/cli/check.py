@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from ...schemas.errors import printable
+from ...runtime.errors import printable
 from .options import AsJson, ConfigPath, load, say_json
 
 if TYPE_CHECKING:

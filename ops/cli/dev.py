@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 
 if TYPE_CHECKING:
     from ..stack import Stack

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import ConfigError, LanewayError, suggest
+from ...runtime.errors import ConfigError, LanewayError, suggest
 from . import dlq_output as output
 from .options import AsJson, ConfigPath, load, target_option, type_option, whoever
 
@@ -41,7 +41,7 @@ Timeout = Annotated[float, typer.Option(min=0, help="Seconds to wait for the rec
 
 
 def _filters(ids: Words, **options: Words) -> dict[str, Any]:
-    from ...schemas.units import parse_duration
+    from ...schemas.config.units import parse_duration
 
     given: dict[str, Any] = {"ids": [id.strip() for each in ids for id in each.split(",")]} if ids else {}
     for name, values in options.items():

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import ConfigError, LanewayError
+from ...runtime.errors import ConfigError, LanewayError
 from .options import AsJson, ConfigPath, DryRun, Yes, audit, load, once, say, type_option, whoever
 
 if TYPE_CHECKING:
     from ...schemas.config import Config
-    from ...streams.drift.erasure import Erasure
+    from ...streams.erasure.erase import Erasure
 
 _ROW = "the source still has this row, so its next change, a backfill or a repair would bring it back"
 _ENDLESS = {
@@ -39,7 +39,7 @@ def erase(
 ) -> None:
     """Delete one record from every target and from the ledger, and report what remains."""
     from ...schemas.commands import Refusal
-    from ...streams.drift.erasure import Erasure
+    from ...streams.erasure.erase import Erasure
     from ...streams.origins.scope import parse_key
 
     config = load(context, path)
@@ -76,8 +76,8 @@ def erase(
 
 
 def _report(config: "Config", erasure: "Erasure", examples: int) -> dict[str, Any]:
-    from ...schemas.event import exact_json
-    from ...streams.drift.remains import in_kafka, in_target
+    from ...schemas.events.event import exact_json
+    from ...streams.erasure.leftovers import in_kafka, in_target
 
     targets = {
         name: vars(outcome) | {"keeps": in_target(config, name) if name in erasure.targets else None}

@@ -25,9 +25,9 @@ def init(
     path: ConfigPath = None,
 ) -> None:
     """Create or migrate the SQL objects, triggers, topics and connector. Safe to repeat."""
-    from ...outbox.fields import summary
-    from ...outbox.install import left_to_owners
-    from ...schemas.errors import printable
+    from ...outbox.capture.fields import summary
+    from ...outbox.capture.install import left_to_owners
+    from ...runtime.errors import printable
     from ..setup import PARTS, initialise
 
     config, parts = load(context, path), set(only or PARTS)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from ...schemas.errors import printable, redact
+from ...runtime.errors import printable, redact
 from .options import say
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import ConfigError
+from ...runtime.errors import ConfigError
 from . import job_output as output
 from .options import AsJson, ConfigPath, audit, load, say, whoever
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import ConfigError, suggest
+from ...runtime.errors import ConfigError, suggest
 from . import dlq_output as output
 from .options import AsJson, ConfigPath, load, type_option
 
@@ -98,7 +98,7 @@ def import_links(
     path: ConfigPath = None,
 ) -> None:
     """Adopt records that already exist remotely, so that they are updated and not created. All or none."""
-    from ...outbox.install import type_keys
+    from ...outbox.capture.install import type_keys
     from ...streams import ledger
     from ...streams.effects.enrolment import enrol
     from ...streams.effects.link_file import LinkFile

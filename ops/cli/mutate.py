@@ -7,7 +7,7 @@ from uuid import uuid4
 
 import typer
 
-from ...schemas.errors import ConfigError
+from ...runtime.errors import ConfigError
 from .jobs import Detach, NewId, Rate, carry_out
 from .options import AsJson, ConfigPath, load, once, say
 

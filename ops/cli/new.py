@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .options import say
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...schemas.errors import ConfigError, LanewayError, printable, redact
+from ...runtime.errors import ConfigError, LanewayError, printable, redact
 
 if TYPE_CHECKING:
     from ...schemas.config import Config

@@ -25,7 +25,7 @@ def pause(
 ) -> None:
     """Stop writing to a target until it is resumed. Its events wait in Kafka."""
     from ...streams import ledger
-    from ...streams.reports import still_writing
+    from ...streams.ledger.reports import still_writing
 
     config = load(context, path)
     deadline, names = time.monotonic() + timeout, chosen_targets(config, targets)

@@ -14,7 +14,7 @@ def rewind(
     path: ConfigPath = None,
 ) -> None:
     """Repair a halted target: make it read again everything that Kafka retains."""
-    from ...streams import rewind as repair
+    from ...streams.control import rewind as repair
 
     config = load(context, path)
     target = config.target_name(target)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import ConfigError, LanewayError, printable, suggest
+from ...runtime.errors import ConfigError, LanewayError, printable, suggest
 from .check import report
 from .options import AsJson, ConfigPath, load
 
@@ -33,8 +33,8 @@ def infer(
     path: ConfigPath = None,
 ) -> None:
     """Write a schema from the columns of a type's table."""
-    from ...outbox import inference
-    from ...schemas.postgres import connect
+    from ...outbox.capture import inference
+    from ...runtime.postgres import connect
 
     config = load(context, path)
     name = _declared(config, type)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import LanewayError, describe, printable
+from ...runtime.errors import LanewayError, describe, printable
 from .options import AsJson, ConfigPath, DryRun, load
 from .status import _age
 
@@ -44,7 +44,7 @@ def _stop_on_signal() -> threading.Event:
 
 
 def _json(value: object) -> str:
-    from ...schemas.event import exact_encoder
+    from ...schemas.events.event import exact_encoder
 
     return exact_encoder.encode(value).decode()
 
@@ -161,7 +161,7 @@ def purge(
 ) -> None:
     """Drop forwarded and reconciled rows, in pages. A row that is still owed is never dropped."""
     from ...outbox.spool import backlog
-    from ...schemas.units import parse_duration
+    from ...schemas.config.units import parse_duration
 
     if every and older_than is not None:
         raise typer.BadParameter("give --all or --older-than, not both")

@@ -13,7 +13,7 @@ import typer
 from .options import AsJson, ConfigPath, load, say
 
 if TYPE_CHECKING:
-    from ...streams.status import Status
+    from ...streams.reports.status import Status
 
 _HEADINGS = (
     "TARGET",
@@ -36,7 +36,7 @@ def status(
     path: ConfigPath = None,
 ) -> None:
     """Show the roles, the outbox, and each target's state, lag, parked lanes, dead letters and doubts."""
-    from ...streams.status import read_status
+    from ...streams.reports.status import read_status
 
     config = load(context, path)
     while True:
@@ -65,7 +65,7 @@ def status(
 
 
 def _age(seconds: float | None) -> str:
-    from ...schemas.units import age
+    from ...schemas.config.units import age
 
     return age(seconds)
 

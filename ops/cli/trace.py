@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...schemas.errors import ConfigError
+from ...runtime.errors import ConfigError
 from .options import AsJson, ConfigPath, load, once, say, say_json, type_option
 
 if TYPE_CHECKING:
-    from ...schemas.event import Event
+    from ...schemas.events.event import Event
 
 SEARCH_SECONDS, PAYLOAD_CHARS = 10.0, 200
 _KEY = "A value, or a JSON object."
@@ -28,8 +28,8 @@ def trace(
 ) -> None:
     """Show where one record stands in the source, the outbox and each target, and what blocks it."""
     from ...schemas.commands import Refusal
-    from ...streams import trace as tracing
     from ...streams.origins.scope import parse_key
+    from ...streams.reports import trace as tracing
 
     config, written = load(context, path), parse_key("--key", once("--key", key) or "")
     try:
@@ -74,10 +74,10 @@ def tail(
 ) -> None:
     """Print the newest events of the topic, and those that follow."""
     from ...schemas.commands import Refusal
-    from ...schemas.wire import key_text
+    from ...schemas.events.wire import key_text
     from ...streams.origins.scope import parse_key
     from ...streams.origins.tables import type_name
-    from ...streams.recent import Recent
+    from ...streams.topics.recent import Recent
 
     config = load(context, path)
     try:
@@ -102,7 +102,7 @@ def tail(
 
 
 def _line(event: "Event") -> None:
-    from ...schemas.wire import record_parts
+    from ...schemas.events.wire import record_parts
 
     time = f"{event.time:%Y-%m-%dT%H:%M:%S%z}" if event.time else "-"
     what = f"{'delete' if event.deleted else 'upsert'} {event.type} "
@@ -115,7 +115,7 @@ def _line(event: "Event") -> None:
 def _json_line(event: "Event") -> None:
     import msgspec
 
-    from ...schemas.event import Unreadable, exact_encoder
+    from ...schemas.events.event import Unreadable, exact_encoder
     from .dlq_output import json_document
 
     fields = ("time", "version", "type", "tenant", "link_key", "partition", "offset")

@@ -43,7 +43,7 @@ def verify(
     path: ConfigPath = None,
 ) -> None:
     """Compare a target with its source, in both directions. Exits 1 if drift remains."""
-    from ...streams.drift.findings import remaining
+    from ...streams.jobs.repair.findings import remaining
 
     config = load(context, path)
     name = config.target_name(once("--target", target) or "")
@@ -56,8 +56,8 @@ def verify(
 
 
 def _show(config: "Config", job: "Job", as_json: bool) -> None:
-    from ...streams.drift.findings import COUNTS, examples, remaining
     from ...streams.jobs import Jobs
+    from ...streams.jobs.repair.findings import COUNTS, examples, remaining
 
     with Jobs(config) as jobs:
         found = examples(jobs.source, config, job)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ...schemas.errors import redact
+from ...runtime.errors import redact
 from .options import AsJson, ConfigPath, Targets, chosen_targets, load, say, say_json
 
 

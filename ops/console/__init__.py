@@ -9,11 +9,11 @@ from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 from werkzeug.exceptions import HTTPException
 
-from ...schemas import kafka
+from ...runtime import kafka
+from ...runtime.errors import ConfigError, LanewayError, describe
+from ...runtime.postgres import complaint
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, LanewayError, describe
-from ...schemas.postgres import complaint
 from ..sampler import Sampler
 from . import formats, guard, letters, overview, work
 from .guard import Access

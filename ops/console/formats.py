@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from ...schemas.errors import printable
-from ...schemas.units import age
-from ...schemas.wire import subject_of
+from ...runtime.errors import printable
+from ...schemas.config.units import age
+from ...schemas.events.wire import subject_of
 
 PAYLOAD_BYTES = 50_000
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from flask import Flask, Response, abort, g, redirect, render_template, request, session, url_for
 from flask.typing import ResponseReturnValue
 
-from ...schemas.errors import ConfigError, printable
+from ...runtime.errors import ConfigError, printable
 from ..listening import Address
 
 MIN_TOKEN_CHARS, MAX_NAME_CHARS = 16, 50

@@ -3,11 +3,11 @@
 from flask import Blueprint, flash, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
+from ...runtime.errors import ConfigError, describe
 from ...schemas.commands import Command, Refusal
-from ...schemas.errors import ConfigError, describe
-from ...streams import trace as tracing
 from ...streams.ledger import audit
 from ...streams.origins.scope import parse_key
+from ...streams.reports import trace as tracing
 from .charts import lag_chart, rate_chart
 from .site import number, send, site
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from flask import current_app, flash, g, request
 
+from ...runtime.errors import describe
+from ...runtime.postgres import Connection
 from ...schemas.commands import Command, Receipt, validated
 from ...schemas.config import Config
-from ...schemas.errors import describe
 from ...schemas.job_commands import JobCommand
-from ...schemas.postgres import Connection
 from ...streams import ledger
 from ...streams.control.client import NoAnswer, send_command
 from ..sampler import Sampler

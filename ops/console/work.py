@@ -9,11 +9,11 @@ from flask.typing import ResponseReturnValue
 from ...schemas.commands import Refusal
 from ...schemas.job_commands import JobCommand
 from ...sinks.registry import is_effect
-from ...streams.doubts.report import read_shown
-from ...streams.drift import findings
-from ...streams.drift.reconciler import read_reconciler
 from ...streams.jobs import Job, Jobs
+from ...streams.jobs.repair import findings
+from ...streams.jobs.repair.reconciler import read_reconciler
 from ...streams.origins.scope import parse_key
+from ...streams.reports.doubts import read_shown
 from ..cli import job_output
 from .site import send, site
 

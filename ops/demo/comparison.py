@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 
 Order = dict[str, Any]
 Orders = Mapping[int, Order]

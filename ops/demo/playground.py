@@ -13,8 +13,8 @@ from typing import Self
 
 import msgspec
 
+from ...runtime.errors import LanewayError
 from ...schemas.config import Config, load_config
-from ...schemas.errors import LanewayError
 from ..stack import Stack
 from ..stack.postgres import Postgres
 from ..stack.process import POLL_SECONDS, Command, Process, failure, spawn, tail

@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 
 import redis
 
-from ...schemas import postgres
-from ...schemas.errors import LanewayError, describe, printable, redact
+from ...runtime import postgres
+from ...runtime.errors import LanewayError, describe, printable, redact
 from ..logs import configure_logging
 from ..setup import initialise
 from ..stack.registry import DEFAULT, SERVICES

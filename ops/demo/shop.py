@@ -4,7 +4,7 @@ from decimal import Decimal
 from random import Random
 from typing import NamedTuple
 
-from ...schemas.postgres import Connection
+from ...runtime.postgres import Connection
 
 CUSTOMERS = (1, 2, 3, 4, 5)
 _NEXT = {"placed": "paid", "paid": "shipped"}

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import TypeVar
 
+from ...runtime.errors import LanewayError
+from ...runtime.postgres import Connection
 from ...schemas.commands import Command, Selection
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError
-from ...schemas.postgres import Connection
-from ...streams.barrier import CatchUp
+from ...streams.barriers.barrier import CatchUp
 from ...streams.control.client import send_command
-from ...streams.status import read_status
+from ...streams.reports.status import read_status
 from .comparison import Snapshot
 from .playground import Playground
 from .screen import Screen

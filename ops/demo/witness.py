@@ -7,11 +7,11 @@ import redis
 from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from psycopg.rows import dict_row
 
-from ...schemas import kafka
+from ...runtime import kafka
+from ...runtime.postgres import Connection
 from ...schemas.commands import Selection
 from ...schemas.config import Config
-from ...schemas.event import exact_json
-from ...schemas.postgres import Connection
+from ...schemas.events.event import exact_json
 from ...streams import ledger
 from ...streams.ledger import dead_letters
 from .comparison import Orders, Snapshot

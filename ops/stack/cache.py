@@ -12,7 +12,7 @@ from filelock import FileLock
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .process import Command, run, tail
 from .service import FILES
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from . import cache, ports
 from .process import Command
 from .service import HOST, Service, Site

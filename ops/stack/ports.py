@@ -3,7 +3,7 @@
 import random
 import socket
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .service import HOST
 
 # Below the range from which kernels number outgoing connections: one of those could otherwise

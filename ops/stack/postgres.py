@@ -13,7 +13,7 @@ from pathlib import Path
 import psycopg
 from psycopg import sql
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from . import cache
 from .ports import listening
 from .process import Command, run

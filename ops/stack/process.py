@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .signals import deferred
 
 POLL_SECONDS = 0.05

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .ports import pick
 from .process import Process
 

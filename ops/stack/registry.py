@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .connect import Connect
 from .elasticsearch import Elasticsearch
 from .kafka import Kafka

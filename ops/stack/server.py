@@ -5,7 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from . import ports, record
 from .process import failure, spawn
 from .record import Record

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .kafka import NODES
 from .registry import DEFAULT, SERVICES, known, with_needs
 from .server import Server

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from ...schemas.errors import LanewayError
+from ...runtime.errors import LanewayError
 from .service import Site
 
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 from ...schemas.config import Config, load_config
-from ..errors import SpoolError
+from ..publishing.errors import SpoolError
 from . import backlog, classes, reading
 from .drafts import Drafter
 from .file import File, node_of, path_of

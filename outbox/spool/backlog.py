@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 
 import structlog
 
-from ...schemas.errors import describe
-from ..errors import SpoolError
+from ...runtime.errors import describe
+from ..publishing.errors import SpoolError
 from .file import File
 from .rows import DAMAGED, FORWARDED, HELD, PENDING, RECONCILED, REFUSED, REJECTED, Row, now, verified
 

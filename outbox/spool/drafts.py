@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ...runtime.errors import suggest
 from ...schemas.config import Config
-from ...schemas.errors import suggest
-from ...schemas.event import exact_encoder, exact_json
+from ...schemas.events.event import exact_encoder, exact_json
+from ...schemas.events.wire import MAX_SUBJECT_BYTES, MAX_TENANT_BYTES, key_text, subject_of
 from ...schemas.template import Template
-from ...schemas.wire import MAX_SUBJECT_BYTES, MAX_TENANT_BYTES, key_text, subject_of
-from ..errors import InvalidEvent
-from ..publishing import _check, _json
+from ..publishing.api import _check, _json
+from ..publishing.errors import InvalidEvent
 from .rows import Entry, now
 
 MAX_ID_BYTES = 256
@@ -152,8 +152,8 @@ def _schema_check(config: Config, name: str) -> Callable[[bytes], None] | None:
     schema = config.schema(name)
     if schema is None:
         return None
-    from ...schemas.avro_encoder import AvroEncoder  # Only a node with schemas loads fastavro.
-    from ...schemas.avro_values import Mismatch
+    from ...schemas.avro.encoder import AvroEncoder  # Only a node with schemas loads fastavro.
+    from ...schemas.avro.values import Mismatch
 
     encoder = AvroEncoder(schema)
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from ...schemas.config import Config
-from ..errors import SpoolBusy, SpoolDamaged, SpoolError, SpoolFull
+from ..publishing.errors import SpoolBusy, SpoolDamaged, SpoolError, SpoolFull
 
 FORMAT = 1
 APPLICATION_ID = 0x4C4E5753  # "LNWS"

@@ -7,9 +7,10 @@ from contextlib import closing, suppress
 
 import structlog
 
+from ...runtime.backoff import Backoff
+from ...runtime.errors import ConfigError, LanewayError, describe
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, LanewayError, describe
-from ..errors import SpoolDamaged
+from ..publishing.errors import SpoolDamaged
 from . import backlog, classes
 from .file import File, node_of, path_of
 from .rows import now, record
@@ -74,14 +75,14 @@ class Forwarder:
 
     def run(self) -> None:
         """Push and purge until stopped, through any outage."""
-        retention, pause = Retention(self._config), 0.0
+        retention, backoff = Retention(self._config), Backoff(MIN_RETRY_SECONDS, MAX_RETRY_SECONDS)
         log.info("forwarding", spool=str(self.file.path), topic=self._config.events_topic)
         with suppress(_Stopped):
             while not self._stop.is_set():
                 try:
                     # Purging comes first, since it needs no link and may be what makes room.
                     purged = retention.step(self.file)
-                    while pause and retention.step(self.file):
+                    while backoff.last and retention.step(self.file):
                         self._check_stop()
                     if not (self.step() or purged):
                         self._uplink.serve()
@@ -89,13 +90,13 @@ class Forwarder:
                 except (SpoolDamaged, ConfigError):
                     raise
                 except LanewayError as error:
-                    pause = min(max(pause * 2, MIN_RETRY_SECONDS), MAX_RETRY_SECONDS)
                     log.warning("cannot forward; the rows stay in the spool", error=describe(error))
-                    self._stop.wait(pause * random.uniform(0.5, 1))  # Nodes that lost one link return apart.
+                    # Nodes that lost one link return apart.
+                    self._stop.wait(backoff.next() * random.uniform(0.5, 1))
                 else:
-                    if pause:
+                    if backoff.last:
                         log.info("forwarding again")
-                    pause = 0
+                    backoff.reset()
 
     def step(self) -> bool:
         """One batch. False if nothing was due."""

@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 import msgspec
 import structlog
 
+from ...runtime.errors import ConfigError, LanewayError, describe, remember_secrets
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, LanewayError, describe, remember_secrets
 from . import pages
 from .file import File, path_of
 from .forwarder import Retention

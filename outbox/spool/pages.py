@@ -12,8 +12,8 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 
-from ...schemas.errors import describe
-from ..errors import SpoolError
+from ...runtime.errors import describe
+from ..publishing.errors import SpoolError
 from .backlog import DAMAGE, LISTED, behind, set_aside
 from .file import File
 from .rows import DAMAGED, FORWARDED, HELD, PENDING, RECONCILED, REFUSED, REJECTED, now, verified

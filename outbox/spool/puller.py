@@ -9,10 +9,10 @@ from typing import TypeVar
 import httpx
 import msgspec
 
+from ...runtime.errors import LanewayError, describe, redact
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe, redact
-from ...schemas.wire import OVERSIZE_HEADER
-from ..records import MAX_RECORD_BYTES
+from ...schemas.events.wire import OVERSIZE_HEADER
+from ..relays.records import MAX_RECORD_BYTES
 from . import pages
 from .file import File
 from .rows import Row, record, verified

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ...schemas.errors import suggest
-from ...schemas.event import exact_json
+from ...runtime.errors import suggest
+from ...schemas.events.event import exact_json
 from .file import FORMAT, File
 from .rows import FORWARDED, HELD, STATE_NAMES, moment, now, verified
 

@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from ...schemas.wire import NODE_HEADER
+from ...schemas.events.wire import NODE_HEADER
 
 #: The column `state`. Those below FORWARDED are owed.
 PENDING, HELD, REFUSED, DAMAGED, FORWARDED, RECONCILED, REJECTED = range(7)

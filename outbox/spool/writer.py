@@ -10,9 +10,9 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from ...schemas.settings import SpoolSettings
-from ...schemas.wire import MAX_VERSION
-from ..errors import SpoolBusy, SpoolError
+from ...schemas.config.settings import SpoolSettings
+from ...schemas.events.wire import MAX_VERSION
+from ..publishing.errors import SpoolBusy, SpoolError
 from .classes import matcher
 from .drafts import Draft
 from .file import File

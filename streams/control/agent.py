@@ -20,8 +20,8 @@ import faust.auth
 import structlog
 from faust.transport.drivers import aiokafka as driver
 
+from ...runtime.errors import LanewayError, describe
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
 from .handler import answer
 from .login import Tokens
 from .security import Access, read_access

@@ -5,11 +5,11 @@ from contextlib import closing
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 
-from ...schemas import kafka
-from ...schemas.command_wire import read_receipt, write_command
+from ...runtime import kafka
+from ...runtime.errors import LanewayError
 from ...schemas.commands import Command, Receipt
+from ...schemas.commands.wire import read_receipt, write_command
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError
 from ...schemas.job_commands import JobCommand
 from .delivery import deliver
 

@@ -1,8 +1,8 @@
 """Sends one record, and waits until Kafka has it."""
 
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
-from ...schemas import deadlines, kafka
+from ...runtime import deadlines, kafka
 from ...schemas.config import Config
 
 
@@ -15,9 +15,8 @@ def deliver(config: Config, topic: str, key: str, value: bytes) -> None:
         "linger.ms": 0,
         "enable.idempotence": False,  # Repeats are harmless here, and a producer id takes half a second.
     }
-    producer = kafka.producer(config, settings)
-    outcome: list[KafkaError | None] = []
-    kafka.produce(producer, topic, key=key, value=value, on_delivery=lambda error, _: outcome.append(error))
-    producer.flush(seconds + 5)
-    if error := outcome[0] if outcome else KafkaError(KafkaError._MSG_TIMED_OUT):
+    [error] = kafka.send_all(
+        kafka.producer(config, settings), topic, [{"key": key, "value": value}], seconds + 5
+    )
+    if error:
         raise KafkaException(error)

@@ -8,11 +8,12 @@ import psycopg
 import structlog
 from confluent_kafka import KafkaException
 
-from ...schemas import kafka
-from ...schemas.command_wire import is_avro, read_command, salvage_id, write_receipt
+from ...runtime import kafka
+from ...runtime.backoff import Backoff
+from ...runtime.errors import LanewayError, describe
 from ...schemas.commands import Receipt, Refusal
+from ...schemas.commands.wire import is_avro, read_command, salvage_id, write_receipt
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
 from ...schemas.job_commands import JobCommand
 from .. import ledger
 from ..jobs import commands as jobs
@@ -28,7 +29,7 @@ def answer(
     config: Config, value: bytes, offset: int, sent_at: datetime | None, stop: threading.Event
 ) -> bool:
     """Carry the command out and send its receipt, however long an outage lasts. False if stopped first."""
-    delay = FIRST_DELAY
+    backoff = Backoff(FIRST_DELAY, MAX_DELAY)
     while not stop.is_set():
         try:
             receipt = _decide(config, value, offset, sent_at)
@@ -37,8 +38,7 @@ def answer(
         except (psycopg.Error, KafkaException, LanewayError) as error:
             reason = kafka.reason(error) if isinstance(error, KafkaException) else describe(error)
             log.warning("a command waits", offset=offset, reason=reason)
-            stop.wait(delay)
-            delay = min(delay * 2, MAX_DELAY)
+            stop.wait(backoff.next())
         else:
             log.info("command answered", offset=offset, **receipt.model_dump(exclude_defaults=True))
             return True

@@ -4,11 +4,12 @@ import threading
 
 import structlog
 
+from ...runtime.backoff import Backoff
+from ...runtime.child import STOP_SECONDS, Child
+from ...runtime.health import beat
 from ...schemas.config import Config
-from ...schemas.pulse import beat
-from ..child_process import STOP_SECONDS, Child
 from ..jobs.host import run_jobs
-from ..ledger.pruning import run_pruning
+from .pruning import run_pruning
 from .security import read_access
 
 #: Without a sign of life for this long, beyond the session timeout that a rebalance may take, it hangs.
@@ -25,7 +26,7 @@ def run_control(config: Config, stop: threading.Event) -> None:
     threading.Thread(target=run_pruning, args=(config, stop), name="pruning", daemon=True).start()
     jobs = threading.Thread(target=run_jobs, args=(config, stop), name="jobs", daemon=True)
     jobs.start()
-    delay = FIRST_DELAY
+    backoff = Backoff(FIRST_DELAY, MAX_DELAY)
     while not stop.is_set():
         child = Child(config, f"{__package__}.child")
         try:
@@ -39,7 +40,9 @@ def run_control(config: Config, stop: threading.Event) -> None:
         finally:
             child.end()
         if not stop.is_set():
-            delay = FIRST_DELAY if child.worked_for > MAX_DELAY else min(delay * 2, MAX_DELAY)
+            if child.worked_for > MAX_DELAY:
+                backoff.reset()
+            delay = backoff.next()
             log.warning("restarting the control agent", reason=reason, delay=delay)
             stop.wait(delay)
     jobs.join(STOP_SECONDS)

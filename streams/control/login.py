@@ -7,8 +7,8 @@ from aiokafka.abc import AbstractTokenProvider  # type: ignore[import-untyped]
 from aiokafka.conn import create_conn, get_ip_port_afi  # type: ignore[import-untyped]
 from aiokafka.errors import KafkaError  # type: ignore[import-untyped]
 
-from ...schemas.errors import LanewayError, describe
-from ...schemas.kafka import REQUEST_TIMEOUT_SECONDS
+from ...runtime.errors import LanewayError, describe
+from ...runtime.kafka import REQUEST_TIMEOUT_SECONDS
 from .oidc import Bearer
 from .security import Access
 

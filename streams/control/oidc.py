@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import httpx
 
+from ...runtime.errors import describe
+from ...runtime.tokens import NoToken
 from ...schemas.config import Config
-from ...schemas.errors import describe
-from ...schemas.tokens import NoToken
 
 #: A token, and SASL extensions.
 Bearer = tuple[str, dict[str, str]]

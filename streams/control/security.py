@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ...schemas import tokens
+from ...runtime import tokens
+from ...runtime.errors import describe, suggest
 from ...schemas.config import Config
-from ...schemas.errors import describe, suggest
 from . import oidc
 
 #: The least that brokers allow by default. A killed agent's successor waits this long.

@@ -4,13 +4,12 @@ from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
-from confluent_kafka import OFFSET_STORED, KafkaError, TopicPartition
+from confluent_kafka import OFFSET_STORED, KafkaException
 
-from ...schemas import kafka
+from ...runtime import kafka
+from ...runtime.errors import LanewayError
+from ...runtime.reader import Reader
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError
-
-_SETTINGS = {"auto.offset.reset": "earliest", "enable.partition.eof": True, "fetch.wait.max.ms": 10}
 
 
 class Record(NamedTuple):
@@ -22,14 +21,14 @@ class Record(NamedTuple):
 
 def read_unanswered(config: Config, partition: int, end: int) -> Generator[Record, None, None]:
     """From the group's committed offset up to `end`, or up to a transaction that is still open."""
-    with closing(kafka.consumer(config, config.group("_control"), _SETTINGS)) as consumer:
-        consumer.assign([TopicPartition(config.admin_topic, partition, OFFSET_STORED)])
-        while (message := consumer.poll(kafka.REQUEST_TIMEOUT_SECONDS)) is not None:
-            error, offset = message.error(), message.offset() or 0
-            if error and error.code() != KafkaError._PARTITION_EOF:
-                raise LanewayError(f"cannot read {config.admin_topic}: {error.str()}")
-            if error or offset >= end:
-                yield Record(min(offset, end) - 1, None)
-                return
-            yield Record(offset, message.value() or b"", message.timestamp()[1] / 1000)
-        raise LanewayError(f"cannot read {config.admin_topic}: Kafka did not answer")
+    with closing(Reader(config, config.group("_control"), config.admin_topic)) as reader:
+        reader.begin({partition: range(OFFSET_STORED, end)})
+        while reader.unread:
+            try:
+                page = reader.page(1, kafka.REQUEST_TIMEOUT_SECONDS)
+            except KafkaException as error:
+                raise LanewayError(f"cannot read {config.admin_topic}: {kafka.reason(error)}") from None
+            if not page and reader.unread:
+                raise LanewayError(f"cannot read {config.admin_topic}: Kafka did not answer")
+            yield from (Record(it.offset(), it.value() or b"", it.timestamp()[1] / 1000) for it in page)
+        yield Record(reader.reached[partition] - 1, None)

@@ -20,16 +20,16 @@ import msgspec
 import psycopg
 import structlog
 
+from ...runtime.errors import LanewayError, describe
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
-from ...schemas.event import Event
-from ...schemas.postgres import Connection
-from ...schemas.wire import make_event, read_subject, record_parts
+from ...schemas.events.event import Event
+from ...schemas.events.wire import make_event, read_subject, record_parts
 from ...sinks.base import APPLIED, STALE, Outcome, Sink, Unavailable
 from ...sinks.reading import Columns, Readable
-from ...sinks.shaping import Shaped, backend_of, has_fences
+from ...sinks.shaping.sink import Shaped, backend_of, has_fences
 from .. import ledger as ledgers
-from ..topic import Mark
+from ..topics.topic import Mark
 from .store import BACKEND, OF_TARGET, ledger_time, open_doubt, types_of
 
 CHECK_SECONDS, RETRY_SECONDS = 1.0, 60.0

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from ...runtime.errors import ConfigError
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError
 from ...sinks.reading import Readable
 from ...sinks.registry import is_effect, sink_class
 from .store import BEARABLE, SETTINGS, Doubt, types_of

@@ -10,9 +10,9 @@ from contextlib import suppress
 from psycopg.types.json import Jsonb
 
 from ...outbox.queries import schema_of
+from ...runtime.errors import ConfigError, Halt
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, Halt
-from ...schemas.postgres import Connection
 from .fingerprint import FORMAT, Parts, differing, digest, parts_of
 from .marks import void_marks
 from .store import OF_TARGET, SETTINGS, open_doubt, read_doubts, types_of

@@ -10,10 +10,10 @@ import structlog
 from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
-from ...outbox.evidence import DEPARTED
+from ...outbox.capture.evidence import DEPARTED
+from ...runtime.errors import describe
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import describe
-from ...schemas.postgres import Connection
 
 #: The causes that are found here. The source's evidence names its own.
 NEW, SETTINGS, BACKEND, GAP, DRIFT = "new", "settings", "backend", "gap", "drift"
@@ -153,3 +153,8 @@ def rename(ledger: Connection, config: Config, old: str, new: str) -> None:
 def forget(ledger: Connection, config: Config, target: str) -> None:
     for table in ("copies", "marks", "backends"):
         ledger.execute(f"DELETE FROM {table} WHERE {OF_TARGET}", [config.name, target])
+
+
+def first_backfill(target: str) -> str:
+    """The id of the job of `start = "backfill"`, which ends a new effect's doubt."""
+    return f"start:{target.lower()}"

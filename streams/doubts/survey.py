@@ -12,25 +12,35 @@ from uuid import UUID, uuid4
 
 from psycopg.types.json import Jsonb
 
-from ...outbox import catalog, evidence
-from ...outbox.identity import require_source
+from ...outbox.capture import catalog, evidence
 from ...outbox.queries import schema_of
+from ...outbox.relays.identity import require_source
+from ...runtime.kafka import Topic
+from ...runtime.postgres import Connection
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.kafka import Topic
-from ...schemas.postgres import Connection
 from ...sinks.reading import Columns
 from ...sinks.registry import is_effect
-from ..jobs.records import first_backfill
-from ..offsets import Offsets
+from ..ledger.reports import read_reports
 from ..origins import origins_of
 from ..origins.base import Reading
 from ..origins.topics import born_at
-from ..reports import read_reports
+from ..topics.offsets import Offsets
 from .marks import Marks, load_marks
 from .remedies import compares
 from .settings import Fingerprint
-from .store import COLUMNS, GAP, NEW, OF_TARGET, ledger_time, note_seen, open_doubt, read_seen, types_of
+from .store import (
+    COLUMNS,
+    GAP,
+    NEW,
+    OF_TARGET,
+    first_backfill,
+    ledger_time,
+    note_seen,
+    open_doubt,
+    read_seen,
+    types_of,
+)
 
 _LOCK = 0x6C616E64
 #: Before a cause of the source's, among the facts that a copy has seen.

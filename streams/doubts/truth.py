@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from ...outbox.duty import is_examined
-from ...outbox.install import type_keys
+from ...outbox.capture.install import type_keys
+from ...outbox.relays.lease import is_examined
+from ...runtime.errors import MissingVariable, describe
 from ...schemas.config import Config
-from ...schemas.errors import MissingVariable, describe
 from ...sinks.base import Failure, Sink
 from ...sinks.registry import MissingPackage, sink_factory
-from ...sinks.shaping import backend_of
-from ..barrier import QUERY_SECONDS, Barrier, CatchUp, Obstacle
-from ..reports import live, read_reports
-from ..visibility import Visibility
+from ...sinks.shaping.sink import backend_of
+from ..barriers.barrier import QUERY_SECONDS, Barrier, CatchUp, Obstacle
+from ..barriers.visibility import Visibility
+from ..ledger.reports import live, read_reports
 from .marks import Marks, checked_since, keeps_marks, set_backend
 from .remedies import compares, shown
 from .settings import Fingerprint, change_in_words

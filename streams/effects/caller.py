@@ -10,7 +10,7 @@ from typing import Any
 
 import structlog
 
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 from ...sinks.base import Failure, Outcome, Uncertain
 from ..rules.steps import Claim, Later
 from .checkpoints import GroupCommit

@@ -12,10 +12,11 @@ import msgspec
 import psycopg
 import structlog
 
+from ...runtime.backoff import Backoff
+from ...runtime.errors import LanewayError, describe
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
-from ...schemas.event import Event, KeyValue
-from ...schemas.wire import key_text, record_id, record_parts, subject_of
+from ...schemas.events.event import Event, KeyValue
+from ...schemas.events.wire import key_text, record_id, record_parts, subject_of
 from ...sinks.base import Unavailable
 from ...sinks.effect_options import EffectOptions
 from .. import ledger
@@ -111,7 +112,7 @@ class GroupCommit:
         return answer
 
     async def serve(self) -> None:
-        delay = FIRST_DELAY
+        backoff = Backoff(FIRST_DELAY, MAX_DELAY)
         while await self._asked.wait():
             group, self._queue = self._queue, []
             hooks, self._hooks = self._hooks, []
@@ -119,7 +120,7 @@ class GroupCommit:
             try:
                 answers = await asyncio.to_thread(self._ledger.commit, [step for step, _ in group], hooks)
             except Unavailable as outage:
-                if delay == FIRST_DELAY:
+                if not backoff.last:
                     log.warning("results wait for the ledger", reason=str(outage))
                 for step, answer in group:
                     if isinstance(step, Begin):
@@ -127,10 +128,9 @@ class GroupCommit:
                     else:
                         self._queue.append((step, answer))
                         self._asked.set()
-                await asyncio.sleep(delay)
-                delay = min(delay * 2, MAX_DELAY)
+                await asyncio.sleep(backoff.next())
             else:
-                delay = FIRST_DELAY
+                backoff.reset()
                 for (_, answer), value in zip(group, answers, strict=True):
                     _tell(answer, value)
 

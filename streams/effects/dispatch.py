@@ -10,7 +10,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 from ...sinks.base import NOT_ATTEMPTED, Failure, Outcome, Unavailable
 from ..rules.steps import Claim, Later, Wait
 from .caller import Caller

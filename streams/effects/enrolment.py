@@ -5,16 +5,16 @@ from contextlib import closing
 from typing import NamedTuple
 from uuid import UUID
 
-from ...outbox import install as outbox
-from ...schemas import postgres
+from ...outbox.capture import install as outbox
+from ...runtime import postgres
+from ...runtime.errors import LanewayError
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 from ...sinks.registry import effect_options
 from .. import ledger
 from ..doubts import store as doubts
-from ..offsets import Offsets
 from ..origins.past import Past, past_of
+from ..topics.offsets import Offsets
 from .identity import require_no_former
 from .needs import compile_needs
 from .steps import Wanted

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from ...outbox.queries import schema_of
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.event import exact_json
-from ...schemas.postgres import Connection
+from ...schemas.events.event import exact_json
 from ...sinks.registry import is_effect
 
 _LINKED = """

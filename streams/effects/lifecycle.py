@@ -13,7 +13,7 @@ from typing import Any
 from uuid import UUID, uuid5
 
 from ...schemas.commands import checked_remote_id
-from ...schemas.event import Event, exact_encoder
+from ...schemas.events.event import Event, exact_encoder
 from ...sinks.base import APPLIED, STALE, Failure, Outcome, Reject, Retry, Unavailable, Uncertain
 from ...sinks.effect import MAX_RESULT_BYTES, Call, Effect, Intent, Reply, Throttled
 from ..rules.steps import Claim, Wait

@@ -1,6 +1,7 @@
 """Reads the CSV of `laneway links import`, as people and spreadsheets save it. Nothing is guessed."""
 
 import csv
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -11,12 +12,12 @@ from typing import Literal, NamedTuple, TextIO
 import psycopg
 
 from ...outbox.queries import schema_of
-from ...schemas import postgres
+from ...runtime import postgres
+from ...runtime.errors import LanewayError, printable
 from ...schemas.commands import checked_remote_id
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, printable
-from ...schemas.event import KeyValue, exact_json
-from ...schemas.wire import MAX_TENANT_BYTES, subject_of
+from ...schemas.events.event import KeyValue, exact_json
+from ...schemas.events.wire import MAX_TENANT_BYTES, subject_of
 from .links import Adoption
 
 #: The header is looked for among this many lines, below whatever title the sheet has.
@@ -48,7 +49,7 @@ class LinkFile:
         """Raises a LanewayError that names the line."""
         try:
             with self._path.open("rb") as raw:
-                marked = "utf-16" if raw.read(2) in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+                marked = json.detect_encoding(raw.read(4))
             with (
                 self._path.open(encoding=encoding or marked, newline="") as file,
                 postgres.connect(self._config.source_dsn, "links") as source,

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 from psycopg.rows import dict_row
 
+from ...runtime.errors import LanewayError, printable
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, printable
-from ...schemas.postgres import Connection
-from ...schemas.wire import record_id
+from ...schemas.events.wire import record_id
 from ..ledger.stored import record_digest
 
 MAX_PROBLEMS = 10

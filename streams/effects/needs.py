@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
+from ...runtime.errors import ConfigError, suggest
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, suggest
-from ...schemas.event import Event
-from ...schemas.wire import record_id, record_parts, subject_of
+from ...schemas.events.event import Event
+from ...schemas.events.wire import record_id, record_parts, subject_of
 from ...sinks.base import Reject
 from ...sinks.effect_options import Need
 from ...sinks.registry import is_effect

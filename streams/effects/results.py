@@ -1,35 +1,31 @@
 """Delivers stored results: to the source row, to a function, or to a topic. It never calls the API again.
 
-Any number of processes may. Each leases a page, in which a record has only its oldest result.
+In a page, a record has only its oldest result.
 """
 
 import threading
 import time
 from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
-import psycopg
-import structlog
-from confluent_kafka import KafkaError, KafkaException
+from confluent_kafka import KafkaException
 
-from ...schemas import deadlines, kafka
+from ...runtime import deadlines, kafka
+from ...runtime.errors import describe
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
-from ...schemas.event import exact_encoder, exact_json
-from ...schemas.postgres import Connection
-from ...schemas.wire import subject_of
+from ...schemas.events.event import exact_encoder, exact_json
+from ...schemas.events.wire import subject_of
 from ...sinks.effect import Result
 from ...sinks.registry import effect_options
-from .. import ledger
+from ..ledger.publisher import LEASE_MARGIN, keep_publishing
 from .write_back import WriteBack
 
 OUTCOME_FORMAT = 1
 POLL_INTERVAL, PAGE_ROWS = 0.2, 500
 #: A page begins deliveries only at the start of its lease, so that the last can still end inside it.
-LEASE_SECONDS, WORK_SECONDS, LEASE_MARGIN = 15.0, 1.0, 5
-log = structlog.get_logger()
+LEASE_SECONDS, WORK_SECONDS = 15.0, 1.0
 
 _LEASE = f"""
     WITH page AS (
@@ -74,17 +70,11 @@ def deliveries(config: Config, target: str) -> dict[str, Callable[[threading.Eve
 
 
 def _run(config: Config, target: str, name: str, route: Route, stop: threading.Event) -> None:
-    while not stop.is_set():
-        try:
-            with closing(ledger.connect(config)) as books, closing(route):
-                while True:
-                    with route.turn:
-                        busy = _deliver_page(config, target, name, route, books)
-                    if stop.wait(0 if busy else POLL_INTERVAL):
-                        break
-        except (psycopg.Error, KafkaException, LanewayError) as error:
-            log.warning("results wait in the ledger", target=target, route=name, reason=describe(error))
-            stop.wait(2)
+    def page(books: Connection) -> bool:
+        with route.turn:
+            return _deliver_page(config, target, name, route, books)
+
+    keep_publishing(config, stop, page, route.close, "results", POLL_INTERVAL, target=target, route=name)
 
 
 def _deliver_page(config: Config, target: str, name: str, route: Route, books: Connection) -> bool:
@@ -117,30 +107,21 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
 
 class _Topic:
     def __init__(self, config: Config, topic: str) -> None:
-        self._make_producer = partial(kafka.producer, config, deadlines.expiring(deadlines.delivery(config)))
-        self._topic, self._producer, self.turn = topic, self._make_producer(), threading.Lock()
+        self._topic, self._seconds, self.turn = topic, deadlines.delivery(config), threading.Lock()
+        self._producer = cache(partial(kafka.producer, config, deadlines.expiring(self._seconds)))
+        self._producer()  # Settings that cannot work are refused now.
 
     def deliver(self, results: Sequence[Result], books: Connection) -> Generator[str | None, None, None]:
-        errors: dict[int, KafkaError | None] = {}
-
-        def delivered(index: int, error: KafkaError | None, _: object) -> None:
-            errors[index] = error
-
-        for index, result in enumerate(results):
-            fields = {name: value for name, value in vars(result).items() if name != "connection"}
-            kafka.produce(
-                self._producer,
-                self._topic,
-                key=f"{result.tenant or ''}/{result.type}:{subject_of(result.key)}",
-                value=exact_encoder.encode({"format": OUTCOME_FORMAT, **fields}),
-                on_delivery=partial(delivered, index),
-            )
-        self._producer.flush()
-        for index in range(len(results)):
-            error = errors[index]
+        for error in kafka.send_all(self._producer(), self._topic, map(_record, results), self._seconds + 1):
             if error and error.fatal():
                 raise KafkaException(error)
             yield f"Kafka refused a record for {self._topic}: {error.str()}" if error else None
 
     def close(self) -> None:
-        self._producer = self._make_producer()  # One that has met a fatal error stays broken.
+        self._producer.cache_clear()
+
+
+def _record(result: Result) -> dict[str, object]:
+    fields = {name: value for name, value in vars(result).items() if name != "connection"}
+    key = f"{result.tenant or ''}/{result.type}:{subject_of(result.key)}"
+    return {"key": key, "value": exact_encoder.encode({"format": OUTCOME_FORMAT, **fields})}

@@ -7,10 +7,10 @@ from contextlib import suppress
 from functools import partial
 
 from ...schemas.config import Config
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 from ...sinks.base import Outcome, Sink
 from ...sinks.effect import Effect
-from ...sinks.shaping import backend_of
+from ...sinks.shaping.sink import backend_of
 from ..rules.steps import Claim
 from .caller import Caller
 from .checkpoints import EffectLedger, GroupCommit

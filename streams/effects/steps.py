@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 from ...sinks.effect import Call, Intent
 from ..rules.steps import Claim
 

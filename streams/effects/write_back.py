@@ -10,15 +10,15 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
+from ...outbox.capture.registry import Type, stored
 from ...outbox.queries import schema_of
-from ...outbox.registry import Type, stored
-from ...schemas import postgres, sharing
+from ...runtime import postgres, sharing
+from ...runtime.errors import suggest
+from ...runtime.functions import load_function
+from ...runtime.postgres import complaint
 from ...schemas.config import Config
-from ...schemas.errors import suggest
-from ...schemas.event import exact_encoder
-from ...schemas.functions import load_function
-from ...schemas.postgres import complaint
-from ...schemas.wire import record_id, subject_of
+from ...schemas.events.event import exact_encoder
+from ...schemas.events.wire import record_id, subject_of
 from ...sinks.effect import Result
 from ...sinks.effect_options import REMOTE_ID
 from ...sinks.user_code import failure_of, is_async

@@ -1,16 +1,16 @@
-"""The process of one job. It talks to its host as the control agent's does."""
+"""The process of one job."""
 
 import sys
 import threading
 
+from ...runtime.child_main import main
 from ...schemas.config import Config
-from ..control import child
 
 
 def _run(config: Config, stop: threading.Event) -> None:
     import structlog
 
-    from ...schemas import sharing
+    from ...runtime import sharing
     from .runner import run_job, tune_process
 
     tune_process()
@@ -24,4 +24,4 @@ def _run(config: Config, stop: threading.Event) -> None:
 
 
 if __name__ == "__main__":
-    child.main(_run, "a job waits", "a job crashed")
+    main(_run, "a job waits", "a job crashed")

@@ -6,9 +6,9 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from ...outbox.queries import schema_of
+from ...runtime.errors import LanewayError, describe
 from ...schemas.commands import Receipt, Refusal
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
 from ...schemas.job_commands import JobCommand, JobReceipt
 from .engine import Jobs
 from .records import Conflict

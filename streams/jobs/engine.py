@@ -9,12 +9,12 @@ from uuid import uuid4
 
 from psycopg.types.json import Jsonb
 
-from ...outbox.identity import require_source
 from ...outbox.queries import schema_of
+from ...outbox.relays.identity import require_source
+from ...runtime.errors import describe
+from ...runtime.postgres import Connection
 from ...schemas.commands import MAX_ID_BYTES, Refusal, checked_text, validated
 from ...schemas.config import Config
-from ...schemas.errors import describe
-from ...schemas.postgres import Connection
 from ..origins.base import Reading, Waiting
 from . import store
 from .kind import KINDS, MAX_STEP_KEYS, Kind, RestartRequired, Step, kind_named

@@ -13,15 +13,15 @@ import psycopg
 import structlog
 
 from ...outbox.queries import schema_of
+from ...runtime.child import STOP_SECONDS, Child
+from ...runtime.errors import ConfigError, LanewayError, describe
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, LanewayError, describe
 from ...sinks.registry import effect_options, is_effect
-from ..child_process import STOP_SECONDS, Child
+from ..doubts.store import first_backfill
 from .engine import Jobs
-from .records import first_backfill
-from .room import PROCESS, THREAD, Room, connections_for_jobs
 from .runner import run_job
+from .slots import PROCESS, THREAD, Slots, connections_for_jobs
 from .store import RUNNING
 
 #: While others queue, a job gives its room up: after its turn, or after waiting for its target.
@@ -31,7 +31,7 @@ TURN_SECONDS, WAIT_SECONDS, LONG_WAIT_SECONDS = 300.0, 5.0, 60.0
 REPAIR = "repair:"
 SMALL_KEYS = 10_000
 LOOK_INTERVAL, RETRY_SECONDS = 1.0, 10.0
-_room = Room()
+_slots = Slots()
 log = structlog.get_logger()
 
 
@@ -97,17 +97,17 @@ class Host:
                     if not self._take_up(id, self._stays(jobs, id), waits, sequence):
                         queued.add(id)
         for id in self._queued - queued - processes.keys():
-            _room.leave((self, id))
+            _slots.leave((self, id))
         self._queued = queued
 
     def _take_up(self, id: str, stays: bool, waits: bool, sequence: int) -> bool:
-        if not _room.enter((self, id), THREAD if stays else PROCESS, self._size, waits):
+        if not _slots.enter((self, id), THREAD if stays else PROCESS, self._size, waits):
             return False
         try:
             config, module = self._config, f"{__package__}.child"
             self._processes[id] = _Thread(config, id) if stays else Child(config, module, id)
         except BaseException:
-            _room.leave((self, id))
+            _slots.leave((self, id))
             raise
         self._began[id] = self._moved[id] = sequence, time.monotonic()
         return True
@@ -115,11 +115,11 @@ class Host:
     def _put_down(self, id: str) -> None:
         self._processes.pop(id).end()
         del self._began[id], self._moved[id]
-        _room.leave((self, id))
+        _slots.leave((self, id))
 
     def _give_way(self, held: Mapping[str, tuple[bool, int]]) -> None:
         """Neither a long job nor one that waits for its target may keep the others from running."""
-        now, queued = time.monotonic(), _room.queued()
+        now, queued = time.monotonic(), _slots.queued()
         patience = LONG_WAIT_SECONDS if all(queued) else WAIT_SECONDS
         for id, (waits, sequence) in held.items():
             if self._moved[id][0] != sequence:
@@ -140,7 +140,7 @@ class Host:
         while self._processes:
             self._put_down(next(iter(self._processes)))
         while self._queued:
-            _room.leave((self, self._queued.pop()))
+            _slots.leave((self, self._queued.pop()))
 
 
 def repaired_by(id: str) -> str | None:

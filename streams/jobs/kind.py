@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from typing import Any, ClassVar, Generic, TypeVar
 
+from ...runtime.errors import LanewayError, suggest
 from ...schemas.commands import Refusal
-from ...schemas.errors import LanewayError, suggest
 from ..origins.base import Model, Reading
 
 KINDS = {
-    "backfill": "repair.Backfill",
+    "backfill": "repair.job.Backfill",
     "mutate": "mutate.Mutation",
-    "verify": "repair.Verification",
+    "verify": "repair.job.Verification",
 }
 MAX_STEP_KEYS = 4096
 

@@ -13,10 +13,10 @@ from psycopg import errors
 from pydantic import Field, StrictBool, model_validator
 
 from ...outbox.queries import schema_of
+from ...runtime.errors import suggest
+from ...runtime.postgres import complaint
 from ...schemas.commands import Folded, Label, Refusal
-from ...schemas.errors import suggest
-from ...schemas.postgres import complaint
-from ...schemas.settings import AnyCase
+from ...schemas.config.settings import AnyCase
 from ..origins.base import Model, Waiting
 from ..origins.tables import Condition, Key, Table, Value, describe_table, quoted, refusing
 from .kind import Kind, RestartRequired, Step

@@ -11,11 +11,6 @@ from ..origins.base import Model
 State = Literal["active", "completed", "restart_required", "cancelled"]
 
 
-def first_backfill(target: str) -> str:
-    """The id of the job of `start = "backfill"`."""
-    return f"start:{target.lower()}"
-
-
 class Conflict(Refusal):
     """An id or an idempotency key was used before, for something else."""
 

@@ -15,11 +15,12 @@ import psycopg
 from confluent_kafka import KafkaException
 
 from ...outbox.queries import schema_of
-from ...schemas import kafka
+from ...runtime import kafka
+from ...runtime.backoff import Backoff
+from ...runtime.errors import ConfigError, LanewayError, describe
+from ...runtime.postgres import complaint
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, LanewayError, describe
-from ...schemas.postgres import complaint
 from ..origins.base import Waiting
 from .engine import Jobs
 from .kind import MAX_STEP_KEYS, kind_named
@@ -72,7 +73,7 @@ class _Runner:
         self._limit, self._looked_at, self._next_at = FIRST_STEP_KEYS, 0.0, 0.0
 
     def run(self, stay: bool) -> Job:
-        delay = FIRST_DELAY
+        backoff = Backoff(FIRST_DELAY, MAX_DELAY)
         while not self._stop.is_set():
             try:
                 if self._look().state != "active":
@@ -86,7 +87,7 @@ class _Runner:
                     self._stop.wait(min(wait, LOOK_INTERVAL))
                 else:
                     self._step()
-                    delay = FIRST_DELAY
+                    backoff.reset()
             except _Interrupted:
                 self._jobs.put_down()
             except (Refusal, ConfigError):
@@ -96,8 +97,7 @@ class _Runner:
                     self._jobs.put_down()
                 with suppress(LanewayError, psycopg.Error):
                     self._say(_reason(error))
-                self._stop.wait(delay)
-                delay = min(delay * 2, MAX_DELAY)
+                self._stop.wait(backoff.next())
             except (
                 Exception
             ) as error:  # A bug, perhaps in someone's sink. Whoever watches the job must see it.

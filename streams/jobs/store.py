@@ -9,12 +9,12 @@ from uuid import UUID
 from psycopg.rows import dict_row
 from pydantic import ValidationError
 
-from ...outbox.install import verify_schema
+from ...outbox.capture.install import verify_schema
 from ...outbox.queries import schema_of
-from ...schemas import postgres, sharing
+from ...runtime import postgres, sharing
+from ...runtime.migrations import Migrations
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.migrations import Migrations
 from .kind import KINDS
 from .records import Job, Progress, UnreadableJob
 

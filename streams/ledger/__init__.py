@@ -5,9 +5,9 @@ from pathlib import Path
 
 from psycopg import sql
 
-from ...schemas import postgres, sharing
+from ...runtime import postgres, sharing
+from ...runtime.migrations import Migrations
 from ...schemas.config import Config
-from ...schemas.migrations import Migrations
 
 MIGRATIONS = Migrations("ledger", Path(__file__).with_name("sql"))
 #: For all the lanes of a worker. A healthy batch needs none, and with two a call that hangs stops no other.

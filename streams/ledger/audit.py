@@ -9,9 +9,9 @@ import structlog
 from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
+from ...runtime.errors import LanewayError, describe
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError, describe
-from ...schemas.postgres import Connection
 from . import connect
 
 _NOTE = """

@@ -6,10 +6,10 @@ from typing import Any
 import psycopg
 from psycopg.types.json import Jsonb
 
+from ...runtime.errors import ConfigError
+from ...runtime.postgres import Connection
 from ...schemas.commands import Command, Receipt, Refusal, Selection
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError
-from ...schemas.postgres import Connection
 from ...sinks.registry import is_effect
 from .dead_letters import LETTERS, condition
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from psycopg.rows import dict_row
 
+from ...runtime.errors import suggest
+from ...runtime.postgres import Connection
 from ...schemas.commands import Refusal, Selection
 from ...schemas.config import Config
-from ...schemas.errors import suggest
-from ...schemas.event import unpack_headers
-from ...schemas.postgres import Connection
+from ...schemas.events.event import unpack_headers
 
 PAGE_ROWS = 500
 Row = dict[str, Any]

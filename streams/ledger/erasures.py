@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.event import Event
-from ...schemas.postgres import Connection
-from ...schemas.wire import record_parts
+from ...schemas.events.event import Event
+from ...schemas.events.wire import record_parts
 from ..rules.suspects import Suspects, lane_token
 from . import connect
 from .stored import record_digest

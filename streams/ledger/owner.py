@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import msgspec
 import psycopg
 
+from ...runtime.errors import Halt, LanewayError
+from ...runtime.postgres import complaint
 from ...schemas.config import Config
-from ...schemas.errors import Halt, LanewayError
-from ...schemas.event import Event, unpack_headers
-from ...schemas.postgres import complaint
-from ...schemas.wire import Decoder
-from ..observers import OBSERVERS
+from ...schemas.events.event import Event, unpack_headers
+from ...schemas.events.wire import Decoder
+from ..rules.observers import OBSERVERS
 from ..rules.steps import Attempt, Claim, Fenced, Grant, Held, Interrupted, Standing, State
 from ..rules.suspects import VERSION_MASK, lane_token
 from . import connect, lanes_pool, stored

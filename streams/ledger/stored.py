@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from ...schemas.event import Event, Unreadable, pack_headers
-from ...schemas.wire import record_parts
+from ...schemas.events.event import Event, Unreadable, pack_headers
+from ...schemas.events.wire import record_parts
 
 MAX_LINK_KEY_CHARS = 2000
 

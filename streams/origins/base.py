@@ -16,10 +16,10 @@ from uuid import UUID
 from pydantic import BaseModel, ConfigDict
 
 from ...outbox.queries import schema_of
+from ...runtime.errors import LanewayError
+from ...runtime.postgres import Connection
 from ...schemas.config import Config
-from ...schemas.errors import LanewayError
-from ...schemas.event import Event
-from ...schemas.postgres import Connection
+from ...schemas.events.event import Event
 from ...sinks.reading import StoredKey
 from .end import End
 from .tables import Key

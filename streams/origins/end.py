@@ -8,9 +8,9 @@ that moves while we look is then met twice, never missed.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from ...schemas.kafka import Topic
-from ...schemas.postgres import Connection
-from ..offsets import Offsets
+from ...runtime.kafka import Topic
+from ...runtime.postgres import Connection
+from ..topics.offsets import Offsets
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import psycopg
 
-from ...schemas.postgres import Connection
-from ...schemas.wire import key_text
+from ...runtime.postgres import Connection
+from ...schemas.events.wire import key_text
 from ...sinks.reading import StoredKey
 from .tables import Key, Table, quoted
 

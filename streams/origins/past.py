@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...outbox.queries import schema_of, statement
-from ...schemas import sharing
+from ...runtime import sharing
 from ...schemas.config import Config
-from ...schemas.event import Event
-from ..offsets import Offsets
-from ..sources.history import kafka_id
+from ...schemas.events.event import Event
+from ..topics.history import kafka_id
+from ..topics.offsets import Offsets
 from . import present_end
 
 

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from ...outbox.queries import schema_of
-from ...outbox.records import constant_headers
-from ...schemas.event import Event, Headers, exact_encoder, exact_json
-from ...schemas.wire import (
+from ...outbox.relays.records import constant_headers
+from ...schemas.events.event import Event, Headers, exact_encoder, exact_json
+from ...schemas.events.wire import (
     METADATA_HEADER,
     OVERSIZE_HEADER,
     SPEC_VERSION,
@@ -33,7 +33,7 @@ JOB_HEADER = "laneway_job"
 class TableOrigin(Origin):
     complete = True
     #: The last column is the metadata, in which a joined document says why its query failed.
-    _restate = "SELECT *, NULL::text FROM {}.restate(%s, %s, %s, %s)"
+    _snapshot = "SELECT *, NULL::text FROM {}.restate(%s, %s, %s, %s)"
 
     @cached_property
     def table(self) -> Table:
@@ -79,7 +79,7 @@ class TableOrigin(Origin):
     def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
         """One statement, which commits before its rows are sent: a process that freezes holds no lock."""
         chunk, config, name = Chunk(End(horizon=0)), self.config, self.table.type
-        with self.reading.source.cursor("restated", withhold=True, scrollable=False, binary=True) as cursor:
+        with self.reading.source.cursor("snapshot", withhold=True, scrollable=False, binary=True) as cursor:
             cursor.execute(self._statement, self._arguments(keys, CHUNK_BYTES, stamped))
             rows = cursor.fetchall()
         decode, most = Decoder([name], config.max_event_bytes).decode, config.max_event_bytes
@@ -151,7 +151,7 @@ class TableOrigin(Origin):
 
     @property
     def _statement(self) -> str:
-        return self._restate.format(schema_of(self.config))
+        return self._snapshot.format(schema_of(self.config))
 
     def _arguments(self, keys: Sequence[Mapping[str, object]], most: int, stamped: bool) -> list[Any]:
         return [self.table.type.lower(), exact_encoder.encode(keys).decode(), most, stamped]
@@ -165,7 +165,7 @@ class TableOrigin(Origin):
         known = [chunk.stamps[event.version] for event in events]
         keys = [self._key(subject, tenant) for subject, tenant, _ in known]
         rows = self.reading.source.execute(
-            f"SELECT subject, tenant, stamp, version FROM ({self._statement}) restated",
+            f"SELECT subject, tenant, stamp, version FROM ({self._statement}) snapshot",
             self._arguments(keys, 2**62, True),
         )
         locked = {(subject, tenant): stamp for subject, tenant, stamp, version in rows if version is not None}
@@ -178,7 +178,7 @@ class TableOrigin(Origin):
 
 class QueryOrigin(TableOrigin):
     marked = True
-    _restate = "SELECT * FROM {}.restate_documents(%s, %s, %s, %s)"
+    _snapshot = "SELECT * FROM {}.restate_documents(%s, %s, %s, %s)"
 
     def unchanged(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key]]:
         """A query may read the clock, so no live event need follow a change. It is read again instead."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 from uuid import UUID
 
-from ...schemas.postgres import Connection
+from ...runtime.postgres import Connection
 from ...sinks.reading import StoredKey
 from .tables import Key, Table
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Self
 import msgspec
 from pydantic import BeforeValidator, Field, model_validator
 
+from ...runtime.errors import ConfigError
 from ...schemas.commands import Exact, Folded, Refusal
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError
-from ...schemas.event import Event, KeyValue, exact_json
-from ...schemas.wire import key_text
+from ...schemas.events.event import Event, KeyValue, exact_json
+from ...schemas.events.wire import key_text
 from .base import Model
 from .tables import Condition, Key, Table, Value, type_name
 

@@ -13,11 +13,11 @@ from psycopg import sql
 from pydantic import BeforeValidator
 
 from ...outbox.queries import schema_of
+from ...runtime.errors import suggest
+from ...runtime.postgres import Connection, complaint
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.errors import suggest
-from ...schemas.postgres import Connection, complaint
-from ...schemas.wire import key_text
+from ...schemas.events.wire import key_text
 
 #: The key's fields and, if the type has one, the tenant's, each as text that Postgres reads as its column.
 Key = dict[str, str | None]

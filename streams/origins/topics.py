@@ -10,22 +10,20 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, TopicPartition
-
 from ...outbox.queries import schema_of
-from ...schemas import kafka
+from ...runtime import kafka
+from ...runtime.postgres import Connection
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
-from ...schemas.event import Event
-from ...schemas.postgres import Connection
-from ...schemas.wire import Decoder, key_text
+from ...schemas.events.event import Event
+from ...schemas.events.wire import Decoder, key_text
 from .. import ledger
-from ..erasure_log import read_erasures
 from ..ledger.erasures import Erasures
-from ..offsets import Offsets
 from ..sources.erased import Erased
 from ..sources.reader import Reader
 from ..sources.records import Record
+from ..topics.erasure_log import read_erasures
+from ..topics.offsets import Offsets
 from .base import CHUNK_BYTES, Chunk, Origin, Page, Place, Reading, Stretch, Waiting, Wanted
 from .end import End
 from .scope import EventFilter
@@ -186,24 +184,16 @@ class _TopicOrigin(Origin):
     def _fetch(self, partition: int, at: int, end: int, limit: int) -> tuple[list[Any], int]:
         messages: list[Any] = []
         size = 0
-        with closing(self._offsets.reader()) as consumer:
-            consumer.assign([TopicPartition(self._offsets.name, partition, at)])
-            while at < end and len(messages) < limit and size < CHUNK_BYTES:
-                message: Any = consumer.poll(_QUIET_SECONDS)
-                if message is None:
+        with closing(self._offsets.reader()) as reader:
+            reader.begin({partition: range(at, end)})
+            while reader.unread and len(messages) < limit and size < CHUNK_BYTES:
+                if not (page := reader.page(1, _QUIET_SECONDS)) and reader.unread:
                     raise Waiting(f"Kafka sends nothing from partition {partition}")
-                if error := message.error():
-                    if error.code() != KafkaError._PARTITION_EOF:
-                        raise KafkaException(error)
-                    if message.offset() <= at and not messages:
-                        raise Waiting(f"a Kafka transaction is still open in partition {partition}")
-                    at = min(message.offset(), end)
-                    break
-                at = min(message.offset() + 1, end)
-                if message.offset() < end:
-                    messages.append(message)
-                    size += len(message)
-        return messages, at
+                messages += page
+                size += sum(map(len, page))
+        if reader.reached[partition] <= at < end:
+            raise Waiting(f"a Kafka transaction is still open in partition {partition}")
+        return messages, reader.reached[partition]
 
 
 class PublishedOrigin(_TopicOrigin):

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 
 MAX_BATCHES = 3
 

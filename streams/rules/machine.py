@@ -23,12 +23,13 @@ race within a worker. Fetching and decoding go on beside it.
 
 import math
 from collections.abc import Collection, Generator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import Any
 
-from ...schemas.errors import describe
-from ...schemas.event import Event
+from ...runtime.backoff import Backoff
+from ...runtime.errors import describe
+from ...schemas.events.event import Event
 from ...sinks.base import Failure, Unavailable
 from .inbox import Inbox
 from .ownership import Ownership
@@ -52,14 +53,14 @@ class _Pause:
 
     reason: str | None = None
     until: float = 0.0
-    _delay: float = FIRST_PAUSE
+    _backoff: Backoff = field(default_factory=lambda: Backoff(FIRST_PAUSE, MAX_PAUSE))
 
     def begin(self, reason: str | None, now: float) -> None:
-        self.reason, self.until = reason, now + self._delay
-        self._delay = min(self._delay * 2, MAX_PAUSE)
+        self.reason, self.until = reason, now + self._backoff.next()
 
     def end(self) -> None:
-        self.reason, self._delay = None, FIRST_PAUSE
+        self.reason = None
+        self._backoff.reset()
 
 
 class Machine:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any
 
-from ...schemas.errors import Halt
-from ...schemas.event import Event
+from ...runtime.errors import Halt
+from ...schemas.events.event import Event
 from .policy import Policy
 from .steps import Claim, Position, Prove, Step, ask
 from .suspects import Suspects

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from random import Random
 
-from ...schemas.errors import describe
-from ...schemas.settings import RetrySettings
+from ...runtime.errors import describe
+from ...schemas.config.settings import RetrySettings
 from ...sinks.base import Blocked, Failure, Reject
 from .steps import Attempt, Wait
 from .suspects import FILTER_BITS

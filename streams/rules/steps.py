@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 from ...sinks.base import Failure, Unavailable
 
 Result = TypeVar("Result")

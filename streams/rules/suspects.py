@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from zlib import crc32
 
-from ...schemas.event import Event
+from ...schemas.events.event import Event
 
 #: 2 MiB. With two probes it suspects one healthy lane in 700,000 at 10,000 parked, and 1 in 80 at a million.
 FILTER_BITS = 1 << 24

@@ -9,7 +9,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...schemas.event import Event, Unreadable
+from ...schemas.events.event import Event, Unreadable
 from ...sinks.base import APPLIED, NOT_ATTEMPTED, STALE, Failure, Outcome, Reject, Retry, Unavailable
 from .steps import Later, ReadFences, Step, Write
 

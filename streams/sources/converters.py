@@ -14,8 +14,8 @@ from .formats import Found, names_schema, parse
 from .records import Unusable
 
 if TYPE_CHECKING:
-    from ...schemas.avro_decoder import AvroDecoder
-    from ...schemas.avro_schema import AvroSchema, Node
+    from ...schemas.avro.decoder import AvroDecoder
+    from ...schemas.avro.schema import AvroSchema, Node
 
 MAX_CACHED_SCHEMAS = 32
 #: An envelope holds a row, which holds an array, which holds a decimal's two fields.

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from ...schemas.config import Config
-from ...schemas.event import exact_encoder
+from ...schemas.events.event import exact_encoder
 from . import encodings
 from .converters import MAX_CACHED_SCHEMAS, from_avro, from_json, is_avro, without_schema
 from .documents import document, document_id

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
-from ...schemas.event import exact_encoder
+from ...schemas.events.event import exact_encoder
 from .encodings import instant
 from .records import Unusable
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ...schemas.event import exact_json
+from ...schemas.events.event import exact_json
 
 #: Raises ValueError, TypeError, KeyError or ArithmeticError for a value that is not in that encoding.
 Convert = Callable[[Any], Any]
@@ -51,7 +51,7 @@ def plain(value: Any) -> Any:
 
 
 def declared(encoding: str) -> Convert:
-    """For one of `schemas.sources.ENCODINGS`."""
+    """For one of `schemas.config.sources.ENCODINGS`."""
     if encoding.endswith("[]"):
         return partial(_array, declared(encoding[:-2]))
     name, _, number = encoding.removesuffix(")").partition("(")

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import psycopg
 
-from ...schemas.errors import LanewayError
-from ...schemas.postgres import complaint
+from ...runtime.errors import LanewayError
+from ...runtime.postgres import complaint
 from ..ledger.erasures import Erasures
-from .history import kafka_id
+from ..topics.history import kafka_id
 from .records import Record
 
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ...schemas.avro import APICURIO_FIX
+from ...runtime.errors import ConfigError, LanewayError
+from ...schemas.avro.framing import APICURIO_FIX
 from ...schemas.config import Config
-from ...schemas.errors import ConfigError, LanewayError
-from ...schemas.event import exact_json
-from ...schemas.wire import SPEC_VERSION
+from ...schemas.events.event import exact_json
+from ...schemas.events.wire import SPEC_VERSION
 from .records import Content, Record, Unusable
 
 if TYPE_CHECKING:
-    from ...schemas.avro_decoder import AvroDecoder
+    from ...schemas.avro.decoder import AvroDecoder
 
 REGISTRY_SECONDS = 5.0
 #: Where Confluent's serializers put a schema's id, if not before the data.
@@ -169,7 +169,7 @@ def _among(kind: str, patterns: Sequence[str]) -> bool:
 
 
 def _avro(config: Config, source: str, reader: str | None) -> "AvroDecoder":
-    from ...schemas.avro_decoder import AvroDecoder
+    from ...schemas.avro.decoder import AvroDecoder
 
     writers = [config.folder / file for file in config.sources[source].writer_schemas or ()]
     file, registry = config.folder / reader if reader else None, config.schema_registry

@@ -14,11 +14,11 @@ from typing import Any
 
 import psycopg
 
+from ...runtime.errors import Halt, LanewayError
+from ...runtime.postgres import complaint
 from ...schemas.config import Config
-from ...schemas.errors import Halt, LanewayError
-from ...schemas.event import exact_encoder, exact_json
-from ...schemas.postgres import complaint
-from ...schemas.sources import OFFSET_BITS
+from ...schemas.config.sources import OFFSET_BITS
+from ...schemas.events.event import exact_encoder, exact_json
 from .. import ledger
 from ..ledger.stored import lane_digest
 from .records import Record

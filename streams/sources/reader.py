@@ -7,11 +7,18 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from ...runtime.errors import Halt, LanewayError, describe
 from ...schemas.config import Config
-from ...schemas.errors import Halt, LanewayError, describe
-from ...schemas.event import Event, Headers, KeyValue, Unreadable, exact_encoder
-from ...schemas.sources import Place
-from ...schemas.wire import MAX_TENANT_BYTES, MAX_VERSION, NUL_ESCAPE, SPEC_VERSION, read_subject, record_id
+from ...schemas.config.sources import Place
+from ...schemas.events.event import Event, Headers, KeyValue, Unreadable, exact_encoder
+from ...schemas.events.wire import (
+    MAX_TENANT_BYTES,
+    MAX_VERSION,
+    NUL_ESCAPE,
+    SPEC_VERSION,
+    read_subject,
+    record_id,
+)
 from .debezium import Debezium
 from .erased import Erased
 from .formats import SCHEMA_ID_HEADERS, CloudEvents, Format

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ...schemas.errors import Halt
-from ...schemas.event import Headers, Original
-from ...schemas.kafka import headers_of
-from ...schemas.sources import OFFSET_BITS
+from ...runtime.errors import Halt
+from ...runtime.kafka import headers_of
+from ...schemas.config.sources import OFFSET_BITS
+from ...schemas.events.event import Headers, Original
 
 #: Added after a parked record's own headers, with what else is needed to decode it again.
 STAMP_HEADER = "laneway_source"

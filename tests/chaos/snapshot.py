@@ -3,10 +3,10 @@
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
-ROOT = Path(__file__).parents[2]
-FOLDERS = ("schemas", "outbox", "sinks", "streams", "ops")
+from tests.support.paths import ROOT
+
+FOLDERS = ("runtime", "schemas", "outbox", "sinks", "streams", "ops")
 
 
 def take_snapshot(directory, patch=None):

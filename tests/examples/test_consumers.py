@@ -6,11 +6,11 @@ import re
 import subprocess
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
+from tests.support.paths import ROOT
 from tests.support.waiting import until
 
-FOLDER = Path(__file__).parents[2] / "examples" / "consumers"
+FOLDER = ROOT / "examples" / "consumers"
 
 
 def test_the_consumers_follow_events_and_dead_letters(shop, kafka):

@@ -4,7 +4,6 @@ import asyncio
 import re
 import runpy
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 from django.db import connections, transaction
@@ -15,10 +14,11 @@ from sqlalchemy.orm import Session
 from laneway.outbox import IdempotencyConflict, InvalidEvent, NoTransaction, PublishError, django
 from laneway.outbox.sqlalchemy import apublish, publish
 from tests.outbox.source import Source
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.quick
 
-FOLDER = Path(__file__).parents[2] / "examples" / "publishing"
+FOLDER = ROOT / "examples" / "publishing"
 SCHEMA = """{"type": "record", "name": "note",
              "fields": [{"name": "id", "type": "long"}, {"name": "text", "type": "string"}]}"""
 GOOD = {"id": 0, "text": "100% :text"}

@@ -11,7 +11,12 @@ import pkgutil
 import sys
 
 PACKAGES = ["laneway.ops.cli", "laneway.streams"]
-MODULES = ["laneway.ops.setup", "laneway.outbox.relay", "laneway.sinks.postgres", "laneway.sinks.redis"]
+MODULES = [
+    "laneway.ops.setup",
+    "laneway.outbox.relays.role",
+    "laneway.sinks.postgres.sink",
+    "laneway.sinks.redis.sink",
+]
 
 
 def preload():

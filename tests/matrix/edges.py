@@ -9,8 +9,8 @@ from laneway.ops.stack import java, ports
 from laneway.ops.stack.kafka import Kafka, classpath
 from laneway.ops.stack.process import running
 from laneway.ops.stack.service import HOST, Site
-from tests.control.test_security import park_and_requeue
 from tests.matrix.test_settings import failures
+from tests.streams.control.test_security import park_and_requeue
 from tests.support.deployment import Deployment, query
 from tests.support.failover import Pair
 from tests.support.waiting import until

@@ -7,12 +7,12 @@ from laneway.ops.requirements import require_compression
 from laneway.ops.stack.kafka import RELEASES
 from laneway.ops.stack.service import Site
 from laneway.ops.stack.versions import numbers
-from laneway.outbox.properties import properties
-from laneway.schemas import kafka, postgres
+from laneway.outbox.relays.debezium.properties import properties
+from laneway.runtime import kafka, postgres
+from laneway.runtime.errors import ConfigError, LanewayError
 from laneway.schemas.config import Config
-from laneway.schemas.errors import ConfigError, LanewayError
-from tests.control.test_security import park_and_requeue
 from tests.ops.test_check import set_topic
+from tests.streams.control.test_security import park_and_requeue
 from tests.support.waiting import until
 
 

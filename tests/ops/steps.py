@@ -3,8 +3,8 @@
 from confluent_kafka import TopicPartition
 
 from laneway.ops.topics import create_topics
-from laneway.schemas import kafka
-from laneway.streams.offsets import Offsets
+from laneway.runtime import kafka
+from laneway.streams.topics.offsets import Offsets
 from tests.support.waiting import until
 
 NOTE = """SELECT laneway.publish('note', '{"id": 1}')"""

@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from laneway.ops import checks
-from laneway.schemas import kafka
-from laneway.sinks.redis import RedisSink
+from laneway.runtime import kafka
+from laneway.sinks.redis.sink import RedisSink
 from tests.ops.steps import NOTE, own_partitions
 from tests.support.proxy import Proxy
 from tests.support.waiting import until

@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 from laneway.ops.stack.postgres import SETTINGS
-from laneway.outbox import install, slot
+from laneway.outbox.capture import install
+from laneway.outbox.relays.debezium import slot
 from tests.ops.test_check import failures
 from tests.ops.test_managed import DOCUMENT, LINES, as_role
 from tests.support.deployment import ORDERS, query

@@ -3,7 +3,7 @@
 import httpx
 import psutil
 
-from laneway.streams.offsets import Offsets
+from laneway.streams.topics.offsets import Offsets
 from tests.ops.steps import NOTE, order
 from tests.support.waiting import until
 

@@ -18,12 +18,13 @@ from confluent_kafka.cimpl import NewTopic
 
 from laneway.ops.stack.ports import listening
 from laneway.ops.stack.postgres import Postgres
-from laneway.outbox import publish, slot
-from laneway.schemas import kafka, postgres
-from laneway.schemas.errors import LanewayError
-from tests.doubts.steps import WAIT, postgres_tool, settle
-from tests.drift.steps import add_orders
+from laneway.outbox import publish
+from laneway.outbox.relays.debezium import slot
+from laneway.runtime import kafka, postgres
+from laneway.runtime.errors import LanewayError
 from tests.ops.steps import NOTE
+from tests.streams.doubts.steps import WAIT, postgres_tool, settle
+from tests.streams.jobs.repair.steps import add_orders
 from tests.support.deployment import ORDERS, query
 from tests.support.programs import debian
 from tests.support.waiting import until

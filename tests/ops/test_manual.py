@@ -3,13 +3,13 @@
 import json
 import re
 import shlex
-from pathlib import Path
 from typing import get_args
 
-from laneway.streams.trace.findings import Verdict
+from laneway.streams.reports.trace.findings import Verdict
 from tests.ops.steps import order
+from tests.support.paths import ROOT
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = ROOT / "docs"
 PAGE = (DOCS / "operating.md").read_text("utf-8")
 
 

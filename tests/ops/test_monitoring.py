@@ -12,7 +12,7 @@ import yaml
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from prometheus_client.parser import text_string_to_metric_families
 
-from laneway.schemas import pulse
+from laneway.runtime import health
 from tests.support.programs import promtool
 from tests.support.proxy import Proxy
 from tests.support.waiting import until
@@ -167,9 +167,9 @@ def test_probes_tell_a_stuck_worker_from_a_backend_that_is_down(shop, redis_url)
 
 @pytest.mark.quick
 def test_a_part_that_goes_silent_is_stuck_and_one_that_halted_is_not():
-    silent = pulse.Pulse(trouble=None)
+    silent = health.Health(trouble=None)
     assert silent.state == ("working", None)
-    silent.at -= pulse.SILENCE_SECONDS + 1
+    silent.at -= health.SILENCE_SECONDS + 1
     assert silent.state[0] == "stuck"
     silent.halted = True
     assert silent.state[0] == "halted"

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from laneway.schemas.config import Config
-from laneway.schemas.errors import LanewayError
-from laneway.schemas.kafka import Topic
-from laneway.streams.offsets import Offsets
+from laneway.runtime.errors import LanewayError
+from laneway.runtime.kafka import Topic
+from laneway.streams.topics.offsets import Offsets
 
 config = Config({"name": "shop", "kafka": {"bootstrap.servers": sys.argv[1]}})
 

@@ -1,8 +1,8 @@
 from confluent_kafka.admin import NewPartitions
 
-from laneway.schemas import kafka
-from laneway.schemas.wire import make_event
-from laneway.streams.offsets import Offsets
+from laneway.runtime import kafka
+from laneway.schemas.events.wire import make_event
+from laneway.streams.topics.offsets import Offsets
 from tests.ops.steps import expire, order, own_partitions, recreate_topic
 from tests.support.waiting import until
 

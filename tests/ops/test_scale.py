@@ -6,10 +6,10 @@ from contextlib import contextmanager
 import httpx
 import psycopg
 
-from laneway.schemas import sharing
+from laneway.runtime import sharing
 from laneway.streams.jobs import Jobs
-from tests.effects.rig import http_target
-from tests.jobs.steps import old_orders
+from tests.streams.effects.rig import http_target
+from tests.streams.jobs.steps import old_orders
 from tests.support.crm import Crm
 from tests.support.proxy import Proxy
 from tests.support.waiting import until

@@ -12,9 +12,9 @@ import psutil
 import pytest
 from confluent_kafka import KafkaException
 
-from laneway.outbox.sender import Sender
+from laneway.outbox.relays.sender import Sender
+from laneway.runtime import child as child_process
 from laneway.schemas.config import Config
-from laneway.streams import child_process
 from tests.support.proxy import HOST, Proxy
 from tests.support.waiting import until
 

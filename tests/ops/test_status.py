@@ -3,8 +3,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from laneway.schemas.wire import make_event
-from laneway.streams.reports import Report, state_of
+from laneway.schemas.events.wire import make_event
+from laneway.streams.ledger.reports import Report, state_of
 from tests.ops.steps import order, own_partitions
 from tests.support.proxy import Proxy
 from tests.support.waiting import until

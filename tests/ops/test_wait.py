@@ -5,15 +5,15 @@ import psycopg
 import pytest
 from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
-from laneway.outbox.floor import OpenWriters
-from laneway.schemas import kafka
-from laneway.schemas.errors import LanewayError
-from laneway.schemas.wire import make_event
-from laneway.streams import visibility
-from laneway.streams.barrier import CatchUp
-from laneway.streams.offsets import Offsets
-from laneway.streams.topic import write_metadata
-from laneway.streams.visibility import Visibility
+from laneway.outbox.relays.builtin.floor import OpenWriters
+from laneway.runtime import kafka
+from laneway.runtime.errors import LanewayError
+from laneway.schemas.events.wire import make_event
+from laneway.streams.barriers import visibility
+from laneway.streams.barriers.barrier import CatchUp
+from laneway.streams.barriers.visibility import Visibility
+from laneway.streams.topics.offsets import Offsets
+from laneway.streams.topics.topic import write_metadata
 from tests.ops.steps import NOTE, expire, order, own_partitions, recreate_topic
 from tests.support.waiting import until
 

@@ -2,7 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from laneway.outbox import duty, supervisor, sweeper
+from laneway.outbox.relays import lease
+from laneway.outbox.relays.debezium import supervisor, sweeper
 from tests.outbox.source import Relayed, Source
 
 
@@ -24,7 +25,7 @@ def role(source, name):
 def make_relayed(name, database, kafka, request, monkeypatch):
     """`make_relayed(kind)` adds topics and a relay to that, initialised but not yet running."""
     made = []
-    monkeypatch.setattr(duty, "RENEW_SECONDS", 0.3)
+    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.3)
     for module in (supervisor, sweeper):
         monkeypatch.setattr(module, "CHECK_SECONDS", 0.3)
 

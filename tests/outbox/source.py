@@ -16,10 +16,12 @@ from psycopg.rows import namedtuple_row
 from laneway.ops.setup import initialise
 from laneway.ops.stack.postgres import Postgres
 from laneway.ops.topics import plans
-from laneway.outbox import catalog, debezium, publish
-from laneway.outbox.install import install
-from laneway.outbox.relay import run_relay
-from laneway.schemas import kafka, postgres
+from laneway.outbox import publish
+from laneway.outbox.capture import catalog
+from laneway.outbox.capture.install import install
+from laneway.outbox.relays import debezium
+from laneway.outbox.relays.role import run_relay
+from laneway.runtime import kafka, postgres
 from laneway.schemas.config import Config
 from tests.support.waiting import until
 

@@ -13,14 +13,17 @@ import pytest
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics, verify_topics
-from laneway.outbox import builtin, duty, floor, publish
-from laneway.schemas.errors import LanewayError
+from laneway.outbox import publish
+from laneway.outbox.relays import lease
+from laneway.outbox.relays.builtin import floor
+from laneway.outbox.relays.builtin import relay as builtin
+from laneway.runtime.errors import LanewayError
 from tests.outbox.source import first_copies
 from tests.support.waiting import until
 
 RELAY = """
 import sys, threading
-from laneway.outbox.relay import run_relay
+from laneway.outbox.relays.role import run_relay
 from laneway.schemas.config import Config
 run_relay(Config(eval(sys.stdin.read())), threading.Event())
 """
@@ -72,7 +75,7 @@ def test_no_event_passes_one_that_kafka_refused(make_relayed, followers):
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_a_standby_takes_over_in_the_middle_of_a_backlog(make_relayed, monkeypatch, fault):
     if fault == signal.SIGSTOP:
-        monkeypatch.setattr(duty, "LEASE_SECONDS", 3)
+        monkeypatch.setattr(lease, "LEASE_SECONDS", 3)
     relayed = make_relayed("builtin")
     written = fill(relayed, 20, 12_000)
     with relay_process(relayed) as process:
@@ -116,7 +119,7 @@ def test_an_outage_of_kafka_is_ridden_out(own_stack, make_relayed):
 
 
 def test_old_idempotency_keys_are_pruned_in_pages(make_relayed, monkeypatch):
-    monkeypatch.setattr(duty, "PRUNE_ROWS", 2)
+    monkeypatch.setattr(lease, "PRUNE_ROWS", 2)
     relayed = make_relayed("builtin")
     for id in range(8):
         relayed.publish({"id": id}, idempotency_key=str(id))
@@ -178,7 +181,7 @@ def test_a_late_commit_keeps_its_place_while_the_floor_rises(make_relayed, monke
 
 def test_the_send_loop_makes_as_many_queries_for_200_tables_as_for_one(make_relayed, monkeypatch):
     relayed, statements, rounds = make_relayed("builtin"), [], []
-    execute, keep = psycopg.Cursor.execute, duty.Duty.keep
+    execute, keep = psycopg.Cursor.execute, lease.Lease.keep
 
     def counted(cursor, query, *arguments, **named):
         if threading.current_thread() is not threading.main_thread():
@@ -204,9 +207,9 @@ def test_the_send_loop_makes_as_many_queries_for_200_tables_as_for_one(make_rela
         return max(after - before for before, after in pairwise(seen))
 
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(duty, "time", clock)
+    monkeypatch.setattr(lease, "time", clock)
     monkeypatch.setattr(floor, "LIFT_SECONDS", 0)
     monkeypatch.setattr(builtin, "SLOW_SECONDS", 0)
     monkeypatch.setattr(psycopg.Cursor, "execute", counted)
-    monkeypatch.setattr(duty.Duty, "keep", with_every_chore_due)
+    monkeypatch.setattr(lease.Lease, "keep", with_every_chore_due)
     assert 3 < most_in_a_round(1) == most_in_a_round(200) < 12

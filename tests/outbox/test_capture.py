@@ -6,9 +6,9 @@ from psycopg import sql
 from psycopg.conninfo import make_conninfo
 
 from laneway.outbox import PublishError, publish
-from laneway.outbox.health import check_capture
-from laneway.schemas.errors import LanewayError
-from laneway.schemas.wire import subject_of
+from laneway.outbox.relays.health import check_capture
+from laneway.runtime.errors import LanewayError
+from laneway.schemas.events.wire import subject_of
 from tests.outbox.source import exact
 from tests.support.waiting import until
 

@@ -3,11 +3,11 @@
 import psycopg
 import pytest
 
-from laneway.outbox import catalog, install
-from laneway.outbox.health import check_capture
-from laneway.schemas import postgres
-from laneway.schemas.errors import LanewayError
-from tests.joined.shop import SALE, TABLES
+from laneway.outbox.capture import catalog, install
+from laneway.outbox.relays.health import check_capture
+from laneway.runtime import postgres
+from laneway.runtime.errors import LanewayError
+from tests.outbox.joined.shop import SALE, TABLES
 from tests.support.untracked import untracked
 from tests.support.waiting import until
 

@@ -9,9 +9,11 @@ from psycopg.conninfo import make_conninfo
 from structlog.testing import capture_logs
 
 from laneway.ops.topics import create_topics
-from laneway.outbox import health, publish, slot
-from laneway.schemas import kafka
-from laneway.schemas.errors import Halt, LanewayError
+from laneway.outbox import publish
+from laneway.outbox.relays import health
+from laneway.outbox.relays.debezium import slot
+from laneway.runtime import kafka
+from laneway.runtime.errors import Halt, LanewayError
 from tests.outbox.source import first_copies
 from tests.support.proxy import Proxy
 from tests.support.waiting import until

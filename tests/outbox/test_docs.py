@@ -2,18 +2,18 @@
 
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 
-from laneway.outbox.install import install
-from laneway.outbox.properties import properties
+from laneway.outbox.capture.install import install
+from laneway.outbox.relays.debezium.properties import properties
+from tests.support.paths import ROOT
 
 pytestmark = pytest.mark.quick
 
 
 def examples(page):
-    text = (Path(__file__).parents[2] / "docs" / page).read_text()
+    text = (ROOT / "docs" / page).read_text()
     return text, re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 

@@ -8,10 +8,11 @@ import pytest
 from psycopg.conninfo import make_conninfo
 
 from laneway.ops.setup import initialise
-from laneway.outbox import health, slot
-from laneway.outbox.relay import run_relay
-from laneway.schemas.errors import LanewayError
-from laneway.schemas.pulse import Pulse
+from laneway.outbox.relays import health
+from laneway.outbox.relays.debezium import slot
+from laneway.outbox.relays.role import run_relay
+from laneway.runtime.errors import LanewayError
+from laneway.runtime.health import Health
 from tests.outbox.source import first_copies
 from tests.support.deployment import query
 from tests.support.failover import Pair
@@ -103,7 +104,7 @@ def test_a_connector_that_cannot_reach_the_source_is_not_called_well(make_relaye
         relayed = make_relayed("debezium")
         relayed.document["relay"]["connector"]["database.port"] = proxy.port
         initialise(relayed.config)
-        pulse, stop = Pulse(), threading.Event()
+        pulse, stop = Health(), threading.Event()
         running = relayed.pool.submit(lambda: (pulse.bind(), run_relay(relayed.config, stop)))
         try:
             until(lambda: pulse.state == ("working", None) and streams(relayed))

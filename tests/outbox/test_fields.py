@@ -2,9 +2,9 @@
 
 import pytest
 
-from laneway.outbox.fields import planned_fields, summary, type_fields, waiting_columns
-from laneway.outbox.install import type_keys
-from laneway.schemas.errors import ConfigError
+from laneway.outbox.capture.fields import planned_fields, summary, type_fields, waiting_columns
+from laneway.outbox.capture.install import type_keys
+from laneway.runtime.errors import ConfigError
 from tests.outbox.source import exact
 
 pytestmark = pytest.mark.quick

@@ -1,8 +1,8 @@
 import pytest
 
-from laneway.outbox import install
-from laneway.outbox.health import backlog, check_capture, check_flow
-from laneway.schemas.errors import ConfigError, LanewayError
+from laneway.outbox.capture import install
+from laneway.outbox.relays.health import backlog, check_capture, check_flow
+from laneway.runtime.errors import ConfigError, LanewayError
 
 pytestmark = pytest.mark.quick
 ORDER = {"table": "orders"}

@@ -10,7 +10,7 @@ import pytest
 from psycopg.rows import dict_row
 
 from laneway.outbox import IdempotencyConflict, InvalidEvent, NoTransaction, PublishError, apublish, publish
-from laneway.schemas.wire import subject_of
+from laneway.schemas.events.wire import subject_of
 from tests.outbox.source import exact
 
 pytestmark = pytest.mark.quick

@@ -6,10 +6,12 @@ import threading
 import pytest
 from confluent_kafka.admin import NewPartitions
 
-from laneway.outbox import health, publish, slot
-from laneway.schemas import kafka
-from laneway.schemas.errors import Halt, LanewayError
-from laneway.schemas.wire import Decoder
+from laneway.outbox import publish
+from laneway.outbox.relays import health
+from laneway.outbox.relays.debezium import slot
+from laneway.runtime import kafka
+from laneway.runtime.errors import Halt, LanewayError
+from laneway.schemas.events.wire import Decoder
 from tests.outbox.source import first_copies
 from tests.support.proxy import Proxy
 from tests.support.waiting import until

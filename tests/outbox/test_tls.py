@@ -3,8 +3,8 @@
 import pytest
 from psycopg.conninfo import conninfo_to_dict
 
-from laneway.outbox.tls import tls_properties
-from laneway.schemas.errors import LanewayError
+from laneway.outbox.relays.debezium.tls import tls_properties
+from laneway.runtime.errors import LanewayError
 
 JVM = "org.postgresql.ssl.DefaultJavaSSLFactory"
 

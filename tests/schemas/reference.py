@@ -2,11 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 
-from laneway.schemas import settings
+from laneway.schemas.config import settings
+from tests.support.paths import ROOT
 
-FILE = Path(__file__).parents[2] / "docs" / "configuration.md"
+FILE = ROOT / "docs" / "configuration.md"
 MODELS = {
     "Top level": settings.RootSettings,
     "`[postgres]`": settings.PostgresSettings,

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from laneway.runtime.errors import ConfigError, MissingVariable, redact
 from laneway.schemas.config import MAX_CONFIG_BYTES, Config, load_config
-from laneway.schemas.errors import ConfigError, MissingVariable, redact
 from laneway.sinks.registry import check_options
 from tests.schemas.properties import seeded
 

@@ -6,8 +6,7 @@ import tomllib
 import pytest
 from pydantic import BaseModel
 
-from laneway.schemas import settings
-from laneway.schemas.config import Config
+from laneway.schemas.config import Config, settings
 from laneway.sinks.registry import sink_factory
 from tests.schemas.reference import FILE, MODELS, generated
 

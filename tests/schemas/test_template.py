@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, reject
 from hypothesis import strategies as st
 
+from laneway.schemas.events.wire import make_event
 from laneway.schemas.template import Template, destination, origin
-from laneway.schemas.wire import make_event
 from tests.schemas.properties import seeded
 
 pytestmark = pytest.mark.quick

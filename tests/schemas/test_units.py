@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from laneway.schemas.units import MAX_SECONDS, parse_duration, parse_size
+from laneway.schemas.config.units import MAX_SECONDS, parse_duration, parse_size
 from tests.schemas.properties import seeded
 
 pytestmark = pytest.mark.quick

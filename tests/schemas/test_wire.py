@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import asdict, replace
 
-from laneway.schemas.event import Event, Unreadable
-from laneway.schemas.wire import MAX_VERSION, OVERSIZE_HEADER, Decoder, make_event, record_parts
+from laneway.schemas.events.event import Event, Unreadable
+from laneway.schemas.events.wire import MAX_VERSION, OVERSIZE_HEADER, Decoder, make_event, record_parts
 from laneway.streams.ledger import stored
 from tests.schemas.properties import seeded
 

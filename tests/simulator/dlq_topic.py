@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from confluent_kafka import KafkaError, KafkaException
 
-from laneway.schemas.deadlines import DELIVERY_SECONDS
-from laneway.streams.dlq import publish_page
+from laneway.runtime.deadlines import DELIVERY_SECONDS
+from laneway.streams.lanes.dlq import publish_page
 from tests.simulator.truth import Broken
 
 CONFIG = SimpleNamespace(dlq_topic="dlq", events_topic="events", kafka={})

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from laneway.schemas.deadlines import DELIVERY_SECONDS
+from laneway.runtime.deadlines import DELIVERY_SECONDS
 from laneway.streams.rules.machine import REPORT_INTERVAL
 from laneway.streams.rules.steps import Standing
 from laneway.testing.ledger import ModelLedger

@@ -5,9 +5,10 @@ from msgspec import json
 from msgspec.structs import replace
 
 from laneway.sinks.effect_options import EffectOptions
-from laneway.streams import dlq, ledger
+from laneway.streams import ledger
 from laneway.streams.effects.checkpoints import EffectLedger
 from laneway.streams.effects.steps import Permit
+from laneway.streams.lanes import dlq
 from laneway.streams.ledger import stored
 from laneway.streams.ledger.owner import OwnerLedger
 from laneway.streams.rules.suspects import lane_token

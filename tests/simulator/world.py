@@ -6,10 +6,10 @@ from random import Random
 
 from msgspec.structs import replace
 
-from laneway.schemas.errors import Halt
-from laneway.schemas.event import Event
-from laneway.schemas.settings import RetrySettings
-from laneway.schemas.wire import Decoder, make_event
+from laneway.runtime.errors import Halt
+from laneway.schemas.config.settings import RetrySettings
+from laneway.schemas.events.event import Event
+from laneway.schemas.events.wire import Decoder, make_event
 from laneway.streams.rules.policy import Policy
 from laneway.streams.rules.steps import Ask, Interrupted, ReadFences, Write
 from tests.simulator.dlq_topic import DlqTopic

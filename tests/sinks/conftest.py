@@ -6,7 +6,7 @@ import redis
 
 from laneway.ops.stack import Stack
 from laneway.sinks.base import SinkContext
-from laneway.sinks.postgres import PostgresSink
+from laneway.sinks.postgres.sink import PostgresSink
 
 
 @pytest.fixture(scope="module")

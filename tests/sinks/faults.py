@@ -3,10 +3,10 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from laneway.schemas.wire import make_event
+from laneway.schemas.events.wire import make_event
 from laneway.sinks.base import SinkContext
-from laneway.sinks.qdrant import QdrantSink
-from laneway.sinks.qdrant_points import point_id
+from laneway.sinks.qdrant.points import point_id
+from laneway.sinks.qdrant.sink import QdrantSink
 from tests.sinks.backends.opensearch import INDEX
 
 

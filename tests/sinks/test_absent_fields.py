@@ -6,9 +6,9 @@ import pytest
 
 from laneway.sinks.base import APPLIED, Reject
 from laneway.testing.contract import delete, put
-from tests.shaping.conftest import project  # noqa: F401
 from tests.sinks.backends.clickhouse import ENGINE, OWN, clickhouse_backend
-from tests.sinks.test_postgres_reading import drifted
+from tests.sinks.postgres.test_reading import drifted
+from tests.sinks.shaping.conftest import project  # noqa: F401
 
 
 class Postgres:

@@ -12,9 +12,8 @@ from uuid import uuid4
 import psycopg
 import pytest
 
-from laneway.streams.drift.judge import PROBLEMS
 from laneway.streams.jobs import Jobs, run_job
-from tests.drift.steps import Page
+from laneway.streams.jobs.repair.compare import PROBLEMS
 from tests.sinks.backends.clickhouse import clickhouse_backend
 from tests.sinks.backends.kafka import kafka_backend
 from tests.sinks.backends.mongodb import mongodb_backend
@@ -25,6 +24,7 @@ from tests.sinks.backends.qdrant import qdrant_backend
 from tests.sinks.backends.redis import redis_backend
 from tests.sinks.backends.s3 import ISOLATED, s3_backend
 from tests.sinks.faults import PLANT
+from tests.streams.jobs.repair.steps import Page
 from tests.support.untracked import untracked
 from tests.support.waiting import until
 

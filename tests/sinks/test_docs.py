@@ -3,18 +3,18 @@
 import re
 import tomllib
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import redis
 
 from laneway.schemas.config import Config
 from laneway.sinks.base import APPLIED, STALE
-from laneway.sinks.redis_fences import fence_key
+from laneway.sinks.redis.fences import fence_key
 from laneway.sinks.registry import sink_factory
 from laneway.testing.contract import put
+from tests.support.paths import ROOT
 
-PAGES = Path(__file__).parents[2] / "docs" / "sinks"
+PAGES = ROOT / "docs" / "sinks"
 
 
 def blocks(page, language):

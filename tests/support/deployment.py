@@ -20,7 +20,7 @@ import tomli_w
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 
 from laneway.ops.setup import initialise
-from laneway.schemas import kafka
+from laneway.runtime import kafka
 from laneway.schemas.config import Config
 from tests.support.waiting import until
 

@@ -18,7 +18,7 @@ from confluent_kafka import TopicPartition
 
 from laneway.ops.stack import Stack
 from laneway.ops.stack.postgres import Postgres
-from laneway.schemas import kafka
+from laneway.runtime import kafka
 from tests.support import deployment
 from tests.support.servers import Servers
 from tests.support.waiting import until

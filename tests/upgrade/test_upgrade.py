@@ -14,10 +14,10 @@ from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
 
 from laneway.ops import upgrades
 from laneway.ops.topics import create_topics
-from laneway.schemas import kafka
-from laneway.schemas.errors import LanewayError
+from laneway.runtime import kafka
+from laneway.runtime.errors import LanewayError
 from laneway.streams.doubts.fingerprint import parts_of
-from tests.jobs.steps import cache, orders
+from tests.streams.jobs.steps import cache, orders
 from tests.support.waiting import until
 
 HERE = Path(__file__).parent

@@ -21,11 +21,11 @@ differs                a target does not end equal to the source
 A backfill repeats the last state of each record, so its writes answer to the same rules as that event's.
 """
 
-from .accounts import check_end, check_letters, check_offsets, check_turns, originals
-from .effects import check_calls
-from .evidence import Verdict
-from .history import History
-from .topic import first_copies, in_commit_order
+from tests.chaos.checker.accounts import check_end, check_letters, check_offsets, check_turns, originals
+from tests.chaos.checker.effects import check_calls
+from tests.chaos.checker.evidence import Verdict
+from tests.chaos.checker.history import History
+from tests.chaos.checker.topic import first_copies, in_commit_order
 
 
 def check(evidence):

@@ -2,8 +2,8 @@ from contextlib import closing, contextmanager
 
 import clickhouse_connect
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.clickhouse import ClickHouseSink
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.clickhouse.sink import ClickHouseSink
 from laneway.testing.contract import WRONG_PASSWORD, Backend
 from tests.sinks.backends.embedded import dead_server
 

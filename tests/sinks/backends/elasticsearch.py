@@ -5,7 +5,7 @@ from uuid import uuid4
 
 import httpx
 
-from laneway.sinks.elasticsearch import ElasticsearchSink
+from laneway.sinks.elasticsearch.sink import ElasticsearchSink
 from laneway.testing.contract import WRONG_PASSWORD
 from tests.sinks.backends.opensearch import INDEX, OpenSearchBackend
 from tests.support.waiting import until

@@ -9,8 +9,8 @@ from random import Random
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.kafka import KafkaSink
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.kafka.sink import KafkaSink
 from laneway.testing.contract import Backend
 from tests.support.proxy import Proxy
 from tests.support.waiting import until

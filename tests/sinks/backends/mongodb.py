@@ -5,7 +5,7 @@ from bson import Decimal128, ObjectId
 from pymongo import MongoClient
 
 from laneway.ops.stack.mongodb import MongoDB
-from laneway.sinks.mongodb import MongoDBSink
+from laneway.sinks.mongodb.sink import MongoDBSink
 from laneway.testing.contract import WRONG_PASSWORD, Backend
 from tests.support.proxy import Proxy
 

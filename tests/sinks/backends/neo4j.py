@@ -2,8 +2,8 @@ from contextlib import contextmanager
 
 from neo4j import GraphDatabase
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.neo4j import Neo4jSink
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.neo4j.sink import Neo4jSink
 from laneway.testing.contract import WRONG_PASSWORD, Backend
 from tests.support.proxy import Proxy
 

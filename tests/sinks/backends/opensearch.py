@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import httpx
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.opensearch import OpenSearchSink
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.opensearch.sink import OpenSearchSink
 from laneway.testing.contract import WRONG_PASSWORD, Backend
 from tests.support.proxy import Proxy
 

@@ -3,9 +3,9 @@ from contextlib import contextmanager
 import psycopg
 from psycopg.conninfo import make_conninfo
 
-from laneway.schemas.event import exact_json
-from laneway.schemas.postgres import connect
-from laneway.sinks.postgres import PostgresSink
+from laneway.runtime.postgres import connect
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.postgres.sink import PostgresSink
 from laneway.testing.contract import FIELDS, WRONG_PASSWORD, Backend
 from tests.support.proxy import Proxy
 

@@ -5,8 +5,8 @@ from decimal import Decimal
 
 from qdrant_client import QdrantClient, models
 
-from laneway.sinks.qdrant import QdrantSink
-from laneway.sinks.qdrant_connection import Connection
+from laneway.sinks.qdrant.connection import Connection
+from laneway.sinks.qdrant.sink import QdrantSink
 from laneway.testing.contract import Backend
 from tests.sinks.backends.embedded import dead_server
 

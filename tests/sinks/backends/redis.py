@@ -2,8 +2,8 @@ from contextlib import contextmanager
 
 import redis
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.redis import RedisSink
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.redis.sink import RedisSink
 from laneway.testing.contract import WRONG_PASSWORD, Backend
 from tests.support.proxy import Proxy
 

@@ -13,7 +13,7 @@ from redis.retry import Retry
 
 from laneway.ops.stack import ports
 from laneway.ops.stack.redis import Redis
-from laneway.schemas.event import exact_json
+from laneway.schemas.events.event import exact_json
 from laneway.testing.contract import WRONG_PASSWORD
 from tests.sinks.backends.redis import RedisBackend
 from tests.support.waiting import until

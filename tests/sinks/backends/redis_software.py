@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 import hiredis
 
-from laneway.sinks.redis_fences import slot_of
+from laneway.sinks.redis.fences import slot_of
 
 #: The standard hashing policy, which unlike Redis's own takes the last pair of braces.
 STANDARD = rb".*\{(.*)\}.*"

@@ -11,8 +11,8 @@ from botocore.auth import S3SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from laneway.schemas.event import exact_json
-from laneway.sinks.s3 import S3Sink
+from laneway.schemas.events.event import exact_json
+from laneway.sinks.s3.sink import S3Sink
 from laneway.testing.contract import WRONG_PASSWORD, Backend
 from tests.support.proxy import Proxy
 

@@ -1,0 +1,1 @@
+"""`publish`, for an application's own transaction."""

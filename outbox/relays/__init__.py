@@ -1,0 +1,1 @@
+"""From the outbox to Kafka: the built-in relay, Debezium, and what they share."""

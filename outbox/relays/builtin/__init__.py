@@ -1,0 +1,1 @@
+"""The relay that needs nothing but a worker."""

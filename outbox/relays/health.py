@@ -1,0 +1,177 @@
+"""Read-only views of the write side. Each `check_` function raises a LanewayError that names the fix."""
+
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from ...runtime import sharing
+from ...runtime.errors import LanewayError, describe
+from ...runtime.postgres import Connection, Unreachable, connect
+from ...schemas.config import Config
+from ..capture.install import verify_schema, verify_triggers
+from ..queries import schema_of
+from . import debezium
+from .debezium import slot
+from .debezium.connect import Status
+from .lease import LEASE_SECONDS
+from .restores import require_none_forgotten, require_temporary
+
+STUCK_SECONDS = 60
+#: How long `check` gives Debezium to connect again. It does so once in each start.
+RECONNECT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Dirty:
+    """The changes to a joined type that are not yet in the outbox."""
+
+    marks: int
+    oldest_age_seconds: float
+    error: str | None
+    """Why its query or a join fails as a whole."""
+
+
+@dataclass(frozen=True)
+class Backlog:
+    count: int
+    """Events that are not yet known to be in Kafka."""
+    oldest_age_seconds: float | None
+    retained_wal_bytes: int | None
+    """None without a replication slot."""
+    connector_state: str | None
+    """Connect's word, or MISSING, STARTING, DISCONNECTED, UNREACHABLE or UNMANAGED. None without Debezium."""
+    connector_error: str | None
+    relay_active: bool
+    """Whether some process runs the relay role."""
+    dirty: dict[str, Dirty] = field(default_factory=dict)
+    """By type, for those that have marks."""
+
+
+def backlog(config: Config) -> Backlog:
+    schema = schema_of(config)
+    with sharing.connect(config.source_dsn, "status") as connection:
+        verify_schema(connection, config)
+        count, age, active = connection.execute(
+            f"SELECT (SELECT count(*) FROM {schema}.outbox),"
+            " (SELECT greatest(extract(epoch FROM clock_timestamp() - time::timestamptz), 0)::float8"
+            f"  FROM {schema}.outbox ORDER BY version LIMIT 1),"
+            " holder IS NOT NULL AND renewed_at > now() - make_interval(secs => %s)"
+            f"  AND holder_pid IN (SELECT pid FROM pg_stat_activity) FROM {schema}.relay",
+            [LEASE_SECONDS],
+        ).fetchall()[0]
+        found, dirty = slot.find(connection, config), _dirty(connection, config)
+        retained = found.retained_bytes if found and found.ours else None
+        if config.relay.kind == "builtin":
+            return Backlog(count, age, retained, None, None, active, dirty)
+        try:
+            status = _status(config) if config.relay.managed else Status("UNMANAGED")
+        except LanewayError as error:
+            status = Status("UNREACHABLE", error=describe(error))
+        status = debezium.observed(connection, config, status)
+    return Backlog(count, age, retained, status.state, status.error or None, active, dirty)
+
+
+def check_capture(config: Config) -> None:
+    """Each captured table is as `init` found it, with its triggers enabled on every partition."""
+    with connect(config.source_dsn, "check") as connection:
+        verify_schema(connection, config)
+        verify_triggers(connection, config)
+        require_temporary(connection, config)
+
+
+def check_replication(config: Config) -> None:
+    """The configured relay is the installed one. Debezium has its WAL, and otherwise no slot holds any."""
+    with connect(config.source_dsn, "check") as connection:
+        verify_schema(connection, config)
+        query = f"SELECT kind, skipped_version FROM {schema_of(config)}.relay"
+        kind, skipped = connection.execute(query).fetchall()[0]
+        found, name = slot.find(connection, config), slot.slot_name(config)
+        problem = None
+        if config.relay.kind == "debezium" and (obstacle := slot.obstacle(connection, config)):
+            raise LanewayError(obstacle)
+        if kind != config.relay.kind:
+            problem = f"relay.kind is '{config.relay.kind}', but the database is set up for '{kind}'"
+        elif kind == "builtin":
+            if found and found.ours:
+                problem = f"the unused replication slot {name} retains {found.retained_bytes} bytes of WAL"
+        elif skipped is not None:
+            raise LanewayError(debezium.skipped(config, skipped))
+        elif not slot.published(connection, config):
+            problem = f"the publication {name} is missing or was changed"
+        elif found is None or found.lost:
+            problem = f"the replication slot {name} is {'invalidated' if found else 'missing'}"
+            if not config.relay.managed:
+                raise LanewayError(f"{problem}; register the connector, or give it a fresh start")
+        elif not (config.relay.managed or found.reader):
+            raise LanewayError(f"nothing reads the replication slot {name}; start the connector")
+    if problem:
+        raise LanewayError(f"{problem}; run `laneway init`")
+
+
+def check_connector(config: Config) -> None:
+    """Passes unless Laneway manages a connector."""
+    if config.relay.kind != "debezium" or not config.relay.managed:
+        return
+    status = _status(config)
+    with suppress(Unreachable), connect(config.source_dsn, "check") as connection:  # That has its own check.
+        deadline = time.monotonic() + RECONNECT_SECONDS
+        while (
+            status.state == "RUNNING"
+            and not slot.attended(connection, config)
+            and time.monotonic() < deadline
+        ):
+            time.sleep(0.1)
+        status = debezium.observed(connection, config, status)
+    if status.state != "RUNNING":
+        cause = f" ({status.error}); fix that, and" if status.error else ";"
+        raise LanewayError(f"the connector is {status.state}{cause} run `laneway init`")
+
+
+def check_flow(config: Config) -> None:
+    """Under either relay an old outbox row means that it is stuck, whatever Connect reports."""
+    found = backlog(config)
+    with connect(config.source_dsn, "check") as connection:
+        require_none_forgotten(connection, config)
+    if (found.oldest_age_seconds or 0) > STUCK_SECONDS:
+        fix = "see the relay's log" if found.relay_active else "start `laneway run --role relay`"
+        raise LanewayError(
+            f"{found.count} events wait in the outbox, the oldest for {found.oldest_age_seconds:.0f} s; {fix}"
+        )
+
+
+def check_documents(config: Config) -> list[str]:
+    """Marks are being worked off. Returns warnings."""
+    found = backlog(config)
+    warnings = []
+    for name, dirty in found.dirty.items():
+        if dirty.error:
+            raise LanewayError(
+                f"the documents of '{name}' cannot be refreshed: {dirty.error}; undo that, or correct the "
+                "type and run `laneway init`"
+            )
+        if dirty.oldest_age_seconds > STUCK_SECONDS:
+            waiting = (
+                f"'{name}' has {dirty.marks} dirty marks, the oldest for {dirty.oldest_age_seconds:.0f} s"
+            )
+            if not found.relay_active:
+                raise LanewayError(f"{waiting}; start `laneway run --role relay`")
+            warnings.append(f"{waiting}; unless a large fan-out is under way, index the joined columns")
+    return warnings
+
+
+def _dirty(connection: Connection, config: Config) -> dict[str, Dirty]:
+    schema = schema_of(config)
+    rows = connection.execute(
+        "SELECT t.name, sum(marks)::bigint,"
+        " greatest(extract(epoch FROM clock_timestamp() - min(since)), 0)::float8, min(r.error)"
+        " FROM (SELECT type, route, count(*) AS marks, min(since) AS since"
+        f"  FROM {schema}.dirty GROUP BY 1, 2) d"
+        f" JOIN {schema}.types t ON t.folded = d.type LEFT JOIN {schema}.routes r USING (type, route)"
+        " GROUP BY 1 ORDER BY 1"
+    )
+    return {name: Dirty(*rest) for name, *rest in rows}
+
+
+def _status(config: Config) -> Status:
+    with closing(debezium.connector_of(config)) as connector:
+        return connector.status()

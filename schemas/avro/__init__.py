@@ -1,0 +1,1 @@
+"""Avro: users' schemas, both framings, and a schema registry."""

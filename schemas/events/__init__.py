@@ -1,0 +1,1 @@
+"""An event, and its form on the events topic."""

@@ -1,0 +1,169 @@
+"""The connection to an index, and what the sink adds to that index: one field and an alias."""
+
+import re
+import ssl
+from base64 import b64encode
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Self
+from urllib.parse import quote, unquote, urlsplit
+
+import httpx
+import msgspec
+import urllib3
+from pydantic import AfterValidator, Field, model_validator
+from urllib3.exceptions import HTTPError, NewConnectionError
+
+from ...runtime.errors import describe
+from ...schemas.config.settings import HttpUrl, Settings, Text
+from ...schemas.events.event import exact_encoder, exact_json
+from ..base import Reject, Unavailable
+from .documents import FORMAT, LIVE, MAPPING, OWN
+from .errors import outage
+
+
+def _name(value: str) -> str:
+    plain = re.fullmatch(r'[^-_+\\/*?"<>|,#:\s][^\\/*?"<>|,#:\s]*', value) and value not in (".", "..")
+    if not plain or value != value.lower() or len(value.encode()) > 255:
+        raise ValueError(
+            'write one name of at most 255 bytes, in lower case, without spaces or any of \\/*?"<>|,#: '
+            "and not starting with '-', '_' or '+'"
+        )
+    return value
+
+
+class OpenSearchOptions(Settings):
+    url: HttpUrl = Field(description="A node or a load balancer, as http:// or https://.")
+    index: Annotated[str, AfterValidator(_name)] = Field(description="Your index, with your mapping.")
+    alias: Annotated[str, AfterValidator(_name)] = Field(description="What readers search. It hides deletes.")
+    user: Text | None = Field(None, description="For basic authentication, unless the url has it.")
+    password: str = Field("", description="That user's password.")
+    ca_file: Text | None = Field(None, description="The certificate authorities to trust, as PEM.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.alias == self.index:
+            raise ValueError('index and alias need different names, such as "orders-1" and "orders"')
+        if self.password and not self.user:
+            raise ValueError("password needs a user")
+        return self
+
+    def authorization(self) -> str | None:
+        url = urlsplit(self.url)
+        user = self.user or unquote(url.username or "")
+        password = self.password if self.user else unquote(url.password or "")
+        return f"Basic {b64encode(f'{user}:{password}'.encode()).decode()}" if user else None
+
+
+class Index:
+    def __init__(self, options: OpenSearchOptions, timeout: float) -> None:
+        self.name, self.alias = options.index, options.alias
+        self.path, self.alias_path = f"/{quote(self.name)}", f"/{quote(self.alias)}"
+        #: Whether the mapping keeps Laneway's version out of `_source`, and whether a pipeline could.
+        self.hides_own = self.has_pipeline = self.has_final_pipeline = False
+        url = urlsplit(options.url)
+        self._host = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
+        self._prefix, self._ca_file, self._timeout = url.path.rstrip("/"), options.ca_file, timeout
+        self._headers = {"content-type": "application/json"}
+        if authorization := options.authorization():
+            self._headers["authorization"] = authorization
+        self._pool: urllib3.HTTPConnectionPool | None = None
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+
+    def call(self, method: str, path: str, body: object = None, *, absent: bool = False) -> Any:
+        """The parsed reply, with exact numbers. With `absent`, a 404 is a reply too."""
+        content = body if body is None or isinstance(body, bytes) else exact_encoder.encode(body)
+        try:
+            self._pool = self._pool or self._connect()
+            reply = self._pool.urlopen(method, self._prefix + path, content, self._headers, redirect=False)
+        except (HTTPError, OSError) as error:
+            refused = isinstance(error, NewConnectionError)  # Which urllib3 counts as a timeout.
+            if isinstance(error, urllib3.exceptions.TimeoutError) and not refused:
+                problem = f"{self._host} did not answer in time; check it, or raise the target's timeout"
+                raise Unavailable(problem, code="timeout") from None
+            raise Unavailable(f"cannot reach {self._host}: {describe(error)}", code="unreachable") from None
+        if reply.status == 413 and "/_bulk" in path:  # The runtime halves the batch.
+            problem = "the document is larger than the server takes; raise http.max_content_length"
+            raise Reject(problem, code="too_large")
+        try:
+            parsed = exact_json.decode(reply.data)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            parsed = None
+        if reply.status >= 300 and not (absent and reply.status == 404):
+            raise outage(self.name, reply.status, parsed.get("error") if isinstance(parsed, dict) else None)
+        if not isinstance(parsed, dict):
+            problem = f"{self._host} does not answer as a search server does; correct the target's url"
+            raise Unavailable(problem, code="unreachable")
+        return parsed
+
+    def _connect(self) -> urllib3.HTTPConnectionPool:
+        tls = {}
+        if self._host.startswith("https"):
+            file = self._ca_file
+            try:
+                tls["ssl_context"] = (
+                    ssl.create_default_context(cafile=file) if file else httpx.create_ssl_context()
+                )
+            except OSError as error:
+                raise Unavailable(f"ca_file: {file} cannot be read as PEM: {error.strerror}") from None
+        return urllib3.connection_from_url(self._host, timeout=self._timeout, retries=False, **tls)
+
+    def describe(self) -> dict[str, Any]:
+        """The index's aliases, mappings and settings."""
+        found: dict[str, dict[str, Any]] = self.call("GET", f"{self.path}?flat_settings=true")
+        if self.name not in found:
+            raise Unavailable(
+                f"'{self.name}' is an alias or a data stream; set index to an index", code="missing_index"
+            )
+        return found[self.name]
+
+    def prepare(self) -> None:
+        index = self.describe()
+        self.hides_own = not _keeps(index["mappings"].get("_source", {}), f"{OWN}.version")
+        pipelines = (
+            index["settings"].get(f"index.{kind}_pipeline", "_none") for kind in ("default", "final")
+        )
+        self.has_pipeline = any(name != "_none" for name in pipelines)
+        self.has_final_pipeline = index["settings"].get("index.final_pipeline", "_none") != "_none"
+        own = index["mappings"].get("properties", {}).get(OWN, {}).get("properties", {})
+        stated = own.get("deleted", {}).get("meta", {}).get("format", "")
+        if stated and stated != str(FORMAT):
+            raise Unavailable(
+                f"the index '{self.name}' has format version {stated}, and this release knows up to "
+                f"{FORMAT}; upgrade Laneway",
+                code="newer_format",
+            )
+        holders = self.call("GET", f"/_alias{self.alias_path}", absent=True)
+        if holders.get("status") == 404:
+            holders = {}
+        elif holders.keys() != {self.name}:
+            raise self.moved(", ".join(sorted(holders)))
+        elif f'"{OWN}.deleted"' not in exact_encoder.encode(holders[self.name]).decode():
+            raise Unavailable(
+                f"the alias '{self.alias}' would show deleted records; remove it, so that Laneway creates "
+                f"it, or give it the filter {exact_encoder.encode(LIVE).decode()}",
+                code="wrong_alias",
+            )
+        if not stated:
+            self.call("PUT", f"{self.path}/_mapping", {"properties": {OWN: MAPPING}})
+        if not holders:
+            self.call("PUT", f"{self.path}/_alias{self.alias_path}", {"filter": LIVE})
+
+    def moved(self, holder: str) -> Unavailable:
+        return Unavailable(
+            f"the alias '{self.alias}' leads to {holder}, and must lead to '{self.name}' alone; change the "
+            "alias, or the target's index or alias",
+            code="wrong_alias",
+        )
+
+
+def _keeps(source: dict[str, Any], path: str) -> bool:
+    """Whether a mapping's `_source` settings store a field."""
+
+    def among(patterns: list[str]) -> bool:
+        return any(fnmatchcase(path, each) or fnmatchcase(path, f"{each}.*") for each in patterns)
+
+    wanted = among(source.get("includes") or ["*"]) and not among(source.get("excludes", []))
+    return wanted and source.get("enabled") is not False

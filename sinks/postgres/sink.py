@@ -1,0 +1,173 @@
+"""A row per record, in the user's own table. One transaction moves a batch's fences and writes its rows.
+
+A batch is first written whole, in a few statements. If any event is at fault, that is rolled back, and the
+server goes through the batch one event at a time.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+
+from ...runtime.postgres import Connection, connect
+from ...schemas.events.event import Event, KeyValue, exact_json
+from ..base import Blocked, OptionError, Outcome, Reject, Retry, Sink, SinkContext
+from ..ordering import write_around
+from ..reading import Columns, Readable, StoredKey
+from .batch import keys_and_heads, payloads
+from .errors import AMBIGUOUS, LOCKED, outage
+from .options import PostgresOptions
+from .session import OneByOne, Result, Session
+from .swaps import Swaps
+from .table import clipped, literal, quoted, sql_file
+from .writing import sift, unidentified, write_whole
+
+#: Seconds that a batch waits for a row: long enough for another worker's batch and for a deadlock to be seen.
+#: For a while after that was in vain it hardly waits, or each retry of that row would hold up all the others.
+ROW_WAIT, SHORT_ROW_WAIT, WARY_SECONDS = 2.0, 0.02, 30.0
+Write = Callable[[Session, Sequence[Event]], Sequence[Outcome]]
+
+
+class PostgresSink(Sink, Readable):
+    Options = PostgresOptions
+    layout = ("table", "tenant_column")
+    tombstone = "a fence row with the key, type, tenant and version"
+    ordered = True
+
+    def __init__(self, options: PostgresOptions, context: SinkContext) -> None:
+        keys = {frozenset(key) for key in context.keys.values()}
+        if len(keys) != 1:
+            raise OptionError("types", "the types of one table need the same key fields; use a target each")
+        self._key_fields = {clipped(name): name for name in keys.pop()}
+        self._options, self._context = options, context
+        self._connection: Connection | None = None
+        self._wary_until = 0.0
+
+    def open(self) -> None:
+        options, context = self._options, self._context
+        try:
+            self._connection = connect(options.dsn, f"sink {context.target}", context.timeout, poolable=True)
+        except psycopg.Error as error:
+            raise outage(error, options.table) from None
+        self._session = Session(self._connection, options, context)
+        self._swaps = Swaps(self._session)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        with suppress(Reject, Retry):
+            try:
+                return self._write(write_whole, events, suspect=(*AMBIGUOUS, LOCKED))
+            except OneByOne as reason:
+                self._beware(reason.state == LOCKED)
+        return write_around(events, unidentified(self._session, events), self._write_each)
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        return self._ask(self._versions, events)
+
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        return self._ask(partial(self._rows, stored=True), events)
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        plain = super().expected(events)
+        rows = iter(self._ask(partial(self._rows, stored=False), [e for e in events if not e.deleted]))
+        return [None if data is None else next(rows) or data for data in plain]
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        session, after = self._session, list[str]()
+
+        def page(_: object) -> list[Any]:
+            return session.cursor.execute(session.statements.page(not after), [page_size, *after]).fetchall()
+
+        while rows := session.transact(page):
+            after = rows[-1][3]
+            found = []
+            for text, tenant, owner, _ in rows:
+                key = {self._key_fields[name]: value for name, value in exact_json.decode(text).items()}
+                stored = StoredKey(key, tenant=tenant).owned(owner, self._context.keys)
+                if stored and all(isinstance(value, KeyValue) for value in key.values()):
+                    found.append(stored)
+            if found:
+                yield found
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        def lower(batch: Sequence[Event]) -> list[None]:
+            self._session.cursor.execute(self._session.statements.reopen, keys_and_heads(batch))
+            return [None] * len(batch)
+
+        self._ask(lower, events)
+
+    def columns(self) -> Columns:
+        def look(_: object) -> Columns:
+            table = self._session.table
+            stamps = dict(self._session.cursor.execute(sql_file("stamps"), [table.oid]).fetchall())
+            present = frozenset({*table.columns, *table.generated})
+            return Columns(present, self._session.memory().carried, stamps)
+
+        return self._session.transact(look)
+
+    def release(self, column: str) -> str:
+        carried = quoted(self._options.fence_schema, "carried_columns")
+        return (
+            f"drop it, or to keep it as your own run DELETE FROM {carried}"
+            f" WHERE relation = {literal(self._session.name)}::regclass AND name = {literal(column)}"
+        )
+
+    def advice(self) -> list[str]:
+        session, fences = self._session, quoted(self._options.fence_schema, "fences")
+        try:
+            query = sql_file("advice").format(fences=fences)
+            return [line for (line,) in session.cursor.execute(query, [session.name, fences])]
+        except psycopg.Error as error:
+            raise outage(error, session.name) from None
+
+    def _write_each(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        outcomes = self._write(sift, events)
+        self._beware(any(isinstance(each, Blocked) and each.code == "locked" for each in outcomes))
+        return self._swaps.resolve(events, outcomes, self._row_wait())
+
+    def _write(self, write: Write, events: Sequence[Event], suspect: Sequence[str] = ()) -> Sequence[Outcome]:
+        def work(batch: Sequence[Event]) -> Sequence[Outcome]:
+            outcomes = write(self._session, batch)
+            if self._session.has_waiting:
+                self._swaps.forget(batch, outcomes)
+            return outcomes
+
+        return self._session.transact(work, events, suspect, self._row_wait())
+
+    def _row_wait(self) -> float:
+        wary = time.monotonic() < self._wary_until
+        return SHORT_ROW_WAIT if wary else min(ROW_WAIT, self._context.timeout / 4)
+
+    def _beware(self, locked: bool) -> None:
+        if locked:
+            self._wary_until = time.monotonic() + WARY_SECONDS
+
+    def _ask(
+        self, query: Callable[[Sequence[Event]], Sequence[Result]], events: Sequence[Event]
+    ) -> list[Result | None]:
+        """An answer for each event, or None for one that does not fit the table's columns."""
+        try:
+            return list(self._session.transact(query, events, suspect=AMBIGUOUS)) if events else []
+        except (OneByOne, Reject):
+            half = len(events) // 2
+            return self._ask(query, events[:half]) + self._ask(query, events[half:]) if half else [None]
+
+    def _versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        session = self._session
+        return [row[0] for row in session.cursor.execute(session.statements.versions, keys_and_heads(events))]
+
+    def _rows(self, events: Sequence[Event], stored: bool) -> Sequence[dict[str, Any] | None]:
+        session = self._session
+        queries, batch, known = session.statements, keys_and_heads(events), session.memory()
+        if stored:
+            rows = session.cursor.execute(queries.stored(), batch)
+        else:
+            rows = session.cursor.execute(queries.expected(), [*batch, payloads(events)])
+        pairs = zip(rows, events, strict=True)
+        return [row and queries.comparable(row, e, self._context, known, stored) for (row,), e in pairs]

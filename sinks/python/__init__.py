@@ -1,0 +1,1 @@
+"""The user's own function, as a handler or as an effect."""

@@ -1,0 +1,1 @@
+"""A target's `where`, `transform` and `fields`."""

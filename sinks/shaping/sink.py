@@ -1,0 +1,200 @@
+"""Puts a target's `where`, `transform` and `fields` in front of its sink. Without them it is not there."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from msgspec import structs
+
+from ...runtime.functions import load_function
+from ...schemas.config.settings import TargetSettings
+from ...schemas.config.where import Where
+from ...schemas.events.event import Event
+from ..absent import field_names
+from ..base import (
+    NOT_ATTEMPTED,
+    STALE,
+    Failure,
+    OptionError,
+    Outcome,
+    Reject,
+    Retry,
+    Sink,
+    SinkContext,
+    Unavailable,
+)
+from ..ordering import write_around
+from ..reading import Columns, Readable, StoredKey
+from .names import Fields, check_shaping, with_fields
+from .shape import Shape, key_names, rekeyed
+from .transform import Transform
+
+#: The part of the target's timeout after which a write shapes no more events, and leaves them to the next.
+SHAPING_SHARE = 0.25
+
+
+@dataclass(frozen=True)
+class Shaping:
+    shape: Shape
+    renamed: Mapping[str, str]
+    """The key fields that the sink knows by another name."""
+    seconds: float
+    batch_bytes: int
+
+
+class Shaped(Sink):
+    def __init__(self, inner: Sink, shaping: Shaping) -> None:
+        self.inner, self._shaping = inner, shaping
+        self.ordered, self.coalesce, self.heal = inner.ordered, inner.coalesce, inner.heal
+        #: What became of the events of the last write. One that was filtered out is a delete.
+        self.last: Sequence[Event] = ()
+
+    def open(self) -> None:
+        self.inner.open()
+
+    def close(self) -> None:
+        self.inner.close()
+
+    def advice(self) -> list[str]:
+        return self.inner.advice()
+
+    def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
+        return self.inner.versions(self._rekeyed(events))
+
+    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        shaped, refused = self._shape(events)
+        self.last = shaped
+        outcomes = write_around(shaped, refused, self._write) if refused else self._write(shaped)
+        if refused:
+            outcomes = self._excuse(events, refused, list(outcomes))
+        return [*outcomes, *[NOT_ATTEMPTED] * (len(events) - len(shaped))]
+
+    def _shape(self, events: Sequence[Event]) -> tuple[list[Event], dict[int, Failure]]:
+        """The front of the batch: a transform may be slow, and may make events far larger than they were."""
+        shaped: list[Event] = []
+        refused: dict[int, Failure] = {}
+        stopped: set[bytes] = set()
+        shape, room = self._shaping.shape, self._shaping.batch_bytes
+        deadline = time.monotonic() + self._shaping.seconds
+        for event in events:
+            if event.lane not in stopped:
+                try:
+                    room += len(event.payload)
+                    event = shape(event)
+                except Failure as failure:
+                    refused[len(shaped)] = failure
+                    stopped.add(event.lane)
+                    if isinstance(failure, Unavailable):
+                        deadline = 0
+                room -= len(event.payload)
+            shaped.append(event)
+            if room < 0 or time.monotonic() > deadline:
+                break
+        return shaped, refused
+
+    def _excuse(
+        self, events: Sequence[Event], refused: Mapping[int, Failure], outcomes: list[Outcome]
+    ) -> list[Outcome]:
+        """A replay must not park a lane on a version that the backend has long left behind."""
+        failed = [index for index, failure in refused.items() if outcomes[index] is failure]
+        fences = self.versions([events[index] for index in failed]) if failed else ()
+        for index, fence in zip(failed, fences, strict=True):
+            if fence is not None and fence >= events[index].version:
+                outcomes[index] = STALE
+        return outcomes
+
+    def _write(self, events: Sequence[Event]) -> Sequence[Outcome]:
+        return self.inner.write(self._rekeyed(events))
+
+    def _rekeyed(self, events: Sequence[Event]) -> Sequence[Event]:
+        renamed = self._shaping.renamed
+        return [rekeyed(event, renamed) for event in events] if renamed else events
+
+
+class ReadableShaped(Shaped, Readable):
+    def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        if has_columns(self.inner):  # What it leaves out depends on the fields that it would be given.
+            events = [self._as_written(event) for event in events]
+        return cast(Readable, self.inner).read(self._rekeyed(events))
+
+    def _as_written(self, event: Event) -> Event:
+        """A payload that is only the key just names a record, and is nothing to call a transform with."""
+        with suppress(Reject, Retry):
+            if field_names(event) - event.key.keys():
+                return self._shaping.shape(event)
+        return structs.replace(event, deleted=True)
+
+    def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
+        """Raises the `Failure` of an event that cannot be shaped."""
+        shaped = [self._shaping.shape(event) for event in events]
+        return cast(Readable, self.inner).expected(self._rekeyed(shaped))
+
+    def reopen(self, events: Sequence[Event]) -> None:
+        cast(Readable, self.inner).reopen(self._rekeyed(events))
+
+    def columns(self) -> Columns | None:
+        return cast(Readable, self.inner).columns()
+
+    def release(self, column: str) -> str:
+        return cast(Readable, self.inner).release(column)
+
+    def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
+        old = {new: old for old, new in self._shaping.renamed.items()}
+        for page in cast(Readable, self.inner).keys(page_size):
+            yield [each._replace(key={old.get(k, k): v for k, v in each.key.items()}) for each in page]
+
+
+def backend_of(sink: Sink) -> Sink:
+    return sink.inner if isinstance(sink, Shaped) else sink
+
+
+def has_columns(sink: Sink) -> bool:
+    backend = backend_of(sink)
+    return isinstance(backend, Readable) and type(backend).columns is not Readable.columns
+
+
+def has_fences(sink: Sink) -> bool:
+    """Whether its backend can say which version of a record it has."""
+    return type(backend_of(sink)).versions is not Sink.versions
+
+
+def shaped_factory(
+    build: Callable[[SinkContext], Sink],
+    context: SinkContext,
+    settings: TargetSettings,
+    columns: Fields,
+    max_event_bytes: int,
+) -> Callable[[], Sink]:
+    """Check the options and load the user's code now, and return what makes sinks. Raises `OptionError`."""
+    check_shaping(context, settings, columns)
+    context = with_fields(context, settings, columns)
+    if not (settings.where or settings.transform or settings.fields):
+        build(context)
+        return lambda: build(context)
+
+    where = Where(settings.where) if settings.where else None
+    try:
+        renamed = key_fields = key_names(settings.fields or {}, context.keys)
+    except ValueError as error:
+        raise OptionError("fields", error) from None
+    transform = None
+    if name := settings.transform:
+        try:
+            transform = Transform(load_function(name, context.folder), name, max_event_bytes)
+        except ValueError as error:
+            raise OptionError("transform", error) from None
+
+    keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
+    seen = with_fields(replace(context, keys=keys), settings, columns)
+    try:
+        sink = build(seen)
+    except OptionError:  # Its templates may use the key's own names.
+        if not renamed:
+            raise
+        seen, renamed, sink = context, {}, build(context)
+    shape = Shape(where, transform, settings.fields, key_fields, context.tabular, has_columns(sink))
+    shaping = Shaping(shape, renamed, context.timeout * SHAPING_SHARE, settings.batch_bytes)
+    wrapper = ReadableShaped if isinstance(sink, Readable) else Shaped
+    return lambda: wrapper(build(seen), shaping)

@@ -1,1 +1,0 @@
-"""Keeping copies true to their source: verification, the reconciler, changed targets and erasure."""

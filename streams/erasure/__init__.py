@@ -1,0 +1,1 @@
+"""`laneway erase`."""

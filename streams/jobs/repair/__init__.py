@@ -1,0 +1,1 @@
+"""Backfill, verify and automatic repair, which are one job."""

@@ -1,0 +1,265 @@
+"""Brings the present state of records to one target, beside its live events and never through the topic.
+
+    stage     lock the records as a live write would, read them, and take fresh versions
+    deliver   wait until the target has applied or parked every earlier event, and only then write
+
+A row is written from here if the sink has fences, which keep it from overwriting a later change. If its lane
+is parked, or the write fails, it goes to the lane's owner through the ledger.
+
+Without fences every row goes that way, and the order in the lane has to do their work. So the records are
+locked again while they are handed over. One that was written meanwhile is left to its live event, and any
+later event finds the row already in its lane.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any
+
+from ....outbox.capture.install import type_keys
+from ....runtime.background import StillRunning
+from ....runtime.backoff import Backoff
+from ....runtime.errors import MissingVariable, describe
+from ....schemas.events.event import Event
+from ....sinks.base import STALE
+from ....sinks.effect import Effect
+from ....sinks.registry import MissingPackage, sink_factory
+from ....sinks.shaping.sink import backend_of, has_fences
+from ...barriers.barrier import JobBarrier
+from ...doubts.marks import Marks
+from ...doubts.store import first_backfill
+from ...doubts.survey import get_past
+from ...lanes.policies import policy_for
+from ...lanes.writer import Writer
+from ...origins.base import Chunk, Origin, Reading, Waiting
+from ...origins.end import End
+from ...origins.tables import Key
+from ...rules.steps import ReadFences, Write
+from ...rules.waves import Window, Written, write_in_order
+from ..store import IDLE_IN_STEP_SECONDS
+from .handover import HandOver
+
+#: Live writes queue behind each of ours in the backend, and Redis serves nobody else meanwhile.
+WRITE_EVENTS = 200
+FIRST_PAUSE, MAX_PAUSE = 0.01, 0.25
+
+
+@dataclass
+class Delivered:
+    counts: Counter[str] = field(default_factory=Counter)
+    """Rows that were `written` from here, `handed_over` to the owners, `superseded` by a live event, or
+    dropped by a fence that is out of reach `ahead`. And events of a topic that left the copy `unchanged`."""
+    busy: list[Key] = field(default_factory=list)
+    """Locked by the application, or past the chunk's size in bytes. Send them again."""
+
+
+class Delivery:
+    """Its methods wait through `Reading.attend`. After an error of a server, close it and make another."""
+
+    def __init__(self, context: Reading, target: str, marks: Marks | None, once: bool) -> None:
+        """With `once`, the owners get each record once however often it is sent, until `forget`."""
+        self._context, self.target, config = context, target, context.config
+        self._once = context.uid if once else None
+        self._writer: Writer | None = None
+        self.fenced = self.effect = False
+        settings = config.target(target)
+        with ExitStack() as opened:
+            self.ledger = opened.enter_context(closing(HandOver(config, target)))
+            self._barrier = opened.enter_context(closing(JobBarrier(config, target)))
+            self._lookout = opened.enter_context(ThreadPoolExecutor(1, "lookout"))
+            # A process that lacks the sink's secrets or its client can still hand rows to one that has them.
+            with suppress(MissingVariable, MissingPackage):
+                make_sink = sink_factory(config, target, type_keys(config))
+                sink = make_sink()
+                backend = backend_of(sink)
+                self.effect = isinstance(backend, Effect)
+                self.fenced = has_fences(sink) and not self.effect
+                if self.fenced and not backend.embedded:
+                    self._policy = policy_for(target, settings, sink)
+                    self._writer = opened.enter_context(
+                        closing(Writer(target, make_sink, settings.timeout, marks))
+                    )
+            self._opened = opened.pop_all()
+        self._most = min(WRITE_EVENTS, settings.batch_size)
+        self._window = Window(self._most)
+        self._handed: list[Event] = []
+        self._stale: dict[str, Event] = {}
+        self._finishing_at: datetime | None = None
+        self.offsets = self._barrier.offsets
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def stage(self, chunk: Chunk) -> Chunk:
+        """Chunks may be read ahead. Deliver them in that order."""
+        self._barrier.ends.append(chunk.end)
+        return chunk
+
+    def deliver(self, origin: Origin, chunk: Chunk) -> Delivered:
+        """One that was staged."""
+        if chunk.events:
+            self._wait_for(chunk.end)
+        delivered = Delivered(busy=list(chunk.busy))
+        events = self.ledger.placed(chunk.events) if origin.complete else chunk.events
+        if self._context.id == first_backfill(self.target) and origin.complete:  # Live events came first.
+            events = self.ledger.uncalled(events)
+            delivered.counts["superseded"] = len(chunk.events) - len(events)
+        parked = self.ledger.parked(events) if self._writer else set()
+        # In this order: an event that is discarded in between is then left to the ledger, which knows.
+        if not origin.complete and (discarded := self.ledger.given_up(events)):
+            events = [event for event in events if (event.record, event.version) not in discarded]
+            delivered.counts["discarded"] = len(chunk.events) - len(events)
+        # The later chunks move on meanwhile.
+        looking = self._lookout.submit(self._barrier.look) if self._barrier.ends else None
+        try:
+            held = (
+                self._write_all(self._writer, origin, events, parked, delivered) if self._writer else events
+            )
+            self._hand_over(origin, chunk, held, delivered)
+        finally:
+            wait([looking] if looking else [])
+        if looking:
+            looking.result()
+        return delivered
+
+    def wait_for(self, end: End) -> None:
+        self._barrier.ends.append(end)
+        self._wait_for(end)
+
+    def forget(self) -> None:
+        """The steps that delivered so far are committed."""
+        if self._once:
+            self.ledger.forget(self._once, self._handed)
+        self._handed = []
+
+    def finish(self) -> int:
+        """Wait until the owners have tried what they were given. Returns how many rows remain parked."""
+        since = self._finishing_at = self._finishing_at or self.ledger.now()
+        waiting = f"the workers of '{self.target}' have yet to write the rows that they were given"
+        self._until(lambda: waiting if self.ledger.untried(since) else None)
+        self._finishing_at = None  # A repair hands over more, and finishes again.
+        if self._once:
+            self.ledger.forget(self._once, None)
+        return self.ledger.still_held()
+
+    def _wait_for(self, end: End) -> None:
+        def obstacle() -> str | None:
+            obstacles = self._barrier.look() if end in self._barrier.ends else []
+            return " ".join(filter(None, obstacles[0][:2])) if end in self._barrier.ends else None
+
+        self._until(obstacle)
+        self._until(self.ledger.hold)
+
+    def _until(self, obstacle: Callable[[], str | None]) -> None:
+        backoff = Backoff(FIRST_PAUSE, MAX_PAUSE, 1.5)
+        while reason := obstacle():
+            self._context.attend(reason)
+            time.sleep(backoff.next())
+
+    def _write_all(
+        self,
+        writer: Writer,
+        origin: Origin,
+        events: Sequence[Event],
+        parked: set[bytes],
+        delivered: Delivered,
+    ) -> list[Event]:
+        """Returns those that must go through the ledger."""
+        held: list[Event] = []
+        for start in range(0, len(events), self._most):
+            batch = list(events[start : start + self._most])
+            if parked:
+                held += [event for event in batch if event.lane in parked]
+                batch = [event for event in batch if event.lane not in parked]
+            self._stale.clear()
+            stopped = self._write(writer, batch)
+            parked.update(event.lane for event in stopped)
+            held += stopped
+            delivered.counts["written"] += len(batch) - len(stopped) - len(self._stale)
+            if self._stale:
+                self._explain(writer, origin, list(self._stale.values()), delivered)
+        return held
+
+    def _explain(self, writer: Writer, origin: Origin, stale: list[Event], delivered: Delivered) -> None:
+        """Counts what the fences have dropped, and asks again for what they should not have."""
+        if not origin.complete:
+            delivered.counts["unchanged"] += len(stale)
+            return
+        if isinstance(fences := self._ask(writer, ReadFences(stale)), Exception):
+            raise Waiting(f"'{self.target}' is unavailable: {describe(fences)}")
+        issued = lifted = origin.version_above()
+        if (top := max(fence or 0 for fence in fences)) > issued:
+            lifted = get_past(self._context.config, self._context.source, self.target, top)
+        for event, fence in zip(stale, fences, strict=True):
+            if issued < (fence or 0) <= lifted:
+                delivered.busy.append(origin.key_of(event))
+            else:  # At its own version, it was written by an attempt that got no answer.
+                later = "ahead" if (fence or 0) > lifted else "superseded"
+                delivered.counts["written" if fence == event.version else later] += 1
+
+    def _write(self, writer: Writer, events: list[Event]) -> list[Event]:
+        """Returns the events of lanes that failed. Their owners try them again, and count the attempts."""
+        stopped: list[Event] = []
+
+        def attempt() -> str | None:
+            nonlocal events
+            written = self._write_once(writer, events)
+            stopped.extend(written.stopped)
+            events = written.waiting
+            return f"'{self.target}' is unavailable: {describe(written.outage or '')}" if events else None
+
+        self._until(attempt)
+        return stopped
+
+    def _write_once(self, writer: Writer, events: list[Event]) -> Written:
+        steps = write_in_order(events, self._policy.ordered, self._policy.coalesce, self._window)
+        answer = None
+        while True:
+            try:
+                step = steps.send(answer)
+            except StopIteration as end:
+                written: Written = end.value
+                return written
+            assert isinstance(step, Write)
+            answer = self._ask(writer, step)
+            if isinstance(answer, list) and STALE in answer:
+                pairs = zip(step.events, answer, strict=False)
+                self._stale |= {event.record: event for event, outcome in pairs if outcome is STALE}
+
+    def _ask(self, writer: Writer, step: Write | ReadFences) -> Any:
+        self._context.attend(None)
+        writer.submit(step)
+        while True:
+            with suppress(StillRunning):
+                return writer.result(MAX_PAUSE)
+
+    def _hand_over(self, origin: Origin, chunk: Chunk, events: Sequence[Event], delivered: Delivered) -> None:
+        once = self._once if origin.complete else None  # In a topic, a record has many events.
+
+        def attempt() -> str | None:
+            nonlocal events
+            if isinstance(page := self.ledger.page(events), str):
+                return page
+            given, busy = page, list[Key]()
+            if self.fenced or not origin.complete:
+                refusal = self.ledger.put(page, once)
+            else:
+                # If we freeze, the source frees the locks. The ledger must then refuse our rows.
+                deadline = self.ledger.now() + timedelta(seconds=IDLE_IN_STEP_SECONDS - 1)
+                with self._context.source.transaction():
+                    given, busy = origin.unchanged(chunk, page)
+                    refusal = self.ledger.put(given, once, deadline)
+            if refusal is None:
+                events = events[len(page) :]
+                self._handed += given if once else ()
+                delivered.busy += busy
+                delivered.counts.update(handed_over=len(given), superseded=len(page) - len(given) - len(busy))
+            return refusal
+
+        while events:
+            self._context.attend(None)
+            self._until(attempt)

@@ -1,0 +1,74 @@
+"""Takes a job through an origin's records, a chunk at a time, and back to those that were locked."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ...origins.base import CHUNK_BYTES, Chunk, Origin, Page, Place, Waiting, Wanted
+from ...origins.tables import Key
+from ..kind import MAX_STEP_KEYS, Step
+from .position import Position
+
+#: Chunks that are read and not yet written. The later ones pass the barrier meanwhile. Reading and writing
+#: take turns: side by side they are faster, but on a small machine they leave no core to live events.
+CHUNKS_AHEAD = 3
+#: Busy keys are carried in the cursor. Past this many, the scan stops for them.
+MAX_BUSY_KEYS, MAX_BUSY_BYTES = 1000, 500_000
+#: Deals with a chunk. The `busy` of the cursor that it returns are the keys to give it again.
+Treatment = Callable[[Position, Chunk], Step[Position]]
+
+
+class Scan:
+    def __init__(
+        self, origin: Origin, wanted: Wanted, treat: Treatment, stage: Callable[[Chunk], Chunk] | None = None
+    ) -> None:
+        """`stage` is told of each chunk as it is read."""
+        self._origin, self._wanted, self._treat = origin, wanted, treat
+        self._stage = stage or (lambda chunk: chunk)
+        # Without fences, a row that waits is only more often outdated.
+        self._depth = CHUNKS_AHEAD if stage and wanted.fenced and origin.complete else 1
+        self._ahead: deque[tuple[Place, Page]] = deque()
+        self._fitting = MAX_STEP_KEYS
+
+    def step(self, cursor: Position, limit: int) -> Step[Position]:
+        busy, name = cursor.busy, self._origin.types[0]
+        if busy and (cursor.place.scanned or len(busy) >= MAX_BUSY_KEYS or _too_large(busy, 2)):
+            self._ahead.clear()
+            keys = busy[: min(limit, self._fitting)]
+            chunk = self._origin.reread(keys, stamped=not self._wanted.fenced)
+            step = self._treat(cursor.moved(busy=()), self._stage(chunk))
+            if len(step.cursor.busy) == len(keys):
+                raise Waiting(f"{len(busy)} row(s) of '{name}' are locked by open transactions")
+            return _carrying(step, len(keys), busy[len(keys) :])
+        if cursor.place.scanned:
+            return Step(cursor.next_origin())
+
+        if self._ahead and (self._ahead[0][0] != cursor.place or self._ahead[0][1].keys > limit):
+            self._ahead.clear()
+        place = self._ahead[-1][1].place if self._ahead else cursor.place
+        while len(self._ahead) < self._depth and not place.scanned:
+            place = self._read(place, limit)
+        _, page = self._ahead.popleft()
+        step = self._treat(cursor.moved(busy=(), place=page.place), page.chunk)
+        if _too_large([*busy, *step.cursor.busy]):
+            self._fitting = max(page.keys // 4, 1)
+            raise Waiting(f"many rows of '{name}' are locked by open transactions")
+        total = None if page.total is None else cursor.keys + page.total
+        return replace(_carrying(step, page.keys, busy), notes=page.notes, total=total)
+
+    def _read(self, place: Place, limit: int) -> Place:
+        page = self._origin.page(self._wanted, place, min(limit, self._fitting))
+        if size := self._stage(page.chunk).size:  # Half of what fits, as rows differ.
+            self._fitting = max(CHUNK_BYTES // 2 * len(page.chunk.events) // size, 1)
+        self._ahead.append((place, page))
+        return page.place
+
+
+def _carrying(step: Step[Position], keys: int, busy: Sequence[Key]) -> Step[Position]:
+    again = step.cursor.busy
+    return replace(step, cursor=step.cursor.moved(busy=(*busy, *again)), keys=keys - len(again))
+
+
+def _too_large(keys: Sequence[Key], times: int = 1) -> bool:
+    return len(json.dumps(keys)) * times > MAX_BUSY_BYTES

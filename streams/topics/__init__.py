@@ -1,0 +1,1 @@
+"""A target's topic: its identity, its offsets, and reading it outside every group."""

@@ -1,1 +1,0 @@
-from tests.drift.conftest import _untuned, laneway  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.streams.jobs.repair.conftest import _untuned, laneway  # noqa: F401

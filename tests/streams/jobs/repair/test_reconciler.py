@@ -1,0 +1,43 @@
+from laneway.streams.jobs import Jobs
+from laneway.streams.jobs.repair.reconciler import read_reconciler, reconcile
+from tests.streams.jobs.repair.steps import Page, add_orders
+from tests.support.waiting import until
+
+
+def test_it_repairs_and_requeues_by_group_within_its_budget(shop, laneway):
+    shop.report("ALTER TABLE order_view ALTER status SET NOT NULL")
+    shop.init().start("relay", "lanes")
+    add_orders(shop, 3)
+    shop.sql("INSERT INTO orders SELECT n, n, 'new', -1 FROM generate_series(4, 7) n")
+    until(lambda: len(shop.dead()) == 4)
+    shop.sql("INSERT INTO orders VALUES (8, 8, NULL, 8)")
+    until(lambda: len(shop.dead()) == 5)
+    doubted = shop.dead()[0]
+    shop.ledger("UPDATE laneway.dead_letters SET error_code = 'uncertain' WHERE id = %s", doubted)
+    shop.report("UPDATE order_view SET total = 9 WHERE id = 1")
+
+    def requeued():
+        query = "SELECT subject::json ->> 'id' FROM laneway.dead_letters WHERE resolved_by = 'reconciler'"
+        return sorted(int(id) for (id,) in shop.ledger(query))
+
+    [example] = Page("verify.md").tables
+    settings = example["targets"]["reporting"]["reconcile"] | {"requeue": 2, "max_requeues": 1}
+    shop.document["targets"]["reporting"]["reconcile"] = settings
+    control = shop.start("control")
+    until(lambda: read_reconciler(shop.config)["reporting"].last, 120)
+    control.kill()
+    found = laneway("status", "--json").json["targets"]["reporting"]["reconciler"]
+    assert [found["totals"][name] for name in ("rounds", "requeued", "different", "repaired")] == [1, 2, 1, 1]
+    assert shop.report("SELECT total FROM order_view WHERE id = 1") == [(1,)]
+    assert 8 in requeued(), "the small group had no turn"
+
+    settings["sample"] = 0
+    with Jobs(shop.config) as jobs:
+        for _ in range(3):
+            until(lambda: len(shop.dead()) == 5)
+            shop.sql("UPDATE laneway.reconciler SET began_at = began_at - interval '1 hour'")
+            for _ in range(2):  # The second finds no round due.
+                reconcile(jobs, "reporting", shop.config.target("reporting").reconcile)
+    assert len(requeued()) == len(set(requeued())) == 4
+    assert doubted in shop.dead()
+    assert read_reconciler(shop.config)["reporting"].totals["rounds"] == 4
