@@ -5,7 +5,8 @@ from contextlib import closing
 
 from ..outbox.capture import install as outbox
 from ..outbox.queries import schema_of
-from ..outbox.relays import debezium, health
+from ..outbox.relays import health
+from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.debezium import slot
 from ..outbox.relays.debezium.properties import connector_name
 from ..outbox.relays.identity import NotTheSource, require_source

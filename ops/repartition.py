@@ -7,7 +7,8 @@ import structlog
 from confluent_kafka import KafkaException
 from confluent_kafka.cimpl import NewPartitions
 
-from ..outbox.relays import debezium, health
+from ..outbox.relays import health
+from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.debezium import slot
 from ..runtime import kafka, postgres
 from ..runtime.errors import ConfigError, LanewayError

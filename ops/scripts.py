@@ -12,7 +12,7 @@ from psycopg import sql
 
 from ..outbox.capture import install as outbox
 from ..outbox.queries import schema_of
-from ..outbox.relays import debezium
+from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.debezium.properties import PASSWORD, connector_name, properties
 from ..outbox.relays.debezium.tls import KEY_PASSWORD
 from ..runtime import postgres

@@ -8,7 +8,7 @@ from psycopg.errors import UndefinedTable
 from ..outbox.capture import install as outbox
 from ..outbox.capture.fields import planned_keys
 from ..outbox.queries import schema_of
-from ..outbox.relays import debezium
+from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.identity import adopt, claim_source, require_source
 from ..runtime import kafka, postgres
 from ..schemas.config import Config

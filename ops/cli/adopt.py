@@ -8,7 +8,7 @@ from .options import ConfigPath, DryRun, Yes, agreed, audit, load, say
 def adopt(context: typer.Context, dry_run: DryRun = False, yes: Yes = False, path: ConfigPath = None) -> None:
     """Declare that this database is now the deployment's source, after a move or a restore."""
     from ...outbox.capture.fields import summary
-    from ...outbox.relays import debezium
+    from ...outbox.relays.debezium import setup as debezium
     from ...outbox.relays.debezium import slot
     from ...outbox.relays.identity import former_source
     from ...runtime import postgres

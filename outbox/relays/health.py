@@ -10,7 +10,7 @@ from ...runtime.postgres import Connection, Unreachable, connect
 from ...schemas.config import Config
 from ..capture.install import verify_schema, verify_triggers
 from ..queries import schema_of
-from . import debezium
+from .debezium import setup as debezium
 from .debezium import slot
 from .debezium.connect import Status
 from .lease import LEASE_SECONDS

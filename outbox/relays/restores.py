@@ -24,7 +24,7 @@ from ...schemas.events.event import Event
 from ...schemas.events.wire import NODE_HEADER, Decoder, record_parts
 from ..capture import evidence
 from ..queries import schema_of, statement
-from . import debezium
+from .debezium import setup as debezium
 from .lease import Lease, is_examined
 from .records import constant_headers
 

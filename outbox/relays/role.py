@@ -17,8 +17,8 @@ from ...runtime.kafka import TopicMissing
 from ...runtime.postgres import complaint, connect
 from ...schemas.config import Config
 from ..capture.install import verify_schema
-from . import debezium
 from .builtin.relay import BATCH_BYTES, relay
+from .debezium import setup as debezium
 from .debezium import sweeper
 from .lease import Lease, Relieved, Repartitioned
 from .restores import repair_restore

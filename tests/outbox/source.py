@@ -19,7 +19,7 @@ from laneway.ops.topics import plans
 from laneway.outbox import publish
 from laneway.outbox.capture import catalog
 from laneway.outbox.capture.install import install
-from laneway.outbox.relays import debezium
+from laneway.outbox.relays.debezium import setup as debezium
 from laneway.outbox.relays.role import run_relay
 from laneway.runtime import kafka, postgres
 from laneway.schemas.config import Config

@@ -11,10 +11,9 @@ from ....runtime.errors import Halt, LanewayError, describe
 from ....runtime.health import beat
 from ....runtime.postgres import connect
 from ...queries import schema_of
-from .. import debezium
 from ..lease import Lease
 from ..records import MAX_RECORD_BYTES
-from . import slot
+from . import setup, slot
 from .connect import Status
 from .properties import REQUEST_LIMIT, properties
 
@@ -38,7 +37,7 @@ class Supervisor:
     def __init__(self, lease: Lease) -> None:
         self._lease, self._config, self._connection = lease, lease.config, lease.connection
         self._schema = schema_of(lease.config)
-        self._connector = debezium.connector_of(lease.config, while_waiting=lease.keep)
+        self._connector = setup.connector_of(lease.config, while_waiting=lease.keep)
         self._repair_at, self._delay = 0.0, CHECK_SECONDS
         self._reported = ""
         self._unreachable: Status | None = None
@@ -50,7 +49,7 @@ class Supervisor:
 
     def tend(self) -> None:
         """Repair the connector if need be. Trouble with Connect is logged, so that sweeping goes on."""
-        [(locked,)] = self._connection.execute("SELECT pg_try_advisory_lock(%s)", [debezium.CONNECTOR_LOCK])
+        [(locked,)] = self._connection.execute("SELECT pg_try_advisory_lock(%s)", [setup.CONNECTOR_LOCK])
         if not locked:
             return
         try:
@@ -59,12 +58,12 @@ class Supervisor:
             if skipped is not None:
                 raise self._halt(skipped)
             if not self._config.relay.managed:
-                self._report(debezium.observed(self._connection, self._config, Status("UNMANAGED")))
+                self._report(setup.observed(self._connection, self._config, Status("UNMANAGED")))
             elif kind == "debezium":
                 self._report(self._look())
         finally:
             if not self._connection.closed:
-                self._connection.execute("SELECT pg_advisory_unlock(%s)", [debezium.CONNECTOR_LOCK])
+                self._connection.execute("SELECT pg_advisory_unlock(%s)", [setup.CONNECTOR_LOCK])
 
     def overdue(self) -> Witness | None:
         """A row that is still in the outbox although Debezium has confirmed the WAL beyond it.
@@ -94,8 +93,8 @@ class Supervisor:
         return self._halt(witness.version)
 
     def _halt(self, version: int) -> Halt:
-        debezium.hold(self._config)
-        return Halt(debezium.skipped(self._config, version))
+        setup.hold(self._config)
+        return Halt(setup.skipped(self._config, version))
 
     def _look(self) -> Status:
         """How the connector is, after any repair that it needs has been begun."""
@@ -103,7 +102,7 @@ class Supervisor:
             return self._unreachable
         self._unreachable = None
         try:
-            status = debezium.observed(self._connection, self._config, self._connector.status())
+            status = setup.observed(self._connection, self._config, self._connector.status())
         except LanewayError as error:
             self._unreachable = Status("UNREACHABLE", error=describe(error))
             self._back_off()
@@ -119,7 +118,7 @@ class Supervisor:
             raise
         except LanewayError as error:
             log.warning("cannot look after the connector", error=describe(error))
-            status = debezium.observed(
+            status = setup.observed(
                 self._connection, self._config, Status(status.state, error=describe(error))
             )
         self._back_off()
@@ -129,14 +128,14 @@ class Supervisor:
         """Whether there was something to do. An operator's pause or stop is respected."""
         connection, config, connector = self._connection, self._config, self._connector
         current, broken = connector.properties() or {}, status.state in ("FAILED", "DISCONNECTED")
-        reason = debezium.fresh_start_reason(connection, config, status, self._lease.topic_id)
+        reason = setup.fresh_start_reason(connection, config, status, self._lease.topic_id)
         wanted = self._wanted(current, starting=broken or reason is not None)
         if not reason and (broken or status.state == "RUNNING"):
-            reason = debezium.move_reason(current, wanted)
+            reason = setup.move_reason(current, wanted)
         login = {key: value for key, value in wanted.items() if key.startswith("database.")}
         if reason:
             log.warning("starting the connector afresh, from the outbox", reason=reason)
-            debezium.start_afresh(connection, config, connector, self._lease.topic_id, wanted)
+            setup.start_afresh(connection, config, connector, self._lease.topic_id, wanted)
         elif broken and current | login != current:
             log.warning("giving the connector the current credentials", error=status.error)
             connector.configure(current | login)
@@ -153,14 +152,14 @@ class Supervisor:
     def _wanted(self, current: dict[str, str], starting: bool) -> dict[str, str]:
         config = self._config
         with suppress(LanewayError):  # No repair waits for this answer.
-            self._topic_limit = debezium.topic_limit(config, self._lease.admin)
+            self._topic_limit = setup.topic_limit(config, self._lease.admin)
         limit = self._topic_limit or int(current.get(REQUEST_LIMIT, MAX_RECORD_BYTES))
         if starting and config.relay.store_password:
             with connect(config.source_dsn, "relay") as new:  # Ours may have outlived its password.
                 wanted = properties(new, config, limit)
         else:
             wanted = properties(self._connection, config, limit)
-        as_it_is = wanted | {key: current[key] for key in debezium.PLACE if key in current}
+        as_it_is = wanted | {key: current[key] for key in setup.PLACE if key in current}
         if wanted == as_it_is or (starting and self._connector.accepts(wanted)):
             return wanted
         if starting:  # `init` may have known the same server by a name that Connect can use.
