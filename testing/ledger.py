@@ -198,6 +198,8 @@ class ModelLedger:
         head = rows[0].event
         if not (self.heal and rows[0].attempts) or rows[0].uncertain:
             return []
+        if rows[0].due_at is not None and rows[0].error_code in ("locked", "conflict"):
+            return []
         later = [row for row in rows if row.event.record == head.record and row.event.version > head.version]
         return [row for row in later if row.due_at is not None]
 

@@ -1,5 +1,6 @@
 """What becomes of an event that fails, and of its lane."""
 
+import psycopg
 import pytest
 
 from tests.streams.lanes.events import only, order, paused_for, written
@@ -35,6 +36,19 @@ def test_a_failure_that_a_later_version_has_ended_lets_nothing_go_ahead_when_it_
     shop.caught_up()
     until(lambda: shop.held() == 0)
     assert (written(shop), shop.ledger("SELECT status FROM laneway.dead_letters")) == ([1, 2, 1], [])
+
+
+def test_a_row_that_waits_for_a_lock_is_not_healed_ahead_of_its_lane(shop):
+    only(shop, "reporting", retry={"first_delay": "100ms"}).start("lanes")
+    shop.produce([order(1, 10)])
+    shop.caught_up()
+    with psycopg.connect(shop.reporting) as reader:
+        reader.execute("SELECT FROM order_view FOR UPDATE")
+        shop.produce([order(1, 11), order(2, 12), order(1, 13)])
+        until(lambda: shop.held() == 3 and shop.ledger("SELECT 1 FROM laneway.held WHERE attempts > 2"))
+        assert shop.ledger("SELECT version FROM laneway.held WHERE attempts > 0") == [(11,)]
+    until(lambda: shop.held() == 0)
+    assert written(shop) == [1, 1, 2, 1]
 
 
 def test_without_healing_a_correction_waits_its_turn_and_a_discard_outlives_redelivery(shop):
