@@ -175,7 +175,10 @@ class Sender:
             sizes = list(map(_size, records))
             limit = self._seconds + min(sum(sizes), max(sizes) + REQUEST_BYTES) / deadlines.SLOWEST_LINK
             if time.monotonic() - since > limit:
-                problem = f"no acknowledgement in {limit:.0f} s; on a slow link, raise message.timeout.ms"
+                problem = (
+                    f"no acknowledgement in {limit:.0f} s; a broker may be down. "
+                    "If the link is only slow, raise message.timeout.ms"
+                )
                 raise KafkaException(KafkaError(KafkaError._MSG_TIMED_OUT, problem))
             self._while_waiting()
         if self._failure:

@@ -59,9 +59,13 @@ def lease_letters(config: Config, connection: Connection) -> list[Any]:
 
 
 def mark_letters(connection: Connection, sent: Sequence[Any]) -> None:
-    ids, first = [letter.id for letter in sent], sent[0]
+    ids = [letter.id for letter in sent]
     connection.execute("UPDATE dead_letters SET publish_at = NULL WHERE id = ANY (%s)", [ids])
-    log.warning("dead letters", count=len(sent), first=first.id, target=first.target, code=first.error_code)
+    kinds: dict[tuple[str, str], list[int]] = {}
+    for letter in sent:
+        kinds.setdefault((letter.target, letter.error_code), []).append(letter.id)
+    for (target, code), its in kinds.items():
+        log.warning("dead letters", count=len(its), first=its[0], target=target, code=code)
 
 
 def publish_page(

@@ -196,7 +196,7 @@ class Debezium(Format):
                     ) from None
         if unknown:
             raise Unusable(
-                f"no schema says how {', '.join(unknown):.400} are encoded; declare them in "
+                f"no schema gives the encoding of the column(s) {', '.join(unknown):.400}; declare it in "
                 f"sources.{self._name}.encodings, or turn on the converter's schemas.enable",
                 "unknown_encoding",
             )

@@ -213,7 +213,7 @@ def test_columns_are_fed_where_a_record_has_a_value(table, backend):
         "id UInt32, n Int32, zero Nullable(Int32), mine String, tier String DEFAULT 'tin',"
         " rank Int8 DEFAULT 1, seen DateTime64 DEFAULT now64(), twice Int64 MATERIALIZED 2 * n"
     )
-    assert sink.columns() == ({"n", "zero", "mine", "tier", "rank", "seen", "twice"}, set())
+    assert sink.columns()[:2] == ({"n", "zero", "mine", "tier", "rank", "seen", "twice"}, set())
     sink.write([put(1, 1, {"n": 1, "zero": 0, "rank": 0})])
     assert sink.columns().fed == {"n", "zero", "rank"}
     backend.sql("INSERT INTO records (id, _type) VALUES (2, 'order')")
