@@ -186,7 +186,7 @@ def test_avro_single_objects_are_read_as_values_keys_and_cloudevents(tmp_path):
 def test_without_a_schema_no_encoding_is_guessed():
     event = change({"total": "AMg=", "at": 5, "note": None})
     assert (event.code, event.record, event.version) == ("unknown_encoding", 'item\n{"id":7}\n', 1)
-    assert "how total, at are" in event.reason
+    assert "column(s) total, at;" in event.reason
     assert change({"total": "AMg=", "at": 5}, total="decimal(2)", **{"*": "plain"}).payload == (
         b'{"id":7,"total":2.00,"at":5}'
     )
