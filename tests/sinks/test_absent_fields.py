@@ -60,7 +60,7 @@ def test_a_renamed_field_empties_no_column(copy, open_copy):
     assert (outcomes, type(bad)) == ([APPLIED] * 2, Reject)
     assert copy.rows() == [(1, 1, "new"), (2, 2, "new"), (3, None, "new"), (5, None, "new")]
     assert drifted(sink, renamed) == [5]
-    assert sink.columns() == ({"n", "body"}, {"n", "body"})
+    assert sink.columns()[:2] == ({"n", "body"}, {"n", "body"})
 
     copy.sql("ALTER TABLE t RENAME COLUMN n TO quantity")
     assert sink.columns().present == {"quantity", "body"}
@@ -82,10 +82,10 @@ def test_a_running_sink_follows_added_and_dropped_columns(copy, open_copy):
     sink = open_copy(where="n > 0")
     sink.write([put(1, 1, {"n": 1, "body": "x", "more": 7})])
     copy.sql("ALTER TABLE t ADD COLUMN more integer")
-    assert sink.columns() == ({"n", "body", "more"}, {"n", "body"})
+    assert sink.columns()[:2] == ({"n", "body", "more"}, {"n", "body"})
     copy.sql("ALTER TABLE t DROP COLUMN body")
     assert sink.write([event := put(1, 2, {"n": 1, "body": "x", "more": 7})]) == [APPLIED]
-    assert sink.columns() == ({"n", "more"}, {"n", "more"})
+    assert sink.columns()[:2] == ({"n", "more"}, {"n", "more"})
     assert sink.read([event]) == [{"id": 1, "n": 1, "more": 7}]
 
 

@@ -37,7 +37,7 @@ def test_only_what_events_decide_is_compared(table, db):
     db.execute("UPDATE t SET mine = 'a note'")
     assert sink.read(events) == sink.expected(events) == [{"id": 1, "n": 1}, {"id": 2, "serial": 50}]
     assert db.execute("SELECT last_value FROM t_serial_seq").fetchone() == (1,)
-    assert sink.columns() == ({"n", "mine", "serial", "twice"}, {"n", "serial"})
+    assert sink.columns()[:2] == ({"n", "mine", "serial", "twice"}, {"n", "serial"})
 
 
 def test_values_are_compared_as_their_columns_hold_them(table):
