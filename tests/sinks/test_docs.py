@@ -42,7 +42,7 @@ def test_the_redis_page(monkeypatch, redis_url, name):
 @pytest.mark.parametrize("spelling", ["postgres", "PG"])
 def test_the_postgres_page(monkeypatch, db, database, spelling):
     monkeypatch.setenv("REPORTING_URL", database)
-    create, forget = blocks("postgres.md", "sql")
+    (create,) = blocks("postgres.md", "sql")
     (example,) = blocks("postgres.md", "toml")
     db.execute(create)
     with sink_of(example.replace('"postgres"', f'"{spelling}"')) as sink:
@@ -51,7 +51,7 @@ def test_the_postgres_page(monkeypatch, db, database, spelling):
         assert sink.write([event]) == [APPLIED]
         db.execute("TRUNCATE order_view")
         assert sink.write([event]) == [STALE]
-        db.execute(forget)
+        db.execute(f"DROP TABLE order_view; {create}")
         assert sink.write([event]) == [APPLIED]
     found = db.execute("SELECT id, status, total, first_seen IS NOT NULL FROM order_view").fetchall()
     assert found == [(7, "paid", 12, True)]
