@@ -69,6 +69,7 @@ def backends(shop, private_stack, kafka, tmp_path):
             sink: {"sink": sink} | {k: v for k, v in backend.create(["id"], False).items() if v is not None}
             for sink, backend in backends.items()
         }
+        shop.document["targets"]["kafka"]["types"] = ["thing"]
         yield backends
 
 

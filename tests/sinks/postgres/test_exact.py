@@ -1,5 +1,9 @@
 """Values that JSON does not spell exactly, on each way from a table to its copy."""
 
+from confluent_kafka.admin import NewTopic
+
+from laneway.runtime import kafka
+
 TABLE = "CREATE TABLE odd (id int PRIMARY KEY, doc jsonb, spaced json, list int[], private jsonb[])"
 VALUES = """'null', ' {"a": 1} ', '[0:1]={1,2}', '{{1},{424242}}'"""
 
@@ -16,6 +20,8 @@ def test_by_backfill_by_one_row_and_by_many_and_only_with_their_fields(relayed_s
         "renamed": copy | {"table": "renamed", "fields": {"body": "doc"}},
         "partner": {"sink": "kafka", "topic": topic, "types": ["odd"], "fields": ["doc"]},
     }
+    admin = kafka.admin(shop.config)
+    admin.create_topics([NewTopic(topic, 1, 1)])[topic].result()
     shop.init().start("relay", "lanes")
     shop.sql(f"INSERT INTO odd VALUES (3, {VALUES})")
     shop.sql(f"INSERT INTO odd VALUES (4, {VALUES}), (5, {VALUES})")
