@@ -36,11 +36,12 @@ _COORDINATOR_MOVING = (
     KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
 )
 #: Under `group.protocol = "consumer"` the broker decides these, and the client refuses them.
-_CLASSIC_TUNING = ("session.timeout.ms", "heartbeat.interval.ms")
-#: A cluster takes 9 to 14 seconds to replace a coordinator that was killed. A member whose session ends
-#: before that joins anew, and the next coordinator then waits a whole session for its former self.
-SESSION_SECONDS = 20
-HEARTBEAT_MS = 500  # A heartbeat's reply is how a member learns of a rebalance.
+_CLASSIC_TUNING = {
+    # A cluster takes about 10 seconds to replace a coordinator that was killed. A member whose session ends
+    # before that joins anew, and the next coordinator then waits a whole session for its former self.
+    "session.timeout.ms": 20_000,
+    "heartbeat.interval.ms": 500,  # A heartbeat's reply is how a member learns of a rebalance.
+}
 _CLASSIC_FIXED = {"partition.assignment.strategy": "cooperative-sticky", "group.protocol.type": "consumer"}
 _EVENT_HUBS = re.compile(r"(?i)\.servicebus\.(windows\.net|usgovcloudapi\.net|chinacloudapi\.cn)\b")
 _COMMON_PROPERTIES = [
@@ -149,7 +150,8 @@ def send_all(
     for count, record in enumerate(records, 1):
         produce(producer, topic, **record, on_delivery=partial(delivered, count))
     unanswered = producer.flush(seconds)
-    errors = [answers.get(n, KafkaError(KafkaError._MSG_TIMED_OUT)) for n in range(1, count + 1)]
+    timed_out = KafkaError(KafkaError._MSG_TIMED_OUT)
+    errors = [answers.get(n, timed_out) for n in range(1, count + 1)]
     if unanswered:
         producer.purge()
         producer.poll(0)
@@ -173,9 +175,9 @@ def consumer(
     } | (required or {})
     without = ["message.max.bytes"]  # It is meant for producers, and no fetch could be smaller than it.
     if group_protocol({**config.kafka, **(required or {})}) == "classic":
-        session = min(SESSION_SECONDS, deadlines.given(config, "max.poll.interval.ms") or SESSION_SECONDS)
-        tuned |= {"session.timeout.ms": int(session * 1000), "heartbeat.interval.ms": HEARTBEAT_MS}
-        fixed |= _CLASSIC_FIXED
+        tuned, fixed = tuned | _CLASSIC_TUNING, fixed | _CLASSIC_FIXED
+        if seconds := deadlines.given(config, "max.poll.interval.ms"):  # No session may be longer.
+            tuned["session.timeout.ms"] = min(tuned["session.timeout.ms"], int(seconds * 1000))
     else:
         without += [*_CLASSIC_TUNING, *_CLASSIC_FIXED]
     return _client(Consumer, config, tuned | (defaults or {}), fixed, without)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.paths import ROOT
+
 pytestmark = pytest.mark.quick
 
-ROOT = Path(__file__).parent.parent
 MAY_IMPORT = {
     "runtime": set(),
     "schemas": {"runtime"},

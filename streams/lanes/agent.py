@@ -63,10 +63,8 @@ def run_target(
         try:
             topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
-            agent, partitions = (
-                _Agent(config, target, make_sink, events_topic, topic, admit),
-                topic.partitions,
-            )
+            agent = _Agent(config, target, make_sink, events_topic, topic, admit)
+            partitions = topic.partitions
             agent.run(stop)
         except TopicReplaced:
             log.warning("the topic was deleted or changed", target=target, topic=events_topic.name)
