@@ -1,4 +1,4 @@
-"""Findings that a type's events no longer add up to its records. `010_evidence.sql` has the tables."""
+"""Findings that a type's events no longer add up to its records."""
 
 from typing import NamedTuple
 from uuid import UUID

@@ -19,7 +19,9 @@ from .plans import Plan, plan_type
 from .review import ENDINGS
 from .tables import Table
 
-MIGRATIONS = Migrations("outbox", FOLDER / "migrations")
+_BASICS = ("versions", "keys", "fields", "payloads", "rows")
+_SUBJECTS = ("publish", "capture", "marks", "documents", "catalog", "restores", "tripwire")
+MIGRATIONS = Migrations("outbox", FOLDER / "migrations", _BASICS + _SUBJECTS)
 MIN_POSTGRES = 15
 #: While we wait for a table's lock, the application's writes wait behind us. So we ask briefly, and again.
 LOCK_TIMEOUT_MS = 500

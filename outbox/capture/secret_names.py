@@ -1,4 +1,4 @@
-"""Which columns look as if they held a secret. `fields_of` in the migrations does the same to later ones."""
+"""Which columns look as if they held a secret. `fields_of` in SQL does the same to later ones."""
 
 import re
 

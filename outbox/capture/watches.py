@@ -1,4 +1,4 @@
-"""The tables that a type's triggers are on, with their snapshots. `014_catalog.sql` stores them."""
+"""The tables that a type's triggers are on, with their snapshots. The table `watched` stores them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

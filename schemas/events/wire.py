@@ -21,7 +21,7 @@ OVERSIZE_HEADER = "laneway_oversize"
 #: Set on an event that came through a spool, and so has its version from that node's clock.
 NODE_HEADER = "laneway_node"
 METADATA_HEADER = "laneway_metadata"
-#: In a captured row's metadata: by field, what its JSON does not tell. `016_exact.sql` has the format.
+#: In a captured row's metadata: by field, what its JSON does not tell. `payloads.sql` has the format.
 EXACT = "laneway_exact"
 Hint = str | tuple[str, str]
 

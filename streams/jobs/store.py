@@ -18,7 +18,7 @@ from ...schemas.config import Config
 from .kind import KINDS
 from .records import Job, Progress, UnreadableJob
 
-MIGRATIONS = Migrations("job store", Path(__file__).with_name("sql"))
+MIGRATIONS = Migrations("job store", Path(__file__).with_name("sql") / "migrations", ("locks", "snapshots"))
 FORMAT = 1
 MAX_RECORD_BYTES = 1_000_000
 #: A process that freezes inside a step keeps the application's rows and lanes locked for this long.
@@ -45,9 +45,9 @@ _SELECT = f"""
 """
 
 
-def install(config: Config) -> int:
+def install(config: Config) -> None:
     with postgres.connect(config.source_dsn, "init", timeout=None) as connection:
-        return MIGRATIONS.apply(connection, config.postgres.schema_name)
+        MIGRATIONS.apply(connection, config.postgres.schema_name)
 
 
 def connect(config: Config, own: bool = False) -> postgres.Connection:

@@ -9,14 +9,16 @@ from ...runtime import postgres, sharing
 from ...runtime.migrations import Migrations
 from ...schemas.config import Config
 
-MIGRATIONS = Migrations("ledger", Path(__file__).with_name("sql"))
+FOLDER = Path(__file__).with_name("sql")
+_SUBJECTS = ("lanes", "owners", "hand_over", "effects", "dead_letters", "erasure", "large_values")
+MIGRATIONS = Migrations("ledger", FOLDER / "migrations", _SUBJECTS)
 #: For all the lanes of a worker. A healthy batch needs none, and with two a call that hangs stops no other.
 LANE_CONNECTIONS = 2
 
 
-def install(config: Config) -> int:
+def install(config: Config) -> None:
     with postgres.connect(config.ledger_dsn, "ledger", timeout=None) as connection:
-        return MIGRATIONS.apply(connection, config.postgres.schema_name)
+        MIGRATIONS.apply(connection, config.postgres.schema_name)
 
 
 def connect(config: Config, timeout: float | None = 30) -> postgres.Connection:

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Mapping
 from functools import cache
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
 from ..rules.machine import REPORT_INTERVAL
+from . import FOLDER
 
 #: An owner also makes no report while it writes, so the target's `timeout` is added to this.
 SILENCE_SECONDS = 3 * REPORT_INTERVAL
@@ -31,7 +31,7 @@ class Report(NamedTuple):
 
 @cache
 def statement(name: str) -> str:
-    return (Path(__file__).with_name("queries") / f"{name}.sql").read_text("utf-8")
+    return (FOLDER / f"{name}.sql").read_text("utf-8")
 
 
 def read_reports(ledger: Connection, config: Config, target: str) -> dict[int, Report]:

@@ -38,11 +38,6 @@ CREATE UNLOGGED TABLE @schema@.examined (singleton boolean PRIMARY KEY DEFAULT t
 -- The id of the topic that it read then, and how far it read each partition.
 ALTER TABLE @schema@.relay ADD COLUMN examined_topic text, ADD COLUMN examined_to bigint[];
 
--- A restart changes the time, and a restore in place the file.
-CREATE FUNCTION @schema@.server() RETURNS text LANGUAGE sql STABLE AS $$
-    SELECT concat_ws(' ', extract(epoch FROM pg_postmaster_start_time()), pg_relation_filepath('@schema@.relay'))
-$$;
-
 -- Records in the topic that have no row in the outbox, while the relay finds out whether they are repeats.
 CREATE UNLOGGED TABLE @schema@.unexplained (
     id text PRIMARY KEY,
@@ -55,20 +50,6 @@ CREATE UNLOGGED TABLE @schema@.unexplained (
     link_key text NOT NULL
 );
 
--- Make every later version higher than `floor`. Writers draw from the sequence meanwhile, and the margin keeps
--- them from passing the new value before it is set.
-CREATE FUNCTION @schema@.lift_versions(floor bigint) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF @schema@.next_version() <= floor THEN
-        PERFORM pg_advisory_xact_lock('pg_class'::regclass::integer, '@schema@.versions'::regclass::integer);
-        PERFORM setval('@schema@.versions', greatest(floor, nextval('@schema@.versions') + 1000000));
-    END IF;
-END $$;
-REVOKE ALL ON FUNCTION @schema@.lift_versions FROM PUBLIC;
-
--- A backend may have raised the version of a record by itself, as OpenSearch does in an update by query.
-SELECT @schema@.lift_versions((extract(epoch FROM clock_timestamp()) * 1000000)::bigint) FROM @schema@.deployment;
-
 -- How far the topics had been filled when each type was first declared. None of its events lies before that.
 CREATE TABLE @schema@.births (
     type text NOT NULL,
@@ -80,12 +61,76 @@ CREATE TABLE @schema@.births (
 -- The row with no topic only says that the type is known.
 INSERT INTO @schema@.births SELECT folded, '', 0, 0 FROM @schema@.types;
 
-CREATE FUNCTION @schema@.note_birth() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO @schema@.births VALUES (NEW.folded, '', 0, 0) ON CONFLICT DO NOTHING;
-    IF FOUND THEN
-        INSERT INTO @schema@.births SELECT NEW.folded, topic_id, partition, next_offset FROM @schema@.relayed;
-    END IF;
-    RETURN NULL;
-END $$;
-CREATE TRIGGER note_birth AFTER INSERT ON @schema@.types FOR EACH ROW EXECUTE FUNCTION @schema@.note_birth();
+-- Much changes a table's rows without firing a trigger. The catalog shows it, against a snapshot that is kept here.
+
+CREATE TABLE @schema@.watched (
+    label text PRIMARY KEY,  -- in the names of its triggers
+    type text NOT NULL,      -- in lower case
+    schema_name name NOT NULL,  -- Whichever table has this name is the one that is meant.
+    table_name name NOT NULL,
+    relation regclass,  -- The table of the snapshot. A restore changes its oid here, and not there.
+    had_rows boolean NOT NULL,  -- when its capture began
+    views text[] NOT NULL DEFAULT '{}',  -- those that a joined type's query reads
+    snapshot jsonb,  -- null until the first look
+    digest text,
+    used integer[],  -- the columns that the type's records are made of
+    partitions oid[] NOT NULL DEFAULT '{}',
+    regions jsonb NOT NULL DEFAULT '{}',  -- The condition of each partition, which cannot be asked once it is gone.
+    mend_at timestamptz  -- when to try again to install what is missing
+);
+
+-- What a trigger leaves for the next look. It has no constraint, so a writer can neither wait nor fail here.
+CREATE TABLE @schema@.remarks (
+    label text NOT NULL,
+    relation oid NOT NULL,
+    place tid,    -- A captured row in a partition that no look has seen. Any other row came with the partition.
+    failure text  -- Or else why a write was not captured in full.
+) WITH (vacuum_truncate = false);
+
+-- There is no snapshot from before this migration, but triggers that are missing now were missing then.
+INSERT INTO @schema@.evidence (type, cause, detail)
+SELECT DISTINCT type, 'triggers', 'a table or a partition lacked its triggers before the upgrade'
+FROM (
+    SELECT folded, relation FROM @schema@.types WHERE relation IS NOT NULL
+    UNION SELECT type, relation FROM @schema@.routes
+) AS captured (type, relation), LATERAL (
+    SELECT relation UNION SELECT inhrelid FROM pg_inherits WHERE pg_partition_root(inhrelid) = relation
+) AS members (member)
+WHERE 4 > (
+    SELECT count(*) FROM pg_trigger
+    WHERE tgrelid = member AND tgenabled IN ('O', 'A') AND starts_with(tgname, 'laneway_' || left(type, 30) || '_'))
+ON CONFLICT DO NOTHING;
+
+CREATE TYPE @schema@.change AS (
+    subject text, tenant text, own_lane text, link_key text, deleted boolean, payload text);
+
+DROP FUNCTION IF EXISTS @schema@.capture_sql, @schema@.shortcut_sql, @schema@.probe_sql;
+
+-- The rest stops writers until the commit. It takes its locks in the order in which `publish` does.
+
+-- `laneway init` pins a type's fields: `columns` lists them, whether or not the configuration does.
+ALTER TABLE @schema@.types
+    -- The column behind each name of `column_numbers`, as it was last seen. A dump keeps only the names.
+    ADD COLUMN column_names jsonb,
+    ADD COLUMN table_columns jsonb,  -- every column that the table had then, and its number
+    ADD COLUMN left_out jsonb,       -- the column behind each name of `except_columns`
+    ADD COLUMN future_unless text,   -- Under "*", a later column is sent unless its name matches this.
+    ADD COLUMN outputs jsonb;        -- for a joined type, the column of its query behind each field
+
+ALTER TABLE @schema@.deployment ADD COLUMN money_digits integer NOT NULL DEFAULT 2,  -- by the database's locale
+    ADD COLUMN money_locale text NOT NULL DEFAULT 'C';  -- C for any that has two digits
+
+-- Its body is state, which `set_tripwire` writes and no upgrade may reset. So it is not among the functions.
+CREATE FUNCTION @schema@.tripwire() RETURNS integer LANGUAGE sql AS 'SELECT NULL::integer';
+
+-- The default is the domain's, since Debezium reads NULL as 0 in a column whose own default is a function.
+CREATE DOMAIN @schema@.tripped AS integer;
+ALTER TABLE @schema@.outbox ADD COLUMN tripped @schema@.tripped;
+ALTER DOMAIN @schema@.tripped SET DEFAULT @schema@.tripwire();
+
+-- Postgres 15.18 and its contemporaries can leave an unlogged sequence unreadable on a promoted standby, which fails
+-- every write. This comes last, since a writer that waited for the sequence would fail once it is gone.
+-- The new one also lifts the next version to the clock. A backend may have raised the version of a record by itself,
+-- as OpenSearch does in an update by query.
+DROP SEQUENCE @schema@.last_server;
+CREATE SEQUENCE @schema@.last_server AS bigint MINVALUE -9223372036854775808;

@@ -1,4 +1,4 @@
-"""Gives events to their lanes' owners, by parking them in the ledger. 005_hand_over.sql has the protocol."""
+"""Gives events to their lanes' owners, by parking them in the ledger. `hand_over.sql` has the protocol."""
 
 from collections.abc import Hashable, Sequence
 from datetime import datetime, timedelta

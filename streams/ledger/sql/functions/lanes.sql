@@ -4,9 +4,14 @@
 -- exactly when it matters, and a join planned on them can be quadratic. Hence loops over lookups by key,
 -- with sequential scans turned off.
 
+-- Whether a later version may be tried in a failed event's place. One that only waits for a lock, or for other
+-- writers of its record, has nothing to correct, and so lets nothing go ahead of its lane.
+CREATE OR REPLACE FUNCTION @schema@.needs_healing(error_code text, due_at timestamptz) RETURNS boolean
+LANGUAGE sql IMMUTABLE RETURN due_at IS NULL OR coalesce(error_code, '') NOT IN ('locked', 'conflict');
+
 -- Bring lanes in line with their events, of which each has gained `changes` (a lane may be listed often):
 -- drop the empty ones, write the dead letter of a head that has been given up, and say when each is due.
-CREATE FUNCTION @schema@.lanes_refresh(lane_ids bigint[], changes integer[]) RETURNS void
+CREATE OR REPLACE FUNCTION @schema@.lanes_refresh(lane_ids bigint[], changes integer[]) RETURNS void
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     change record;
@@ -20,7 +25,8 @@ DECLARE
 BEGIN
     FOR change IN SELECT id, coalesce(sum(n), 0) AS n FROM unnest(lane_ids, changes) c (id, n) GROUP BY 1 ORDER BY 1 LOOP
         SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healing, h.dead_letter_id,
-               h.error_code IS DISTINCT FROM 'uncertain' AS certain INTO head
+               h.error_code IS DISTINCT FROM 'uncertain' AS certain, needs_healing(h.error_code, h.due_at) AS flawed
+        INTO head
         FROM held h WHERE h.lane_id = change.id ORDER BY h.id LIMIT 1;
         IF NOT FOUND THEN
             DELETE FROM lanes WHERE id = change.id RETURNING * INTO lane;
@@ -32,7 +38,7 @@ BEGIN
                 head.due_at := '-infinity';
             END IF;
             due := head.due_at;
-            IF due IS DISTINCT FROM '-infinity' AND head.certain THEN
+            IF due IS DISTINCT FROM '-infinity' AND head.certain AND head.flawed THEN
                 due := least(due, (
                     SELECT h.due_at FROM held h
                     WHERE h.record = head.record AND h.lane_id + 0 = change.id AND h.version + 0 > head.version
@@ -68,7 +74,7 @@ END $$;
 
 -- Remove finished events, and refresh their lanes and those in `also`. One that is still a dead letter here
 -- has been overtaken by a later version.
-CREATE FUNCTION @schema@.lanes_release(lane_ids bigint[], held_ids bigint[], also bigint[]) RETURNS void
+CREATE OR REPLACE FUNCTION @schema@.lanes_release(lane_ids bigint[], held_ids bigint[], also bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     lane record;
@@ -87,35 +93,4 @@ BEGIN
         END LOOP;
     END LOOP;
     PERFORM lanes_refresh(shrunk || also, changes);
-END $$;
-
--- Requeue or discard those of the dead letters that are still open. Returns how many were.
-CREATE FUNCTION @schema@.dead_letters_resolve(ids bigint[], outcome text, actor text) RETURNS bigint
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    lane_ids bigint[];
-    held_ids bigint[];
-BEGIN
-    IF outcome NOT IN ('requeued', 'discarded') THEN
-        RAISE EXCEPTION 'a dead letter is requeued or discarded, not %', outcome;
-    END IF;
-    PERFORM FROM owners
-    WHERE (target_id, partition) IN (SELECT DISTINCT target_id, partition FROM dead_letters WHERE id = ANY (ids) OFFSET 0)
-    ORDER BY target_id, partition FOR NO KEY UPDATE;
-
-    WITH resolved AS (
-        UPDATE dead_letters SET status = outcome, resolved_at = now(), resolved_by = actor
-        WHERE id = ANY (ids) AND resolved_at IS NULL
-        RETURNING lane_id, held_id
-    )
-    SELECT array_agg(lane_id), array_agg(held_id) INTO lane_ids, held_ids FROM resolved;
-
-    IF outcome = 'discarded' THEN
-        PERFORM lanes_release(lane_ids, held_ids, NULL);
-    ELSE
-        UPDATE held SET attempts = 0, due_at = '-infinity', healing = false, dead_letter_id = NULL
-        WHERE lane_id = ANY (lane_ids) AND attempts > 0;
-        PERFORM lanes_refresh(lane_ids, NULL);
-    END IF;
-    RETURN coalesce(cardinality(lane_ids), 0);
 END $$;

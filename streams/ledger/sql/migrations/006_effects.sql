@@ -82,19 +82,3 @@ CREATE TABLE @schema@.echoes (
     created_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX ON @schema@.echoes (created_at);
-
--- A worker that still has the old name would start a target without links, and create everything again.
-CREATE FUNCTION @schema@.targets_refuse_former_name() RETURNS trigger
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
-DECLARE
-    renamed text := (
-        SELECT t.name FROM targets t JOIN effect_targets e ON e.target_id = t.id
-        WHERE t.deployment = NEW.deployment AND NEW.name = ANY (e.former_names) LIMIT 1);
-BEGIN
-    IF renamed IS NOT NULL THEN
-        RAISE EXCEPTION 'the target % was renamed to %; use that name, or another for a new target', NEW.name, renamed;
-    END IF;
-    RETURN NEW;
-END $$;
-CREATE TRIGGER refuse_former_name BEFORE INSERT ON @schema@.targets
-FOR EACH ROW EXECUTE FUNCTION @schema@.targets_refuse_former_name();

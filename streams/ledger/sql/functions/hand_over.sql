@@ -1,46 +1,18 @@
 -- A job hands events to a lane's owner by parking them. The owner's filter cannot know of such a lane, so the
 -- job first asks it to watch: to offer every event to the ledger. When the watch ends it builds a new filter.
 
-ALTER TABLE @schema@.owners
-    ADD COLUMN watch_until timestamptz NOT NULL DEFAULT '-infinity',
-    ADD COLUMN watching boolean NOT NULL DEFAULT false,  -- the owner has been told
-    ADD COLUMN alone_at timestamptz NOT NULL DEFAULT '-infinity';  -- from when no former owner begins a write
-
 -- A former owner does not watch. It learns of its heir at its next report: within REPORT_INTERVAL of the last.
-CREATE FUNCTION @schema@.owners_note_heir() RETURNS trigger LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.owners_note_heir() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     NEW.alone_at := greatest(OLD.alone_at, OLD.seen_at + interval '5 seconds');
     RETURN NEW;
 END $$;
-CREATE TRIGGER note_heir BEFORE UPDATE OF epoch ON @schema@.owners
+CREATE OR REPLACE TRIGGER note_heir BEFORE UPDATE OF epoch ON @schema@.owners
 FOR EACH ROW WHEN (OLD.state <> 'stopped') EXECUTE FUNCTION @schema@.owners_note_heir();
-
--- What a job's unfinished step has handed over, so that repeating the step sends nothing twice.
-CREATE TABLE @schema@.handed (
-    job uuid NOT NULL,
-    record uuid NOT NULL,
-    handed_at timestamptz NOT NULL DEFAULT now(),
-    PRIMARY KEY (job, record)
-);
-
--- Whether the owner must watch. It follows owner_report, in one statement. The answer stays true once more
--- than it need: an owner that has just claimed may have loaded its filter before the last lane was added.
-CREATE FUNCTION @schema@.owner_watch(target integer, claims json) RETURNS boolean
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
-DECLARE
-    owned integer[] := owner_enter(target, claims);
-    watched boolean := EXISTS (
-        SELECT FROM owners WHERE target_id = target AND partition = ANY (owned) AND (watching OR watch_until > now()));
-BEGIN
-    IF watched THEN
-        UPDATE owners SET watching = watch_until > now() WHERE target_id = target AND partition = ANY (owned);
-    END IF;
-    RETURN watched;
-END $$;
 
 -- Put events at the end of their lanes, all or none. Returns null, or why not: 'unwatched', 'full' or 'late'.
 -- With `once`, a record that this job has handed over before is left out.
-CREATE FUNCTION @schema@.hand_over(target integer, events json, most_held bigint, once uuid, deadline timestamptz)
+CREATE OR REPLACE FUNCTION @schema@.hand_over(target integer, events json, most_held bigint, once uuid, deadline timestamptz)
 RETURNS text LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     unparked integer[];

@@ -1,8 +1,52 @@
--- A link's `quiet_at` now outlasts its checkpoint, and a link follows a key that changes its type.
-ALTER TYPE @schema@.effect_step ADD ATTRIBUTE twins uuid[];
-DROP FUNCTION @schema@.effect_finish;
+-- The life cycle of one call. streams/effects/lifecycle.py says what each answer leads to.
+
+-- A worker that still has the old name would start a target without links, and create everything again.
+CREATE OR REPLACE FUNCTION @schema@.targets_refuse_former_name() RETURNS trigger
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    renamed text := (
+        SELECT t.name FROM targets t JOIN effect_targets e ON e.target_id = t.id
+        WHERE t.deployment = NEW.deployment AND NEW.name = ANY (e.former_names) LIMIT 1);
+BEGIN
+    IF renamed IS NOT NULL THEN
+        RAISE EXCEPTION 'the target % was renamed to %; use that name, or another for a new target', NEW.name, renamed;
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER refuse_former_name BEFORE INSERT ON @schema@.targets
+FOR EACH ROW EXECUTE FUNCTION @schema@.targets_refuse_former_name();
+
+CREATE OR REPLACE FUNCTION @schema@.link_of(asker integer, target_name text, wanted uuid) RETURNS @schema@.links
+LANGUAGE plpgsql STABLE SET search_path = @schema@, pg_temp SET enable_seqscan = off AS $$
+BEGIN
+    RETURN (SELECT l FROM links l WHERE l.record = wanted AND l.target_id = (
+        SELECT t.id FROM targets t JOIN targets a USING (deployment) WHERE a.id = asker AND t.name = target_name));
+END $$;
+
+-- Whether the record that this event needs waits, in turn, for this event.
+CREATE OR REPLACE FUNCTION @schema@.waits_in_circle(target integer, waiter uuid, lane uuid, target_name text, needed uuid)
+RETURNS boolean LANGUAGE plpgsql STABLE SET search_path = @schema@, pg_temp SET enable_seqscan = off AS $$
+DECLARE
+    at integer;
+BEGIN
+    FOR step IN 1..64 LOOP
+        at := (SELECT t.id FROM targets t JOIN targets a USING (deployment) WHERE a.id = target AND t.name = target_name);
+        -- It is this record, or its events stand behind this one.
+        IF at = target AND (needed = waiter OR EXISTS (
+            SELECT FROM held h WHERE h.record = needed
+              AND h.lane_id + 0 IN (SELECT id FROM lanes l WHERE l.digest = lane AND l.target_id + 0 = target)
+        )) THEN
+            RETURN true;
+        END IF;
+        SELECT w.needs_target, w.needs_record INTO target_name, needed FROM waits w
+        WHERE w.record = needed AND w.target_id = at AND w.needs_target IS NOT NULL LIMIT 1;
+        EXIT WHEN NOT FOUND OR (link_of(target, target_name, needed)).remote_id IS NOT NULL;
+    END LOOP;
+    RETURN false;
+END $$;
 
 -- Open a checkpoint, unless the event is done or has to wait. The same token gets the same answer again.
+-- Like the next, it relies on its caller's settings, rather than set them anew for each step.
 CREATE OR REPLACE FUNCTION @schema@.effect_begin(target integer, step @schema@.effect_step, lease interval, patience interval)
 RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
@@ -88,7 +132,8 @@ BEGIN
 END $$;
 
 -- Record what came of a try. It needs no epoch: a result is a fact, and the token shows whose it is.
-CREATE FUNCTION @schema@.effect_finish(
+-- `write_back` is 'never', 'changes' or 'always'.
+CREATE OR REPLACE FUNCTION @schema@.effect_finish(
     target integer, step @schema@.effect_step, lease interval, write_back text, publish boolean
 ) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
@@ -144,6 +189,7 @@ BEGIN
     RETURN '{"verdict": "stored"}';
 END $$;
 
+-- A group of steps in one commit. Returns their answers, each with the `n` of its step.
 CREATE OR REPLACE FUNCTION @schema@.effect_steps(
     target integer, steps json, lease interval, patience interval, write_back text, publish boolean
 ) RETURNS TABLE (n integer, answer json)
@@ -177,4 +223,35 @@ BEGIN
         RETURN NEXT;
     END LOOP;
     UPDATE waits SET look = true WHERE needs_record = ANY (closed);
+END $$;
+
+-- Make due the lanes whose wait is over. A wait that is committed just too late for the finish that ends it
+-- is still to be looked at, and stays so for as long as a call for that record is under way.
+CREATE OR REPLACE FUNCTION @schema@.waits_wake(target integer, owned integer[]) RETURNS void
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    wait waits;
+    link links;
+    woken bigint[];
+BEGIN
+    FOR wait IN
+        SELECT * FROM waits WHERE target_id + 0 = target AND look AND partition = ANY (owned)
+        LIMIT 2000 FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        link := link_of(
+            target, coalesce(wait.needs_target, (SELECT name FROM targets WHERE id = target)), wait.needs_record);
+        IF (CASE WHEN wait.needs_target IS NULL THEN link.open_version IS NULL ELSE link.remote_id IS NOT NULL END) THEN
+            WITH changed AS (
+                UPDATE held h SET due_at = '-infinity'
+                WHERE h.record = wait.record AND h.version + 0 = wait.version AND h.error_code = 'waiting'
+                  AND h.due_at + interval '0' > now()
+                  AND (SELECT (l.target_id, l.partition) = (target, wait.partition) FROM lanes l WHERE l.id = h.lane_id)
+                RETURNING h.lane_id
+            )
+            SELECT woken || array_agg(lane_id) INTO woken FROM changed;
+        ELSIF (link.lease_until > now()) IS NOT TRUE THEN
+            UPDATE waits SET look = false WHERE (record, target_id, version) = (wait.record, target, wait.version);
+        END IF;
+    END LOOP;
+    PERFORM lanes_refresh(woken, NULL);
 END $$;

@@ -1,15 +1,9 @@
 -- Postgres sends nothing that is written while a publication leaves it out, and carries on once it is put back. So
 -- an event that is written after any change to Debezium's publication has -1 in `tripped`. The connector takes that
 -- for a partition and fails, before the event can pass one that was left out.
-CREATE FUNCTION @schema@.tripwire() RETURNS integer LANGUAGE sql AS 'SELECT NULL::integer';
-
--- The default is the domain's, since Debezium reads NULL as 0 in a column whose own default is a function.
-CREATE DOMAIN @schema@.tripped AS integer;
-ALTER TABLE @schema@.outbox ADD COLUMN tripped @schema@.tripped;
-ALTER DOMAIN @schema@.tripped SET DEFAULT @schema@.tripwire();
 
 -- Ties the wire to the publication as it is now. Without that publication it costs writers nothing.
-CREATE PROCEDURE @schema@.set_tripwire(publication name) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE PROCEDURE @schema@.set_tripwire(publication name) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     body text;
 BEGIN

@@ -1,7 +1,7 @@
 -- What a partition's owner asks. Each is one call, so a worker that freezes holds no lock.
 -- `claims` is a list of {partition, epoch, mark}.
 
-CREATE FUNCTION @schema@.owner_claim(
+CREATE OR REPLACE FUNCTION @schema@.owner_claim(
     deployment_name text, target_name text, heals boolean, partition_count integer, wanted integer[], worker_name text
 ) RETURNS TABLE (
     target integer, placed_on integer, claimed integer, new_epoch bigint, written bigint, topic text, reached bigint
@@ -29,7 +29,7 @@ END $$;
 
 -- Lock the claimed partitions, and fail if another worker has claimed one since, or if the ledger has lost
 -- a write that the caller saw.
-CREATE FUNCTION @schema@.owner_enter(target integer, claims json) RETURNS integer[]
+CREATE OR REPLACE FUNCTION @schema@.owner_enter(target integer, claims json) RETURNS integer[]
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
 DECLARE
     owned integer[] := array(
@@ -45,13 +45,19 @@ BEGIN
     RETURN owned;
 END $$;
 
-CREATE FUNCTION @schema@.owner_standing(target integer, owned integer[]) RETURNS json
+-- An effect target's offsets always depend on the ledger. Its waiting lanes are woken here.
+CREATE OR REPLACE FUNCTION @schema@.owner_standing(target integer, owned integer[]) RETURNS json
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    effects boolean := EXISTS (SELECT FROM effect_targets WHERE target_id = target);
 BEGIN
+    IF effects THEN
+        PERFORM waits_wake(target, owned);
+    END IF;
     RETURN (
         SELECT json_build_object(
             'parked', coalesce(sum(o.held), 0),
-            'marks', coalesce(json_object_agg(o.partition, CASE WHEN o.held > 0 THEN o.writes ELSE 0 END)
+            'marks', coalesce(json_object_agg(o.partition, CASE WHEN o.held > 0 OR effects THEN o.writes ELSE 0 END)
                               FILTER (WHERE o.partition = ANY (owned)), '{}'),
             'due_in', (SELECT extract(epoch FROM l.due_at - clock_timestamp()) FROM lanes l
                        WHERE l.target_id = target AND l.partition + 0 = ANY (owned) AND l.due_at IS NOT NULL
@@ -62,7 +68,7 @@ END $$;
 
 -- Put events at the end of their lanes. With `park` a lane that is not parked becomes so; without, its
 -- events are left to the caller. Returns the positions in `events` of those the ledger now answers for.
-CREATE FUNCTION @schema@.owner_hold(
+CREATE OR REPLACE FUNCTION @schema@.owner_hold(
     target integer, claims json, events json, park boolean, OUT taken integer[], OUT standing json
 ) LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -111,8 +117,9 @@ BEGIN
 END $$;
 
 -- What can be tried now. For each due lane that is the front of the lane, or else one later version of the
--- failed record: the newest that has not been tried, so that a correction never queues behind bad versions.
-CREATE FUNCTION @schema@.owner_due(target integer, claims json, max_events integer, max_bytes bigint)
+-- failed record: the oldest that has not been tried. So when a failure that was healed is redelivered and fails
+-- again, the same version heals it again, and no later one goes ahead of its turn.
+CREATE OR REPLACE FUNCTION @schema@.owner_due(target integer, claims json, max_events integer, max_bytes bigint)
 RETURNS TABLE (
     lane bigint, held_id bigint, head_id bigint, tries integer,
     key bytea, value bytea, headers bytea, partition integer, kafka_offset bigint
@@ -130,14 +137,14 @@ DECLARE
 BEGIN
     FOREACH lane IN ARRAY due LOOP
         partition := (SELECT l.partition FROM lanes l WHERE l.id = lane);
-        SELECT h.id, h.record, h.version, h.attempts, h.due_at INTO head
+        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.error_code INTO head
         FROM held h WHERE h.lane_id = lane ORDER BY h.id LIMIT 1;
         healer := NULL;
-        IF heals AND head.attempts > 0 THEN
+        IF heals AND head.attempts > 0 AND needs_healing(head.error_code, head.due_at) THEN
             SELECT h.id INTO healer FROM held h
             WHERE h.record = head.record AND h.lane_id + 0 = lane AND h.version + 0 > head.version
               AND h.due_at <= least(now(), head.due_at)
-            ORDER BY h.due_at, h.id DESC LIMIT 1;
+            ORDER BY h.due_at, h.id LIMIT 1;
         END IF;
         head_id := CASE WHEN healer IS NOT NULL THEN head.id END;
         FOR held_id, tries, key, value, headers, kafka_offset IN
@@ -158,7 +165,7 @@ END $$;
 
 -- Record what came of trying held events: `finished` ones, heads `overtaken` by a version that the sink
 -- now has, and `failures`.
-CREATE FUNCTION @schema@.owner_settle(target integer, claims json, finished json, overtaken json, failures json)
+CREATE OR REPLACE FUNCTION @schema@.owner_settle(target integer, claims json, finished json, overtaken json, failures json)
 RETURNS json LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     owned integer[] := owner_enter(target, claims);
@@ -193,7 +200,7 @@ BEGIN
 END $$;
 
 -- Say how the owner is doing and how far it has got. `offsets` maps partitions to their next offsets.
-CREATE FUNCTION @schema@.owner_report(
+CREATE OR REPLACE FUNCTION @schema@.owner_report(
     target integer, claims json, new_state text, new_detail text, topic text, offsets json
 ) RETURNS json LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
 DECLARE
@@ -204,4 +211,19 @@ BEGIN
         topic_id = topic, next_offset = (offsets ->> partition::text)::bigint
     WHERE target_id = target AND partition = ANY (owned);
     RETURN owner_standing(target, owned);
+END $$;
+
+-- Whether the owner must watch. It follows owner_report, in one statement. The answer stays true once more
+-- than it need: an owner that has just claimed may have loaded its filter before the last lane was added.
+CREATE OR REPLACE FUNCTION @schema@.owner_watch(target integer, claims json) RETURNS boolean
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    owned integer[] := owner_enter(target, claims);
+    watched boolean := EXISTS (
+        SELECT FROM owners WHERE target_id = target AND partition = ANY (owned) AND (watching OR watch_until > now()));
+BEGIN
+    IF watched THEN
+        UPDATE owners SET watching = watch_until > now() WHERE target_id = target AND partition = ANY (owned);
+    END IF;
+    RETURN watched;
 END $$;

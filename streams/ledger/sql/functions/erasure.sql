@@ -1,6 +1,6 @@
 -- Remove what the ledger holds of a record's versions below `below`, in every target of a deployment.
 -- An event whose call may have taken effect stays: only `resolve` ends that, and it needs the event.
-CREATE FUNCTION @schema@.erase_record(
+CREATE OR REPLACE FUNCTION @schema@.erase_record(
     deployment_name text, wanted uuid, its_type text, its_tenant text, its_subject text, below bigint,
     actor text, dry_run boolean
 ) RETURNS TABLE (target text, events bigint, letters bigint, stored bigint, in_doubt bigint)

@@ -1,25 +1,8 @@
--- What a target of a foreign topic keeps, besides its parked records.
-
--- Where history ends for an effect with start = "now": such a topic has no version that stands for "now".
-ALTER TABLE @schema@.effect_targets ADD COLUMN first_topic text, ADD COLUMN first_offsets bigint[];
-
--- The large values of a Debezium row, from one position in its partition on.
-CREATE TABLE @schema@.large_values (
-    target_id integer NOT NULL REFERENCES @schema@.targets ON DELETE CASCADE,
-    lane uuid NOT NULL,
-    position bigint NOT NULL,  -- 0 for values on their way to a row's new key
-    content bytea,             -- a JSON object; null once the row is small, deleted or unknown
-    partition integer NOT NULL,
-    -- Both are set once it is needed only to read records again, which lie before that offset.
-    drop_at timestamptz,
-    needed_until bigint,
-    PRIMARY KEY (target_id, lane, position)
-);
-CREATE INDEX ON @schema@.large_values (drop_at) WHERE drop_at IS NOT NULL;
+-- The large values of a Debezium row, which its updates leave out.
 
 -- Each note is a `change`, a `partial` one that is to be completed, one that comes `again` from a parked
 -- record, or a `move`. Noting the same records twice changes nothing.
-CREATE FUNCTION @schema@.large_values_note(target integer, notes json) RETURNS void
+CREATE OR REPLACE FUNCTION @schema@.large_values_note(target integer, notes json) RETURNS void
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     note record;
@@ -64,7 +47,7 @@ END $$;
 
 -- Drop a page of what no record needs, or of `everything`. A lane's entries go oldest first, or an old value
 -- would come back into force.
-CREATE FUNCTION @schema@.large_values_prune(target integer, everything boolean, page integer) RETURNS bigint
+CREATE OR REPLACE FUNCTION @schema@.large_values_prune(target integer, everything boolean, page integer) RETURNS bigint
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET jit = off AS $$
 DECLARE
     dropped bigint;

@@ -1,14 +1,15 @@
--- Capture takes a row as its trigger is given it, and reads it again only where that may be out of date.
-
-CREATE TYPE @schema@.change AS (
-    subject text, tenant text, own_lane text, link_key text, deleted boolean, payload text);
+-- Turns a table's changed rows into events. Capture takes a row as its trigger is given it, and reads it again only
+-- where that may be out of date.
+--
+-- `laneway init` pastes these statements into a trigger function, where their plans are cached. Once the table no
+-- longer fits that text, the trigger asks here on every write: slower, but the application's write goes through.
 
 -- Notes that these records get an event, and tells whether the caller has to read them again.
 --
 -- A trigger's rows are out of date only if a later write, by another trigger, a cascade or a function, has changed
 -- them. If that write's trigger is still to come, it has the last word. If not, it has left its records here.
 -- `scope` says how long a note counts. Null stands for records that are unknown, or too many to list.
-CREATE FUNCTION @schema@.met(note text, scope text, own_lanes bigint[], deleted boolean) RETURNS boolean
+CREATE OR REPLACE FUNCTION @schema@.met(note text, scope text, own_lanes bigint[], deleted boolean) RETURNS boolean
 LANGUAGE plpgsql AS $$
 DECLARE
     sign constant text := CASE WHEN deleted THEN ' d' ELSE ' u' END;
@@ -41,7 +42,7 @@ END $$;
 
 -- The event of one record, whose payload may have metadata after U+0001. Most statements write one row, and for
 -- that events_sql takes longer to start than to run.
-CREATE FUNCTION @schema@.emit(type text, max_bytes integer, c @schema@.change) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.emit(type text, max_bytes integer, c @schema@.change) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     lane constant text := coalesce(c.link_key, c.own_lane);
     excess constant text := CASE WHEN octet_length(c.payload) > max_bytes THEN octet_length(c.payload) END;
@@ -62,7 +63,7 @@ BEGIN
 END $$;
 
 -- The payload of one row. If Postgres cannot make it, it is empty, and parks its lane.
-CREATE FUNCTION @schema@.attempt(query text, relation oid, place tid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION @schema@.attempt(query text, relation oid, place tid) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     payload text;
 BEGIN
@@ -71,61 +72,6 @@ BEGIN
 EXCEPTION WHEN data_exception OR program_limit_exceeded OR internal_error OR out_of_memory THEN
     RETURN '';
 END $$;
-
-REVOKE ALL ON FUNCTION @schema@.met, @schema@.emit, @schema@.attempt FROM PUBLIC;
-
--- The functions below return SQL text about a row of the table, called r.
-
-CREATE FUNCTION @schema@.subject_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
-RETURN (
-    SELECT string_agg(format(
-        '%L || coalesce(@schema@.key_json(to_jsonb(%s)), %L)',
-        CASE n WHEN 1 THEN '{' ELSE ',' END || to_json(field)::text || ':', @schema@.value_sql(kind, field), 'null'
-    ), ' || ' ORDER BY n) || ' || ''}'' COLLATE "C"'
-    FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)
-);
-
-CREATE FUNCTION @schema@.tenant_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
-RETURN CASE WHEN kind.tenant IS NULL THEN 'NULL::text'
-    ELSE format('nullif(%s, %L)', @schema@.text_sql(kind, kind.tenant), '') END;
-
-CREATE FUNCTION @schema@.keys_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
-RETURN (
-    SELECT string_agg(format('%s AS k%s', @schema@.value_sql(kind, field), n), ', ' ORDER BY n)
-    FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)
-);
-
--- Whether making its payload may fail: a value may be too large for JSON, and a virtual column may raise.
-CREATE FUNCTION @schema@.risky_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
-RETURN (
-    SELECT CASE WHEN bool_or(attgenerated = 'v') THEN 'true' WHEN count(*) = 0 THEN 'false'
-        ELSE format('greatest(%s) > 100000', string_agg(format('pg_column_size(r.%I)', name), ', ' ORDER BY n)) END
-    FROM @schema@.fields_of(kind) LEFT JOIN pg_attribute ON (attrelid, attname) = (kind.relation, name)
-);
-
--- A trigger's rows as a FROM item called r. Postgres leaves their virtual columns to us.
-CREATE FUNCTION @schema@.source_sql(relation oid, rows text) RETURNS text LANGUAGE sql STABLE
-RETURN CASE WHEN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated = 'v')
-    THEN rows || ' r'
-    ELSE (
-        SELECT format('(SELECT %s FROM %s given) r', string_agg(
-            CASE WHEN attgenerated = 'v'
-                THEN format('(%s)::%s AS ', pg_get_expr(adbin, adrelid), format_type(atttypid, atttypmod))
-                ELSE '' END || quote_ident(name), ', ' ORDER BY number), rows)
-        FROM @schema@.columns_of(relation) LEFT JOIN pg_attribute ON (attrelid, attnum) = (relation, number)
-        LEFT JOIN pg_attrdef ON (adrelid, adnum) = (relation, number)
-    ) END;
-
--- A WITH clause that gives mark_sql's statement a trigger's rows. A row trigger passes them as $1 and $2.
-CREATE FUNCTION @schema@.rows_sql(written oid, operation text, level text) RETURNS text LANGUAGE sql STABLE
-RETURN (
-    SELECT coalesce('WITH ' || string_agg(format('%s AS (SELECT * FROM %s)', name, @schema@.source_sql(
-        coalesce(pg_partition_root(written), written), CASE level WHEN 'ROW' THEN given ELSE name END
-    )), ', ') || ' ', '')
-    FROM (VALUES ('old_rows', '(SELECT ($1).*)', 'DELETE'), ('new_rows', '(SELECT ($2).*)', 'INSERT'))
-        AS side (name, given, alone)
-    WHERE operation IN (alone, 'UPDATE')
-);
 
 -- A query for the present state of the records in `sources`, each a FROM item called r with the table's
 -- columns. It gives the columns of `change`, and the key as k1, k2 and so on. Only keys are taken from the sources.
@@ -193,7 +139,7 @@ END $$;
 -- The WHERE clause runs once, before the first version is drawn. Whatever is too large for a record is left out
 -- or cut, so that the event parks its lane instead of failing the write or the relay. Deletes go first, to make
 -- room under a target's unique constraints.
-CREATE FUNCTION @schema@.events_sql(kind @schema@.types, changes text) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION @schema@.events_sql(kind @schema@.types, changes text) RETURNS text LANGUAGE sql STABLE
 RETURN format($statement$
         WITH changes AS MATERIALIZED (%1$s)
         INSERT INTO @schema@.outbox (
@@ -221,8 +167,7 @@ RETURN format($statement$
 
 -- The statement that reads a trigger's records again and writes their events, for the table as it is now. A row
 -- trigger passes its old and its new row as $1 and $2. Without a `level`, old_rows need only have the keys.
-DROP FUNCTION @schema@.capture_sql, @schema@.shortcut_sql, @schema@.probe_sql;
-CREATE FUNCTION @schema@.capture_sql(
+CREATE OR REPLACE FUNCTION @schema@.capture_sql(
     type text, operation text, written regclass, trigger_name name, level text DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -255,9 +200,11 @@ BEGIN
 END $$;
 
 -- Within a transaction, a deferrable key may name two rows for a while.
-CREATE FUNCTION @schema@.defers(relation oid) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION @schema@.defers(relation oid) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_index WHERE indrelid = relation AND indisunique AND NOT indimmediate);
 
+-- What a pasted statement assumes of its table. It is worked out when the trigger's plan is made, and Postgres
+-- makes that again whenever `relation` changes.
 CREATE OR REPLACE FUNCTION @schema@.shape(relation regclass, type text) RETURNS text LANGUAGE sql IMMUTABLE
 SET search_path = pg_catalog, pg_temp
 RETURN (
@@ -265,3 +212,5 @@ RETURN (
         @schema@.changes_sql(t, ARRAY[@schema@.source_sql(t.relation, '')], true), @schema@.defers(t.relation)))
     FROM @schema@.types t WHERE t.folded = type AND t.relation = shape.relation
 );
+
+REVOKE ALL ON FUNCTION @schema@.met, @schema@.emit, @schema@.attempt FROM PUBLIC;

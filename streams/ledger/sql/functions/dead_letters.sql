@@ -1,7 +1,7 @@
--- Dead letters whose call may have taken effect. Only `resolve` ends them.
+-- How dead letters end. One whose call may have taken effect is in doubt, and only `resolve` ends that.
 
 -- The link whose checkpoint this dead letter's event has left open. All null if there is none.
-CREATE FUNCTION @schema@.doubted_link(target integer, lane bigint, held_id bigint) RETURNS @schema@.links
+CREATE OR REPLACE FUNCTION @schema@.doubted_link(target integer, lane bigint, held_id bigint) RETURNS @schema@.links
 LANGUAGE plpgsql STABLE SET search_path = @schema@, pg_temp SET enable_seqscan = off AS $$
 BEGIN
     RETURN (
@@ -10,7 +10,7 @@ BEGIN
 END $$;
 
 -- Whatever its last try failed on, such a letter is named for what matters most about it.
-CREATE FUNCTION @schema@.dead_letters_name_doubt() RETURNS trigger
+CREATE OR REPLACE FUNCTION @schema@.dead_letters_name_doubt() RETURNS trigger
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
 BEGIN
     IF EXISTS (SELECT FROM effect_targets WHERE target_id = NEW.target_id)
@@ -20,18 +20,57 @@ BEGIN
     END IF;
     RETURN NEW;
 END $$;
-CREATE TRIGGER name_doubt BEFORE INSERT ON @schema@.dead_letters
+CREATE OR REPLACE TRIGGER name_doubt BEFORE INSERT ON @schema@.dead_letters
 FOR EACH ROW WHEN (NEW.error_code NOT IN ('uncertain', 'link_conflict'))
 EXECUTE FUNCTION @schema@.dead_letters_name_doubt();
 
-CREATE FUNCTION @schema@.in_doubt(letter @schema@.dead_letters) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION @schema@.in_doubt(letter @schema@.dead_letters) RETURNS boolean LANGUAGE sql STABLE
 RETURN letter.error_code IN ('uncertain', 'link_conflict')
     AND (@schema@.doubted_link(letter.target_id, letter.lane_id, letter.held_id)).record IS NOT NULL;
 
-ALTER FUNCTION @schema@.dead_letters_resolve RENAME TO dead_letters_close;
+-- A trigger, so that no way of ending a letter can forget it.
+CREATE OR REPLACE FUNCTION @schema@.dead_letters_owe_notice() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    NEW.notice_at := pg_catalog.now();
+    RETURN NEW;
+END $$;
+CREATE OR REPLACE TRIGGER owe_notice BEFORE UPDATE OF status ON @schema@.dead_letters
+FOR EACH ROW WHEN (OLD.status = 'dead' AND NEW.status <> 'dead')
+EXECUTE FUNCTION @schema@.dead_letters_owe_notice();
+
+-- Requeue or discard those of the dead letters that are still open. Returns how many were.
+CREATE OR REPLACE FUNCTION @schema@.dead_letters_close(ids bigint[], outcome text, actor text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    lane_ids bigint[];
+    held_ids bigint[];
+BEGIN
+    IF outcome NOT IN ('requeued', 'discarded') THEN
+        RAISE EXCEPTION 'a dead letter is requeued or discarded, not %', outcome;
+    END IF;
+    PERFORM FROM owners
+    WHERE (target_id, partition) IN (SELECT DISTINCT target_id, partition FROM dead_letters WHERE id = ANY (ids) OFFSET 0)
+    ORDER BY target_id, partition FOR NO KEY UPDATE;
+
+    WITH resolved AS (
+        UPDATE dead_letters SET status = outcome, resolved_at = now(), resolved_by = actor
+        WHERE id = ANY (ids) AND resolved_at IS NULL
+        RETURNING lane_id, held_id
+    )
+    SELECT array_agg(lane_id), array_agg(held_id) INTO lane_ids, held_ids FROM resolved;
+
+    IF outcome = 'discarded' THEN
+        PERFORM lanes_release(lane_ids, held_ids, NULL);
+    ELSE
+        UPDATE held SET attempts = 0, due_at = '-infinity', healing = false, dead_letter_id = NULL
+        WHERE lane_id = ANY (lane_ids) AND attempts > 0;
+        PERFORM lanes_refresh(lane_ids, NULL);
+    END IF;
+    RETURN coalesce(cardinality(lane_ids), 0);
+END $$;
 
 -- Requeue or discard those of the dead letters that are still open, and not in doubt. Returns how many were.
-CREATE FUNCTION @schema@.dead_letters_resolve(ids bigint[], outcome text, actor text) RETURNS bigint
+CREATE OR REPLACE FUNCTION @schema@.dead_letters_resolve(ids bigint[], outcome text, actor text) RETURNS bigint
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 BEGIN
     PERFORM FROM owners
@@ -47,7 +86,7 @@ BEGIN
 END $$;
 
 -- An operator's word on one letter. The lane's owner carries it out, as it would a reply. Raises LW101 to refuse.
-CREATE FUNCTION @schema@.dead_letter_decide(
+CREATE OR REPLACE FUNCTION @schema@.dead_letter_decide(
     deployment_name text, which bigint, applied boolean, remote text, discard boolean, actor text, dry_run boolean
 ) RETURNS void LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
 DECLARE
@@ -94,4 +133,32 @@ BEGIN
         UPDATE waits SET look = true WHERE needs_record = link.record;
     END IF;
     PERFORM dead_letters_close(ARRAY[which], CASE WHEN discard THEN 'discarded' ELSE 'requeued' END, actor);
+END $$;
+
+-- Act on the next page, and say whether the command is finished. An agent that has lost its partition may still
+-- be calling this beside its successor, so they take turns on the command's row.
+CREATE OR REPLACE FUNCTION @schema@.command_advance(which bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
+DECLARE
+    asked jsonb;
+    letters bigint[];
+    resolved bigint := 0;
+    finished boolean;
+BEGIN
+    SELECT content INTO asked FROM commands WHERE id = which AND finished_at IS NULL FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN true;
+    END IF;
+    DELETE FROM command_pages
+    WHERE command = which AND page = (SELECT min(page) FROM command_pages WHERE command = which)
+    RETURNING ids INTO letters;
+    IF FOUND THEN
+        resolved := dead_letters_resolve(
+            letters,
+            CASE asked ->> 'command' WHEN 'requeue' THEN 'requeued' WHEN 'discard' THEN 'discarded' ELSE 'unknown' END,
+            asked ->> 'actor');
+    END IF;
+    finished := NOT EXISTS (SELECT FROM command_pages WHERE command = which);
+    UPDATE commands SET changed = changed + resolved, finished_at = CASE WHEN finished THEN now() END WHERE id = which;
+    RETURN finished;
 END $$;

@@ -1,31 +1,7 @@
--- Much changes a table's rows without firing a trigger. The catalog shows it, against a snapshot that is kept here.
-
-CREATE TABLE @schema@.watched (
-    label text PRIMARY KEY,  -- in the names of its triggers
-    type text NOT NULL,      -- in lower case
-    schema_name name NOT NULL,  -- Whichever table has this name is the one that is meant.
-    table_name name NOT NULL,
-    relation regclass,  -- The table of the snapshot. A restore changes its oid here, and not there.
-    had_rows boolean NOT NULL,  -- when its capture began
-    views text[] NOT NULL DEFAULT '{}',  -- those that a joined type's query reads
-    snapshot jsonb,  -- null until the first look
-    digest text,
-    used integer[],  -- the columns that the type's records are made of
-    partitions oid[] NOT NULL DEFAULT '{}',
-    regions jsonb NOT NULL DEFAULT '{}',  -- The condition of each partition, which cannot be asked once it is gone.
-    mend_at timestamptz  -- when to try again to install what is missing
-);
-
--- What a trigger leaves for the next look. It has no constraint, so a writer can neither wait nor fail here.
-CREATE TABLE @schema@.remarks (
-    label text NOT NULL,
-    relation oid NOT NULL,
-    place tid,    -- A captured row in a partition that no look has seen. Any other row came with the partition.
-    failure text  -- Or else why a write was not captured in full.
-) WITH (vacuum_truncate = false);
+-- Much changes a table's rows without firing a trigger. The catalog shows it, against the snapshot in `watched`.
 
 -- `snapshots.py` describes the result. This locks no table, and gives the same to whichever role asks.
-CREATE FUNCTION @schema@.snapshot_of(w @schema@.watched) RETURNS jsonb LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION @schema@.snapshot_of(w @schema@.watched) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -99,16 +75,12 @@ BEGIN
     );
 END $$;
 
--- There is no snapshot from before this migration, but triggers that are missing now were missing then.
-INSERT INTO @schema@.evidence (type, cause, detail)
-SELECT DISTINCT type, 'triggers', 'a table or a partition lacked its triggers before the upgrade'
-FROM (
-    SELECT folded, relation FROM @schema@.types WHERE relation IS NOT NULL
-    UNION SELECT type, relation FROM @schema@.routes
-) AS captured (type, relation), LATERAL (
-    SELECT relation UNION SELECT inhrelid FROM pg_inherits WHERE pg_partition_root(inhrelid) = relation
-) AS members (member)
-WHERE 4 > (
-    SELECT count(*) FROM pg_trigger
-    WHERE tgrelid = member AND tgenabled IN ('O', 'A') AND starts_with(tgname, 'laneway_' || left(type, 30) || '_'))
-ON CONFLICT DO NOTHING;
+CREATE OR REPLACE FUNCTION @schema@.note_birth() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO @schema@.births VALUES (NEW.folded, '', 0, 0) ON CONFLICT DO NOTHING;
+    IF FOUND THEN
+        INSERT INTO @schema@.births SELECT NEW.folded, topic_id, partition, next_offset FROM @schema@.relayed;
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE OR REPLACE TRIGGER note_birth AFTER INSERT ON @schema@.types FOR EACH ROW EXECUTE FUNCTION @schema@.note_birth();

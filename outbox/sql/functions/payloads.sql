@@ -1,3 +1,8 @@
+-- The SQL text that makes a payload of a row of the table, called r.
+--
+-- A `money` value is a whole number of the smallest unit, and only `lc_monetary` says how many digits that has.
+-- Capture runs under the locale C, which says two. Where the database's says otherwise, the amount goes as a number.
+--
 -- JSON does not tell a few values apart: JSON's null from NULL, `json` with spaces around it from the same without,
 -- an array from one whose indexes start elsewhere, and a second dimension from elements that are lists. The payload
 -- stays as consumers know it, and a row with such a value also gets the metadata {"laneway_exact": {field: hint}}.
@@ -5,15 +10,41 @@
 --
 -- Until the event is written, the metadata follows the payload after U+0001, which no JSON text can hold.
 
-CREATE FUNCTION @schema@.base_of(type oid) RETURNS pg_type LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION @schema@.base_of(type oid) RETURNS pg_type LANGUAGE sql STABLE
 RETURN (
     WITH RECURSIVE under AS (
         SELECT t FROM pg_type t WHERE oid = type
         UNION ALL SELECT b FROM under JOIN pg_type b ON b.oid = (t).typbasetype)
     SELECT t FROM under WHERE (t).typtype <> 'd');
 
+CREATE OR REPLACE FUNCTION @schema@.amount(value money, digits integer) RETURNS numeric LANGUAGE sql STABLE
+RETURN round(value::numeric * 10::numeric ^ (scale(value::numeric) - digits), digits);
+
+CREATE OR REPLACE FUNCTION @schema@.amount(amounts money[], digits integer) RETURNS numeric[] LANGUAGE sql STABLE
+RETURN (  -- Through text, which keeps its dimensions.
+    SELECT coalesce(string_agg(concat(part, @schema@.amount(nullif(amount, '')::money, digits)), '' ORDER BY n), '{}')
+    FROM regexp_matches(replace(amounts::text, '"', ''), '([^-$]*)(-?\$[0-9,]*\.[0-9]+)?', 'g')
+        WITH ORDINALITY AS found (parts, n), LATERAL (SELECT parts[1], parts[2]) AS piece (part, amount)
+    HAVING amounts IS NOT NULL
+)::numeric[];
+
+-- `value` as it goes into a payload.
+CREATE OR REPLACE FUNCTION @schema@.sent_sql(value text, type oid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    digits constant integer := (SELECT money_digits FROM @schema@.deployment);
+    base oid := type;
+BEGIN
+    WHILE digits <> 2 AND base <> 0 LOOP
+        IF base IN ('money'::regtype, 'money[]'::regtype) THEN
+            RETURN format('@schema@.amount(%s, %s)', value, digits);
+        END IF;
+        SELECT typbasetype INTO base FROM pg_type WHERE oid = base;
+    END LOOP;
+    RETURN value;
+END $$;
+
 -- An expression for the hint of `value`, which is null for most values. Null if its type never needs one.
-CREATE FUNCTION @schema@.hint_sql(value text, type oid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION @schema@.hint_sql(value text, type oid) RETURNS text LANGUAGE plpgsql STABLE AS $$
 DECLARE
     base constant pg_type := @schema@.base_of(type);
     element pg_type;
@@ -72,30 +103,3 @@ RETURN (
     FROM @schema@.fields_of(kind) LEFT JOIN pg_attribute ON (attrelid, attname) = (kind.relation, name),
         format('r.%I', name) AS value, @schema@.hint_sql(value, atttypid) AS hint
 );
-
--- Postgres quotes the value that it failed on, which may be of a column that the document leaves out.
-CREATE OR REPLACE FUNCTION @schema@.sift_query(statement text, path text, wanted jsonb[])
-RETURNS TABLE (key jsonb, tenant text, value text, failure text) LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    half constant integer := cardinality(wanted) / 2;
-BEGIN
-    RETURN QUERY SELECT q.*, NULL::text FROM @schema@.run_query(statement, path, wanted) q;
-EXCEPTION WHEN OTHERS OR query_canceled OR assert_failure THEN
-    -- A timeout leaves no time for halving, so the caller comes back with fewer records.
-    IF NOT (left(SQLSTATE, 2) IN ('21', '22', '23', '2F', '38', '39', '54', 'P0') OR SQLSTATE = '57014' AND half = 0)
-    THEN
-        RAISE;
-    ELSIF half > 0 THEN
-        -- Each half answers only for its own records, as it may also return those of the other.
-        RETURN QUERY
-        SELECT q.* FROM (VALUES (wanted[:half]), (wanted[half + 1:])) part (records),
-            @schema@.sift_query(statement, path, part.records) q
-        WHERE jsonb_build_object('key', q.key, 'tenant', q.tenant) IN (SELECT unnest(part.records));
-    ELSE
-        IF SQLSTATE <> '57014' THEN  -- If it fails without any record too, none is to blame.
-            PERFORM FROM @schema@.run_query(statement, path, '{}');
-        END IF;
-        RETURN QUERY SELECT wanted[1] -> 'key', wanted[1] ->> 'tenant', NULL::text,
-            format('the query failed: %s (SQLSTATE %s)', left(regexp_replace(SQLERRM, '".*"', '"..."'), 500), SQLSTATE);
-    END IF;
-END $$;

@@ -1,89 +1,6 @@
--- Jobs live in the source database, so that a step's changes, its cursor and its receipt commit together.
-
-CREATE TABLE @schema@.jobs (
-    id text PRIMARY KEY,                       -- the caller's
-    uid uuid NOT NULL UNIQUE,                  -- another job may get the id once this one is acknowledged
-    format integer NOT NULL,
-    kind text NOT NULL,
-    -- JSON, as text so that the checksum is of these very bytes. Only `progress` changes.
-    intent text NOT NULL,
-    shape text NOT NULL,
-    progress text NOT NULL,
-    sequence bigint NOT NULL DEFAULT 0,        -- the steps taken
-    checksum text NOT NULL,
-    state text NOT NULL DEFAULT 'active' CHECK (state IN ('active', 'completed', 'restart_required', 'cancelled')),
-    reason text,                               -- why it ended, or what it waits for
-    paused boolean NOT NULL DEFAULT false,
-    rate integer CHECK (rate > 0),
-    actor text,
-    started_at timestamptz NOT NULL DEFAULT now(),
-    changed_at timestamptz NOT NULL DEFAULT now()
-);
-
-CREATE TABLE @schema@.job_steps (
-    job text NOT NULL REFERENCES @schema@.jobs ON DELETE CASCADE,
-    sequence bigint NOT NULL,                  -- the one that the step expected
-    key text NOT NULL,
-    keys integer NOT NULL,
-    receipt jsonb NOT NULL,
-    taken_at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    PRIMARY KEY (job, sequence),
-    UNIQUE (job, key)
-);
-
--- The ids of jobs that start by themselves, once. They outlast the jobs.
-CREATE TABLE @schema@.jobs_begun (id text PRIMARY KEY);
-
-CREATE TABLE @schema@.job_commands (
-    id text PRIMARY KEY,
-    content text NOT NULL,
-    receipt jsonb,
-    received_at timestamptz NOT NULL DEFAULT now()
-);
-CREATE INDEX ON @schema@.job_commands (received_at);
-
--- Whether another session has waited so long for this one that it will soon look for a deadlock. Were we then in
--- even the briefest wait for it, Postgres would make it the victim.
-CREATE FUNCTION @schema@.keeps_others_waiting() RETURNS boolean LANGUAGE plpgsql AS $$
-DECLARE
-    long_ago constant timestamptz := clock_timestamp() - current_setting('deadlock_timeout')::interval / 4;
-BEGIN
-    IF now() > long_ago THEN
-        RETURN false;
-    END IF;
-    RETURN EXISTS (
-        SELECT FROM pg_locks WHERE NOT granted AND waitstart < long_ago AND pg_backend_pid() = ANY (pg_blocking_pids(pid)));
-END $$;
-
--- Lock the lanes that are free, and return the others. A job never waits, so that the application is never
--- the victim of a deadlock with it. After many failures, all that is left counts as busy.
-CREATE FUNCTION @schema@.try_lanes(lanes bigint[]) RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
-DECLARE
-    busy bigint[] := '{}';
-    first integer := 1;
-    size integer := cardinality(lanes);
-    failures integer := 0;
-BEGIN
-    WHILE first <= cardinality(lanes) AND failures < 100 AND NOT @schema@.keeps_others_waiting() LOOP
-        BEGIN
-            PERFORM @schema@.lock_lanes(lanes[first : first + size - 1]);
-            first := first + size;
-            size := size * 2;
-        EXCEPTION WHEN lock_not_available THEN
-            failures := failures + 1;
-            IF size = 1 THEN
-                busy := busy || lanes[first];
-                first := first + 1;
-            END IF;
-            size := greatest(size / 8, 1);
-        END;
-    END LOOP;
-    RETURN busy || lanes[first :];
-END $$;
-
 -- The one place where a job reads the present state of records: a query with the columns of changes_sql, and
 -- `stamp`, which differs between two readings only if an event of the record came, or will come, after the first.
-CREATE FUNCTION @schema@.states_sql(kind @schema@.types, source text) RETURNS text LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION @schema@.states_sql(kind @schema@.types, source text) RETURNS text LANGUAGE sql STABLE
 RETURN format(
     'SELECT c.*, concat(md5(c.payload), c.deleted, (SELECT r.xmin FROM %s r WHERE %s LIMIT 1)) AS stamp FROM (%s) c',
     kind.relation,
@@ -98,7 +15,7 @@ RETURN format(
 -- Lock these records as a live write would, read them, and give them fresh versions. `keys` is a list of objects
 -- with the key's fields and the tenant's. The version is null for a record that was busy, or is past `max_bytes`.
 -- The settings are those of the trigger functions, so that it writes the same JSON.
-CREATE FUNCTION @schema@.restate(type text, keys json, max_bytes bigint, stamped boolean)
+CREATE OR REPLACE FUNCTION @schema@.restate(type text, keys json, max_bytes bigint, stamped boolean)
 RETURNS TABLE (
     subject text, tenant text, link_key text, deleted boolean, payload text, size integer, stamp text, version bigint
 ) LANGUAGE plpgsql
@@ -152,5 +69,4 @@ BEGIN
         '@schema@.versions'
     ) USING keys, busy, max_bytes, (SELECT max_event_bytes FROM @schema@.deployment);
 END $$;
-
-REVOKE ALL ON FUNCTION @schema@.try_lanes, @schema@.restate FROM PUBLIC;
+REVOKE ALL ON FUNCTION @schema@.restate FROM PUBLIC;
