@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 COPY . /src
 RUN python -m venv /opt/laneway \
-    && /opt/laneway/bin/pip install --no-cache-dir -c /src/constraints.txt /src
+    && /opt/laneway/bin/pip install --no-cache-dir -c /src/constraints.txt '/src[schema-registry]'
 
 FROM python:3.11-slim
 COPY --from=build /opt/laneway /opt/laneway

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 import platformdirs
@@ -16,6 +17,8 @@ from ...runtime.errors import LanewayError
 from .process import Command, run, tail
 from .service import FILES
 
+#: It is larger than all that Laneway needs to run, so it is no dependency. One build fits every Python.
+CONDA_CLIENT = "py-rattler==0.30.0"
 console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
 
@@ -47,9 +50,24 @@ def conda(name: str, *specs: str) -> Path:
 
     def command(prefix: Path) -> Command:
         # A child process, because the installer's own threads cannot be interrupted.
-        return Command([sys.executable, "-P", FILES / "conda.py", root() / "conda", prefix, *specs], root())
+        client = fetch("rattler", CONDA_CLIENT, f"the conda client {CONDA_CLIENT}", _install_client)
+        argv: list[str | Path] = [sys.executable, "-P", FILES / "conda.py", root() / "conda", prefix, *specs]
+        return Command(argv, root(), {**os.environ, "PYTHONPATH": str(client)})
 
     return fetch(name, " ".join(specs), f"{', '.join(specs)} from conda-forge", command)
+
+
+def _install_client(target: Path) -> Command:
+    """By the user's own installer, which knows their mirror. An environment that uv made has no pip."""
+    if find_spec("pip"):
+        installer = [sys.executable, "-P", "-m", "pip", "install"]
+    elif uv := shutil.which("uv"):
+        installer = [uv, "pip", "install", "--python", sys.executable]
+    else:
+        venv = Command([sys.executable, "-P", "-m", "venv", "--clear", f"{target}.pip"], root())
+        run(venv, Path(f"{target}.log"), "find pip or uv, or set up a pip")
+        installer = [f"{target}.pip/bin/python", "-P", "-m", "pip", "install"]
+    return Command([*installer, "--only-binary", ":all:", "--target", target, CONDA_CLIENT], root())
 
 
 def _create(directory: Path) -> None:

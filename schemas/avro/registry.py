@@ -41,8 +41,13 @@ class SchemaRefused(LanewayError):
 class Registry:
     def __init__(self, settings: RegistryAccess, timeout: float) -> None:
         """Does not connect."""
-        from confluent_kafka.schema_registry import SchemaRegistryClient  # Slow to import.
-
+        try:
+            from confluent_kafka.schema_registry import SchemaRegistryClient  # Slow to import.
+        except ImportError:
+            raise ConfigError(
+                "[schema_registry] needs Laneway's extra `schema-registry`; "
+                "run `pip install '.[schema-registry]'` in its checkout"
+            ) from None
         self.url = settings.url
         properties: dict[str, Any] = {"timeout": timeout, "max.retries": 0, **settings.properties}
         if settings.username is not None:
