@@ -12,7 +12,7 @@ from ...schemas.config import Config
 from .. import ledger as ledgers
 from ..doubts.remedies import Shown, repair_or_accept, shown
 from ..doubts.settings import Fingerprint, change_in_words
-from ..doubts.store import SETTINGS, read_doubts, types_of
+from ..doubts.store import SETTINGS, Doubt, read_doubts, types_of
 from ..doubts.survey import Survey
 from ..jobs import store as jobs
 
@@ -33,7 +33,7 @@ def read_shown(
     A target is left out where nothing is known against it, but not everything could be looked at.
     """
     targets = config.target_names if targets is None else targets
-    found: dict[str, list[Shown]] = {target: [] for target in targets}
+    changes: dict[str, dict[str, list[str]]] = {}
     trouble, complete = None, False
     with ExitStack() as opened:
         try:
@@ -45,7 +45,7 @@ def read_shown(
             survey = opened.enter_context(closing(Survey(config, source, ledger)))
             survey.at_source(targets)
             for fingerprint in filter(None, (Fingerprint.of(config, target) for target in targets)):
-                found[fingerprint.target] += _unsettled(fingerprint, fingerprint.changes(source))
+                changes[fingerprint.target] = fingerprint.changes(source)
             with suppress(*_OUTAGES):  # Whoever asks reports Kafka's outage itself.
                 survey.at_kafka(targets)
                 complete = True
@@ -53,22 +53,24 @@ def read_shown(
             raise
         except _OUTAGES as error:
             trouble = error
-        for doubt in read_doubts(ledger, config, targets):
-            found[doubt.target] += shown(config, [doubt])
+        stored = read_doubts(ledger, config, targets)
+    found = {target: _combined(config, target, changes.get(target, {}), stored) for target in targets}
     return {target: doubts for target, doubts in found.items() if doubts or complete}, trouble
 
 
-def _unsettled(fingerprint: Fingerprint, changes: dict[str, list[str]]) -> list[Shown]:
-    """These settings are not the last writer's. The doubt is stored once something writes under them."""
-    config, target, remedy = fingerprint.config, fingerprint.target, "start its workers with these settings"
+def _combined(config: Config, target: str, changes: dict[str, list[str]], stored: list[Doubt]) -> list[Shown]:
+    """`changes` are settings that are not the last writer's. Their doubt is stored once something writes
+    under them, and then takes in any earlier one, as it does here."""
+    its = {(doubt.type, doubt.cause): doubt for doubt in stored if doubt.target == target}
     found = []
     for type, names in changes.items():
-        then = repair_or_accept(config, target, type) if config.target(target).on_change == "report" else None
-        words = f"{remedy}; then {then}" if then else remedy
-        found.append(
-            Shown(types_of(config, target)[type], SETTINGS, change_in_words(names), words, True, None, None)
-        )
-    return found
+        earlier = its.pop((type, SETTINGS), None)
+        detail = change_in_words(sorted({*names, *(earlier.facts.get("settings", ()) if earlier else ())}))
+        remedy = "start its workers with these settings"
+        if config.target(target).on_change == "report":
+            remedy += f"; then {repair_or_accept(config, target, type)}"
+        found.append(Shown(types_of(config, target)[type], SETTINGS, detail, remedy, True, None, None))
+    return found + shown(config, its.values())
 
 
 def read_changes(config: Config) -> dict[str, Change]:
@@ -80,6 +82,6 @@ def read_changes(config: Config) -> dict[str, Change]:
             its = [each for each in stored if each.target == target]
             names = {name for each in changes.values() for name in each}
             if names := names.union(*(each.facts.get("settings", ()) for each in its)):
-                first = (_unsettled(it, changes) if it else []) + shown(config, its)
-                found[target] = Change(sorted(names), f"{change_in_words(sorted(names))}; {first[0].remedy}")
+                first = _combined(config, target, changes, its)[0]
+                found[target] = Change(sorted(names), f"{change_in_words(sorted(names))}; {first.remedy}")
     return found

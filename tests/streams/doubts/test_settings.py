@@ -68,7 +68,7 @@ def test_a_change_is_repaired_once_every_worker_has_it(shop, laneway):
         new.stop()
         settings["types"] = types
         new = shop.init().start("relay", "lanes")
-        new.logs("running")
+        new.logs("partitions assigned")
         doubt, (repair, accept) = decision(laneway, "cache")
         assert (doubt["cause"], repair[0], accept[0]) == ("settings", "verify", "accept")
         assert f"cache: 'order' is in doubt: {doubt['detail']}" in laneway("status").stdout
@@ -119,3 +119,18 @@ def test_a_new_projection_fills_itself_and_a_handler_waits_to_be_told(shop, lane
     laneway(*WAIT)
     assert shop.report("SELECT count(customer_id) FROM order_view") == [(40,)]
     until(lambda: len(shop.sql("SELECT 1 FROM laneway.jobs WHERE id LIKE 'repair:reporting:%%'")) <= 3)
+
+
+def test_a_second_change_is_the_same_doubt(shop, laneway):
+    settings = shop.document["targets"]["cache"]
+    settings |= {"types": ["order"], "on_change": "report"}
+    shop.init()
+    for revision in (1, 2):
+        settings["revision"] = revision
+        worker = shop.start("lanes", targets=["cache"])
+        worker.logs("partitions assigned")
+        worker.stop()
+    settings["where"] = "id > 1"
+    [doubt] = doubts(laneway, "cache")
+    assert doubt["detail"].startswith("revision, where changed")
+    assert doubt["remedy"].startswith("start its workers")
