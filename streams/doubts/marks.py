@@ -12,7 +12,7 @@ as durable as the position that they vouch for. The ledger has the rest.
 
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, cast
 
@@ -136,6 +136,23 @@ class Marks:
         """Take marks from what is there, for a reader that relies on its staying there."""
         self.learn(Mark(record, 0, False, time.time() + self.skew) for record in records)
         self.check(sink)
+
+    def release(self, ledger: Connection, records: Collection[str], since: float) -> None:
+        """Before a repair lowers these records' fences: to whoever has their marks, that looks like a loss.
+
+        It cannot reach the marks of other processes. So it voids all up to `since`, and stores the others
+        anew. Recall and check them first, once the offsets up to that time are committed.
+        """
+        config, target, now = self._config, self._target, ledger_time(ledger)
+        with ledger.transaction():
+            void = _backend(ledger, config, target, "marks_since", lock=True)
+            others = [mark for mark in self.known() if mark.at > void and mark.record not in records]
+            self._checked, self._unchecked = (
+                {it.record: msgspec.structs.replace(it, at=now) for it in others},
+                {},
+            )
+            store_marks(ledger, config, target, JOB, self.known())
+            set_backend(ledger, config, target, "marks_since", since)
 
     def known(self) -> list[Mark]:
         """For the thread that has the sink."""

@@ -62,6 +62,11 @@ class Coverage:
             self.marks.check(sink)
             self._survey.at_backend(self._target, self.marks)
 
+    def release_marks(self, sink: Sink, records: Collection[str], since: float) -> None:
+        if self.marks:
+            self._survey.recall(self._target, self.marks).check(sink)
+            self.marks.release(self.ledger, records, since)
+
     def take_on(self, types: Sequence[str], causes: Collection[str] | None) -> None:
         """Before the job reads anything. None is every cause."""
         for doubt in store.read_doubts(self.ledger, self._config, [self._target]):

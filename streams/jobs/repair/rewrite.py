@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ....schemas.events.event import Event
+from ...doubts.store import ledger_time
 from ...origins.base import Chunk, Origin
 from ...origins.tables import Key
 from .compare import BUSY_SECONDS, MAX_PAUSE, ROUNDS, Comparer, Drift
 from .copy import Copy
+from .coverage import Coverage
 from .delivery import Delivery
 
 
@@ -21,8 +23,8 @@ class Rewritten:
 
 
 class Rewriter:
-    def __init__(self, copy: Copy, comparer: Comparer, delivery: Delivery) -> None:
-        self._copy, self._comparer, self._delivery = copy, comparer, delivery
+    def __init__(self, copy: Copy, comparer: Comparer, delivery: Delivery, coverage: Coverage) -> None:
+        self._copy, self._comparer, self._delivery, self._coverage = copy, comparer, delivery, coverage
 
     def rewrite(self, origin: Origin, drift: Sequence[Drift], deletes: bool) -> Rewritten:
         """Without `deletes`, a row that has gone meanwhile is left to whatever took it."""
@@ -46,7 +48,9 @@ class Rewriter:
         """A topic has no new version to give, so the fence must let the old one through."""
         events, page = [each.event for each in drift if each.fence == each.event.version], self._comparer.page
         if events:
+            since = ledger_time(self._coverage.ledger)
             self._delivery.wait_for(origin.end())  # An operator may have paused the target.
+            self._coverage.release_marks(self._copy.sink, {event.record for event in events}, since)
         for start in range(0, len(events), page):
             self._copy.reader.reopen(events[start : start + page])
 

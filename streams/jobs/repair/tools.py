@@ -107,7 +107,7 @@ class Tools:
 
     @property
     def rewriter(self) -> Rewriter:
-        return Rewriter(self.copy, self.comparer, self.delivery)
+        return Rewriter(self.copy, self.comparer, self.delivery, self.coverage)
 
     def sort(self, origin: Origin, type: str, orphans: list[Drift]) -> dict[str, list[Drift]]:
         if self.options.remove_kept:

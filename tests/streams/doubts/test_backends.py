@@ -123,3 +123,21 @@ def test_an_embedded_engine_is_repaired_by_its_worker(shop, laneway, tmp_path):
     laneway(*WAIT)
     assert worker.stop() == 0
     assert "3 equal, 0 missing" in laneway("verify", "--target=local").stdout
+
+
+def test_a_repair_under_the_same_version_is_not_taken_for_a_loss_and_hides_none(shop, laneway):
+    del shop.document["targets"]["reporting"]
+    worker = shop.init().start("relay", "lanes")
+    publish(shop, 1, 2, 3)
+    laneway(*WAIT)
+    worker.stop()
+    shop.document["targets"]["cache"]["where"] = "id = 2"
+    worker = shop.start("relay", "lanes")
+    laneway(*WAIT)
+    assert set(cache(shop, "note")) == {2}
+    assert "has lost writes" not in worker.log
+    assert shop.sql("SELECT count(*) FROM laneway.jobs") == [(1,)]
+
+    shop.redis.delete(f"{shop.name}:note:2")
+    laneway(*WAIT)
+    assert set(cache(shop, "note")) == {2}
