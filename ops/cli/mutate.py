@@ -1,9 +1,7 @@
 """`laneway mutate`. Its options are parsed here into columns, operators and values: no SQL is passed on."""
 
 import json
-import re
 from typing import Annotated, Any
-from uuid import uuid4
 
 import typer
 
@@ -11,72 +9,38 @@ from ...runtime.errors import ConfigError
 from .jobs import Detach, NewId, Rate, carry_out
 from .options import AsJson, ConfigPath, load, once, say
 
-_COLUMN = r"""[^\W\d][\w$]*+|"(?:[^"]|"")++"|`(?:[^`]|``)++`"""
-_VALUE = r"""'(?:[^']|'')*+'|"(?:[^"]|"")*+"|[\w.:@/-]++"""
 
+def parse_filters(written: list[str]) -> dict[str, Any]:
+    """The part of an intent that says which rows. Plain tests become a list, as a stored job has them."""
+    from ...schemas.config.filters import Parser, conjuncts, every
+    from ...streams.jobs.mutate import ColumnTest
 
-class _Text:
-    def __init__(self, option: str, text: str) -> None:
-        self._option, self._text, self._at = option, text, 0
-
-    def take(self, pattern: str) -> str | None:
-        if found := re.compile(rf"\s*({pattern})", re.IGNORECASE).match(self._text, self._at):
-            self._at = found.end()
-        return found[1] if found else None
-
-    def expect(self, pattern: str, wanted: str) -> str:
-        if (found := self.take(pattern)) is None:
-            raise ConfigError(f"{self._option}: at character {self._at + 1}: expected {wanted}")
-        return found
-
-    def column(self) -> str:
-        return _unquoted(self.expect(_COLUMN, "a column's name"))
-
-    def value(self) -> str | None:
-        written = self.expect(_VALUE, "a value, in single quotes unless it is one word")
-        return None if written.lower() == "null" else _unquoted(written)
-
-
-def _unquoted(text: str) -> str:
-    quote = text[0]
-    return text[1:-1].replace(quote * 2, quote) if quote in "'\"`" and text[-1] == quote else text
-
-
-def parse_filters(written: str) -> list[dict[str, Any]]:
-    text, filters = _Text("--where", written), list[dict[str, Any]]()
-    while not filters or text.take(r"and\b"):
-        column = text.column()
-        signs = r"<=|>=|<>|!=|==|[=<>]|(?:not\s+)?in\b|is\s+(?:not\s+)?null\b"
-        op = " ".join(
-            text.expect(signs, "one of = != < <= > >=, 'in', 'not in' or 'is null'").lower().split()
-        )
-        found: dict[str, Any] = {"column": column, "op": {"==": "=", "<>": "!="}.get(op, op)}
-        if op in ("in", "not in"):
-            text.expect(r"\(", "a list such as (1, 2)")
-            found["values"] = [text.value()]
-            while text.take(","):
-                found["values"].append(text.value())
-            text.expect(r"\)", "',' or ')'")
-        elif "null" not in op:
-            if (value := text.value()) is None:
-                raise ConfigError("--where: nothing equals null; write 'is null' or 'is not null'")
-            found["value"] = value
-        filters.append(found)
-    text.expect(r"\Z", "'and' or the end; for 'or', use 'in' or run one mutation for each part")
-    return filters
+    try:
+        tree = every([Parser(each, of_columns=True).filter() for each in written])
+    except ValueError as error:
+        raise ConfigError(f"--where: {error}") from None
+    tests = [ColumnTest.fields_for(part) for part in conjuncts(tree)]
+    return {"where": tests} if all(tests) else {"filter": " and ".join(f"({each})" for each in written)}
 
 
 def parse_assignments(written: list[str]) -> dict[str, str | None]:
+    from ...schemas.config.filters import Parser
+
     values: dict[str, str | None] = {}
-    for each in written:
-        text, first = _Text("--set", each), True
-        while first or text.take(","):
-            column, first = text.column(), False
-            if column in values:
-                raise ConfigError(f"--set: '{column}' is given twice; keep one")
-            text.expect("=", "'='")
-            values[column] = text.value()
-        text.expect(r"\Z", "',' or the end; a value is a constant, in single quotes unless it is one word")
+    try:
+        for each in written:
+            text, first = Parser(each, of_columns=True), True
+            while first or text.take(","):
+                column, first = text.name(), False
+                if column in values:
+                    raise ValueError(f"'{column}' is given twice; keep one")
+                text.expect("=", "'='")
+                values[column] = text.value()
+            text.expect(
+                r"\Z", "',' or the end; a value is a constant, in single quotes unless it is one word"
+            )
+    except ValueError as error:
+        raise ConfigError(f"--set: {error}") from None
     return values
 
 
@@ -109,7 +73,7 @@ def mutate(
         raise ConfigError("say which rows to change: either with --where, or with --all")
     change = {
         "type": once("--type", type),
-        "where": [found for each in where or () for found in parse_filters(each)],
+        **parse_filters(where or []),
         "all": everything,
         "set": parse_assignments(assignments),
     }
@@ -118,9 +82,7 @@ def mutate(
         return
     with Jobs(config) as jobs:
         try:
-            count, examples = Mutation(
-                Reading(config, jobs.source, "", uuid4()), validated(Change, change)
-            ).preview()
+            count, examples = Mutation(Reading(config, jobs.source), validated(Change, change)).preview()
         except Refusal as refusal:
             raise ConfigError(str(refusal)) from None
     if as_json:

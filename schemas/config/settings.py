@@ -4,6 +4,7 @@ The descriptions are the Markdown of docs/configuration.md: run `make docs` afte
 """
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -58,19 +59,14 @@ def _http_url(value: str) -> str:
     return value.rstrip("/")
 
 
-def _template(value: str) -> str:
-    Template(value)
-    return value
+def _parsed_by(parse: Callable[[str], object]) -> AfterValidator:
+    """The setting stays the text that it is."""
 
+    def check(value: str) -> str:
+        parse(value)
+        return value
 
-def _where(value: str) -> str:
-    Where(value)
-    return value
-
-
-def _query(value: str) -> str:
-    around_keys(value)
-    return value
+    return AfterValidator(check)
 
 
 def _function(value: str) -> str:
@@ -266,7 +262,7 @@ class TypeSettings(Settings):
     except_columns: Names | None = Field(
         None, description="Columns, of the table or of the query, that stay in the database."
     )
-    link_key: Annotated[Text, AfterValidator(_template)] | None = Field(
+    link_key: Annotated[Text, _parsed_by(Template)] | None = Field(
         None, description="A template for the lane. Without it, each record is a lane."
     )
     tenant: Text | None = Field(None, description="The column or payload field that holds the tenant.")
@@ -275,7 +271,7 @@ class TypeSettings(Settings):
         alias="schema",
         description="An [Avro schema](schemas.md) for the payload: a path, relative to this file.",
     )
-    query: Annotated[str, AfterValidator(_query)] | None = Field(
+    query: Annotated[str, _parsed_by(around_keys)] | None = Field(
         None,
         description="A `SELECT` that makes a [joined document](joined-documents.md) of each row whose key"
         " is in `:keys`.",
@@ -341,7 +337,7 @@ class TargetSettings(Settings):
         description="The types it receives, where `*` and `?` are wildcards; or one [source](sources.md). "
         "An effect, a handler and a Kafka target must give it.",
     )
-    where: Annotated[str, AfterValidator(_where)] | None = Field(
+    where: Annotated[str, _parsed_by(Where)] | None = Field(
         None,
         description="Only records that match this filter are kept in the target. See [Shaping](shaping.md).",
     )

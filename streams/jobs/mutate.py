@@ -16,9 +16,10 @@ from ...outbox.queries import schema_of
 from ...runtime.errors import suggest
 from ...runtime.postgres import complaint
 from ...schemas.commands import Folded, Label, Refusal
+from ...schemas.config.filters import Filter, Not, Parser, Test, Word, every, is_null
 from ...schemas.config.settings import AnyCase
-from ..origins.base import Model, Waiting
-from ..origins.tables import Condition, Key, Table, Value, describe_table, quoted, refusing
+from ..origins.base import Model, Reading, Waiting
+from ..origins.tables import Condition, Key, Table, Value, condition, describe_table, quoted, refusing
 from .kind import Kind, RestartRequired, Step
 
 MAX_ROUNDS = 10
@@ -28,7 +29,9 @@ SPLIT_SECONDS = 0.25
 Operator = Literal["=", "!=", "<", "<=", ">", ">=", "in", "not in", "is null", "is not null"]
 
 
-class Filter(Model):
+class ColumnTest(Model):
+    """One of an intent's list. A null passes none but `is null`."""
+
     column: Label
     op: Annotated[Operator, AnyCase] = "="
     value: Value | None = None
@@ -44,24 +47,48 @@ class Filter(Model):
         return self
 
     @property
-    def condition(self) -> Condition:
-        column = f"r.{quoted(self.column)}"
-        if self.values:
-            return f"{column} {'= ANY' if self.op == 'in' else '<> ALL'} (%s)", [list(self.values)]
-        return (f"{column} {self.op}", []) if self.value is None else (f"{column} {self.op} %s", [self.value])
+    def tree(self) -> Filter:
+        null, values = is_null((self.column,)), tuple(map(Word, self.values or [self.value]))
+        if "null" in self.op:
+            return null if self.op == "is null" else Not(null)
+        if opposite := {"!=": "=", "not in": "in"}.get(self.op):
+            return every([Not(null), Not(Test(null.paths, opposite, values))])
+        return Test(null.paths, self.op, values)
+
+    @staticmethod
+    def fields_for(tree: Filter) -> dict[str, Any] | None:
+        """Those of the one that has this tree, if there is one."""
+        match tree:
+            case Test([[column]], _, [None]) | Not(Test([[column]], _, [None])):
+                return {"column": column, "op": "is not null" if isinstance(tree, Not) else "is null"}
+            case Test([[column]], op, [Word(), *_] as values):
+                given = {"values": list(values)} if op == "in" else {"value": values[0]}
+                return {"column": column, "op": op, **given}
+        return None
 
 
 class Change(Model):
     type: Folded
-    where: Annotated[tuple[Filter, ...], Field(max_length=MAX_TESTS)] = ()
+    where: Annotated[tuple[ColumnTest, ...], Field(max_length=MAX_TESTS)] = ()
+    filter: Value | None = None
     all: StrictBool = False
     set: Annotated[dict[Label, Value | None], Field(min_length=1)]
 
     @model_validator(mode="after")
     def _says_which(self) -> Self:
-        if bool(self.where) == self.all:
-            raise ValueError('say which rows, either with where or with "all": true')
+        if bool(self.where or self.filter is not None) == self.all:
+            raise ValueError('say which rows, either with where or filter, or with "all": true')
         return self
+
+
+def _lets_null_pass(tree: Filter, negated: bool = False) -> set[str]:
+    """The columns with a test that SQL would judge otherwise for a null, and no word beside it on nulls."""
+    if isinstance(tree, Not):
+        return _lets_null_pass(tree.part, not negated)
+    if isinstance(tree, Test):
+        return {tree.paths[0][0]} if negated and tree.values != (None,) else set()
+    nulls = {name: is_null((name,)) for part in tree.parts for name in _lets_null_pass(part, negated)}
+    return {name for name, it in nulls.items() if (it if tree.word == "or" else Not(it)) not in tree.parts}
 
 
 class Pass(Model):
@@ -78,21 +105,38 @@ class Mutation(Kind[Change, Pass]):
     atomic, cancellable = True, False
     _table: Table
 
+    def __init__(self, context: Reading, intent: Change) -> None:
+        super().__init__(context, intent)
+        parser = Parser(intent.filter or "", of_columns=True)
+        try:
+            written = [] if intent.filter is None else [parser.filter()]
+        except ValueError as error:
+            raise Refusal(f"filter: {error}") from None
+        tree = every([*(each.tree for each in intent.where), *written])
+        self._used = [*intent.set, *(each.column for each in intent.where), *sorted(parser.fields)]
+        #: These must be NOT NULL. If one ceases to be, its nulls still stay out.
+        self._unsure = _lets_null_pass(tree)
+        self._filter = condition(every([tree, *(Not(is_null((name,))) for name in sorted(self._unsure))]))
+
     def shape(self) -> dict[str, Any]:
         table = self._table = describe_table(self.source, self.config, self.intent.type)
-        used = [*self.intent.set, *(each.column for each in self.intent.where)]
-        for column in used:
+        for column in self._used:
             if column not in table.columns:
                 raise Refusal(f"{table.name} has no column '{column}'; {suggest(column, table.columns)}")
-        kinds = {f"the column '{column}'": table.columns[column].rpartition(".")[2] for column in used}
+        kinds = {f"the column '{column}'": table.columns[column].rpartition(".")[2] for column in self._used}
         return {f"the table of '{table.type}'": table.shape} | kinds
 
     def plan(self) -> Step[Pass]:
         table = self._table
         if named := set(self.intent.set) & set(table.fields.values()):
             raise Refusal(f"set: '{min(named)}' names the record, and so cannot be changed in bulk")
+        if name := min(self._unsure & table.nullable, default=None):
+            raise Refusal(
+                f"where: '{name}' can be null, and a null passes !=, 'not in' and 'not', unlike in SQL. To "
+                f"leave those rows alone, add `and {name} is not null`; to change them, `or {name} is null`"
+            )
         with refusing("where"):
-            table.estimate(self.source, [each.condition for each in self.intent.where])
+            table.estimate(self.source, [self._filter])
         with refusing("set"):
             self._explain(dict(self.intent.set))  # Unlike a cast, this refuses a text that is too long.
             casts = ", ".join(f"{self._cast(column)}::text" for column in self.intent.set)
@@ -140,16 +184,15 @@ class Mutation(Kind[Change, Pass]):
                 moved(verifying=False, round=cursor.round + 1), total=2 * (cursor.round + 1) * cursor.rows
             )
         counts = {"changed": changed}
-        if (
-            busy and cursor.round > 1
-        ):  # The first pass goes round them. A later one must not use up the rounds.
+        # The first pass goes round them. A later one must not use up the rounds.
+        if busy and cursor.round > 1:
             if not changed:
                 raise Waiting(f"{busy} row(s) of '{table.type}' are locked by open transactions")
             return Step(cursor, changed, counts)
         return Step(moved(after=None, verifying=True) if ended else moved(after=keys[-1]), len(keys), counts)
 
     def _cast(self, column: str) -> str:
-        return f"CAST(%s AS {self._table.columns[column].replace('%', '%%')})"
+        return f"CAST(%s AS {self._table.type_of(column)})"
 
     def _matching(self, cursor: Pass, last: Key) -> list[Condition]:
         # As text, since json and a few other types have no equality.
@@ -157,8 +200,7 @@ class Mutation(Kind[Change, Pass]):
             f'r.{quoted(column)}::text COLLATE "C" IS DISTINCT FROM {self._cast(column)}::text'
             for column in cursor.values
         )
-        filters = [each.condition for each in self.intent.where]
-        return [*filters, (f"({differs})", list(cursor.values.values())), self._table.compare("<=", last)]
+        return [self._filter, (f"({differs})", list(cursor.values.values())), self._table.compare("<=", last)]
 
     def _update(self, values: dict[str, str | None], keys: Sequence[Key]) -> tuple[str, list[Any]]:
         table, (rows, listed) = self._table, self._table.rows(keys)

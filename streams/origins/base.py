@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict
 
@@ -48,8 +48,9 @@ class Reading:
     config: Config
     source: Connection
     """Made by `jobs.store.connect`."""
-    id: str
-    uid: UUID
+    id: str = "look"
+    uid: UUID = field(default_factory=uuid4)
+    """These two are a job's."""
     attend: Callable[[str | None], None] = lambda reason: None
     """Call it often in a long step, with what is waited for or None. It raises if the step should end."""
     target: str | None = None

@@ -49,7 +49,7 @@ def meet(source: Connection, table: Table, region: str, keys: Sequence[Key]) -> 
 def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Key]) -> list[bool | None]:
     if not keys:
         return []
-    typed = ", ".join(f"{quoted(f)} {table.columns[table.fields[f]].replace('%', '%%')}" for f in fields)
+    typed = ", ".join(f"{quoted(f)} {table.type_of(table.fields[f])}" for f in fields)
     equal = " AND ".join(f"{table.column(f)} = k.{quoted(f)}" for f in fields)
     query = (
         f"SELECT k.{quoted(_PLACE)} FROM json_to_recordset(%s) k ({quoted(_PLACE)} integer, {typed})"

@@ -49,7 +49,7 @@ class TableOrigin(Origin):
                 rows, values = table.rows(scope.keys_in(table.key, table.tenant))
                 source.execute(f"SELECT count(k.*) FROM {rows}", values)
                 return len(scope.keys)
-            count = table.estimate(source, scope.conditions(table))
+            count = table.estimate(source, scope.of_rows(table))
         return min(count, wanted.sample or count)
 
     def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
@@ -65,7 +65,7 @@ class TableOrigin(Origin):
         elif scope.keys:
             keys = scope.keys_in(table.key, table.tenant)[place.listed : place.listed + limit]
         else:
-            keys = table.scan(source, place.after, limit, scope.conditions(table))
+            keys = table.scan(source, place.after, limit, scope.of_rows(table))
         listed = place.listed + len(keys)
         following = Place(
             after=keys[-1] if keys else place.after,

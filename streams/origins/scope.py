@@ -1,7 +1,6 @@
 """Which records a job is about: everything that a target receives, or a part of it."""
 
-from collections.abc import Mapping, Sequence
-from decimal import Decimal, InvalidOperation
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import msgspec
@@ -10,10 +9,12 @@ from pydantic import BeforeValidator, Field, model_validator
 from ...runtime.errors import ConfigError
 from ...schemas.commands import Exact, Folded, Refusal
 from ...schemas.config import Config
-from ...schemas.events.event import Event, KeyValue, exact_json
+from ...schemas.config.filters import Filter, Test, Word, every
+from ...schemas.config.where import matcher
+from ...schemas.events.event import Event, exact_json
 from ...schemas.events.wire import key_text
 from .base import Model
-from .tables import Condition, Key, Table, Value, type_name
+from .tables import Condition, Key, Table, Value, condition, type_name
 
 MAX_KEYS = 10_000
 #: A key's fields. The one field of a simple key may go without its name, which is then "".
@@ -99,49 +100,34 @@ class Scope(Model):
                 raise Refusal(f"keys: each needs exactly the fields {', '.join(sorted(needed))}{hint}")
         return keys
 
-    def bounds(self, order: Sequence[str]) -> list[tuple[str, Key]]:
-        """The ends of the range, which belong to it."""
-        found = []
-        for name, operator, written in (("first", ">=", self.first), ("last", "<=", self.last)):
+    def range(self, order: Sequence[str], columns: Mapping[str, str] | None = None) -> Filter:
+        """Of keys with the fields in this order, or of the `columns` behind them. It has both its ends."""
+        tests = []
+        for name, sign, written in (("first", ">=", self.first), ("last", "<=", self.last)):
             if written:
                 bound = named(written, order[0])
-                if bound.keys() != set(order[: len(bound)]) or None in bound.values():
+                if bound.keys() != set(fields := order[: len(bound)]) or None in bound.values():
                     raise Refusal(f"{name}: give the fields {', '.join(order)}, or the first few of them")
-                found.append((operator, bound))
-        return found
+                paths = tuple((columns[field] if columns else field,) for field in fields)
+                tests.append(Test(paths, sign, tuple(Word(bound[field]) for field in fields)))
+        return every(tests)
 
-    def conditions(self, table: Table) -> list[Condition]:
+    def of_rows(self, table: Table) -> list[Condition]:
+        """Without its `keys`, which need not have rows."""
         fixed: Key = {table.tenant: self.tenant} if self.tenant and table.tenant else {}
         order = [field for field in table.order if field not in fixed] or table.order
-        found = [table.compare(operator, bound) for operator, bound in self.bounds(order)]
-        return found + [(f"{table.column(field)} = %s", [value]) for field, value in fixed.items()]
+        tenant = [Test(((table.fields[field],),), "=", (Word(value),)) for field, value in fixed.items()]
+        return [condition(every([self.range(order, table.fields), *tenant]))]
 
+    def of_events(self, fields: Sequence[str]) -> Callable[[Event], bool]:
+        """For a type without a table."""
+        within = matcher(self.range(fields))
+        keys = {tuple(key[field] for field in fields) for key in self.keys_in(fields)}
 
-class EventFilter:
-    """The scope, for a type without a table. Numbers are compared as numbers, and text by code point."""
-
-    def __init__(self, scope: Scope, fields: Sequence[str]) -> None:
-        self._tenant, self._fields, self._bounds = scope.tenant, fields, scope.bounds(fields)
-        self._keys = {tuple(key[field] for field in fields) for key in scope.keys_in(fields)}
-
-    def __call__(self, event: Event) -> bool:
-        if self._tenant and event.tenant != self._tenant:
-            return False
-        if self._keys:
-            return tuple(key_text(event.key.get(field, "")) for field in self._fields) in self._keys
-        for operator, bound in self._bounds:
-            signs = (
-                _sign(event.key.get(field, ""), bound[field] or "") for field in self._fields[: len(bound)]
-            )
-            if next(filter(None, signs), 0) == (-1 if operator == ">=" else 1):
+        def has(event: Event) -> bool:
+            if self.tenant and event.tenant != self.tenant:
                 return False
-        return True
+            key = {field: event.key.get(field, "") for field in fields}
+            return tuple(map(key_text, key.values())) in keys if keys else within(key)
 
-
-def _sign(value: KeyValue, bound: str) -> int:
-    if not isinstance(value, str | bool):
-        try:
-            return (value > Decimal(bound)) - (value < Decimal(bound))
-        except InvalidOperation:
-            pass
-    return (key_text(value) > bound) - (key_text(value) < bound)
+        return has

@@ -17,6 +17,8 @@ from ...runtime.errors import suggest
 from ...runtime.postgres import Connection, complaint
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
+from ...schemas.config.filters import Filter, Test
+from ...schemas.config.where import as_sql
 from ...schemas.events.wire import key_text
 
 #: The key's fields and, if the type has one, the tenant's, each as text that Postgres reads as its column.
@@ -29,6 +31,7 @@ _DESCRIBE = """
         (pg_identify_object('pg_class'::regclass, c.oid, 0)).identity,
         (SELECT json_object_agg(attname, format_type(atttypid, atttypmod)) FROM pg_attribute
          WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+        array(SELECT attname::text FROM pg_attribute WHERE attrelid = c.oid AND NOT attnotnull),
         (SELECT json_object_agg(field, {schema}.column_of(t, field))
          FROM jsonb_object_keys(t.column_numbers) field),
         (SELECT json_agg((
@@ -73,6 +76,10 @@ def quoted(name: str) -> str:
     return sql.Identifier(name).as_string().replace("%", "%%")
 
 
+def condition(tree: Filter) -> Condition:
+    return as_sql(tree, lambda column: f"r.{quoted(column)}")
+
+
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
     """What Postgres holds against a caller's values or our rights is a `Refusal`."""
@@ -104,6 +111,7 @@ class Table:
     tenant: str | None
     columns: dict[str, str]
     """Each column's SQL type."""
+    nullable: set[str]
     fields: dict[str, str]
     """The column behind each field of a `Key`. They differ after a rename."""
     order: list[str]
@@ -116,8 +124,8 @@ class Table:
     def compare(self, operator: str, key: Mapping[str, str | None]) -> Condition:
         """With a whole key, or with the first fields of `order`."""
         fields = [field for field in self.order if field in key]
-        marks = ", ".join(["%s"] * len(fields))
-        return f"({', '.join(map(self.column, fields))}) {operator} ({marks})", [key[f] for f in fields]
+        paths = tuple((self.fields[field],) for field in fields)
+        return condition(Test(paths, operator, tuple(key[field] for field in fields)))
 
     def select(self, what: str, conditions: Sequence[Condition]) -> tuple[str, list[Any]]:
         where = " AND ".join(text for text, _ in conditions) or "true"
@@ -146,12 +154,13 @@ class Table:
             source.execute(f"EXPLAIN (FORMAT JSON) {query}", values).fetchall()[0][0][0]["Plan"]["Plan Rows"]
         )
 
+    def type_of(self, column: str) -> str:
+        return self.columns[column].replace("%", "%%")
+
     def rows(self, keys: Sequence[Key]) -> Condition:
         """A FROM item called k, with these keys in their columns' types."""
-        typed = (
-            f"{quoted(f)} {self.columns[column].replace('%', '%%')}" for f, column in self.fields.items()
-        )
-        return f"json_to_recordset(%s) k ({', '.join(typed)})", [json.dumps(keys)]
+        typed = ", ".join(f"{quoted(field)} {self.type_of(column)}" for field, column in self.fields.items())
+        return f"json_to_recordset(%s) k ({typed})", [json.dumps(keys)]
 
 
 def describe_table(source: Connection, config: Config, type: str) -> Table:
@@ -162,7 +171,7 @@ def describe_table(source: Connection, config: Config, type: str) -> Table:
     row = source.execute(_DESCRIBE.format(schema=schema_of(config)), [type.lower()]).fetchone()
     if row is None or row[5] is None:
         raise Refusal(f"the table of '{type}' is gone, or was never installed; run `laneway init`")
-    name, declared, key, tenant, listed, oid, table, columns, behind, indexes = row
+    name, declared, key, tenant, listed, oid, table, columns, nullable, behind, indexes = row
     fields = {field: behind[field] for field in [*key, *filter(None, [tenant])]}
     named = {column: field for field, column in fields.items()}
     index = next((each for each in indexes or () if each and set(each) <= set(named)), None)
@@ -174,4 +183,4 @@ def describe_table(source: Connection, config: Config, type: str) -> Table:
     kinds = {name: kind.rpartition(".")[2] for name, kind in carried.items()}
     shape = hashlib.sha256(json.dumps([declared, oid, kinds, index], sort_keys=True).encode()).hexdigest()
     order = [named[column] for column in index]
-    return Table(name, table.replace("%", "%%"), key, tenant, columns, fields, order, shape)
+    return Table(name, table.replace("%", "%%"), key, tenant, columns, {*nullable}, fields, order, shape)

@@ -4,7 +4,7 @@ with."""
 import sqlite3
 import time
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from itertools import islice
@@ -26,7 +26,6 @@ from ..topics.erasure_log import read_erasures
 from ..topics.offsets import Offsets
 from .base import CHUNK_BYTES, Chunk, Origin, Page, Place, Reading, Stretch, Waiting, Wanted
 from .end import End
-from .scope import EventFilter
 from .tables import Key
 
 MAX_ROUNDS, MAX_REMEMBERED, SURVEY_RECORDS = 20, 50_000, 20_000
@@ -137,8 +136,8 @@ class _TopicOrigin(Origin):
     def _born(self, type: str, topic: kafka.Topic) -> Mapping[int, int] | None:
         return {}
 
-    def _filter(self, wanted: Wanted) -> EventFilter:
-        return EventFilter(wanted.scope, self.config.all_types[self.types[0]].key or ())
+    def _filter(self, wanted: Wanted) -> Callable[[Event], bool]:
+        return wanted.scope.of_events(self.config.all_types[self.types[0]].key or ())
 
     def _next_round(self, wanted: Wanted, stretch: Stretch, nothing: Chunk, ends: dict[int, int]) -> Page:
         done = Place(stretch=stretch, scanned=True)

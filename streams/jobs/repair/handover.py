@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from uuid import UUID
 
 import msgspec
+from confluent_kafka import murmur2
 
 from ....runtime.postgres import Connection
 from ....schemas.config import Config
@@ -41,19 +42,6 @@ _UNTRIED = f"""
             SELECT FROM held h WHERE h.record = head.record AND h.lane_id + 0 = l.id AND h.attempts = 0))
     LIMIT 1
 """
-
-
-def partition_of(key: bytes, partitions: int) -> int:
-    """Where the relays put a link key: murmur2, with the seed of Kafka's Java client."""
-    factor, mask, whole = 0x5BD1E995, 0xFFFFFFFF, len(key) & ~3
-    mixed = 0x9747B28C ^ len(key)
-    for start in range(0, whole, 4):
-        word = int.from_bytes(key[start : start + 4], "little") * factor & mask
-        mixed = (mixed * factor ^ (word ^ word >> 24) * factor) & mask
-    if tail := key[whole:]:
-        mixed = (mixed ^ int.from_bytes(tail, "little")) * factor & mask
-    mixed = (mixed ^ mixed >> 13) * factor & mask
-    return ((mixed ^ mixed >> 15) & 0x7FFFFFFF) % partitions
 
 
 def given_up(connection: Connection, config: Config, target: str, events: Sequence[Event]) -> set[Hashable]:
@@ -152,8 +140,8 @@ class HandOver:
         rows = []
         for n, event in enumerate(events):
             place = {"n": n, "link_key": stored.link_key_text(event.lane), "token": lane_token(event.lane)}
-            if event.offset == NO_OFFSET:
-                place["partition"] = partition_of(event.lane, self._config.partitions)
+            if event.offset == NO_OFFSET:  # Where the relays put its link key.
+                place["partition"] = murmur2(event.lane, self._config.partitions)
             rows.append(stored.row(event) | place)
         [(refusal,)] = self._ledger.alone(
             f"SELECT hand_over(({_TARGET}), %s, %s, %s, %s)",

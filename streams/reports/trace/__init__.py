@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any
 
 import psycopg
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, murmur2
 
 from ....outbox.queries import schema_of
 from ....runtime import kafka
@@ -22,7 +22,6 @@ from ....schemas.config import Config
 from ....schemas.events.event import Event
 from ... import ledger
 from ...jobs import store
-from ...jobs.repair.handover import partition_of
 from ...origins.subject import Subject
 from ...origins.tables import type_name
 from ...topics.recent import Recent
@@ -89,7 +88,7 @@ def _look_in_outbox(config: Config, source: Connection, found: Trace) -> None:
 def _look_in_topic(config: Config, subject: Subject, found: Trace) -> Event | None:
     recent, state = Recent(config, [found.type]), subject.state
     # Only a row says which lane the record is in.
-    partitions = [partition_of(state.lane, recent.topic.partitions)] if state and not state.deleted else None
+    partitions = [murmur2(state.lane, recent.topic.partitions)] if state and not state.deleted else None
     events, found.searched_all = recent.last(
         lambda it: it.record == subject.record, 1, SEARCH_SECONDS, partitions
     )

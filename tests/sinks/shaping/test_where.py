@@ -5,7 +5,8 @@ from random import Random
 import pytest
 
 from laneway.runtime.errors import ConfigError
-from laneway.schemas.config.where import MAX_CHARS, MAX_DEPTH, Where
+from laneway.schemas.config.filters import MAX_DEPTH
+from laneway.schemas.config.where import MAX_CHARS, Where
 from laneway.schemas.events.event import exact_json
 from tests.sinks.shaping.pages import blocks, page
 

@@ -81,6 +81,9 @@ def test_it_says_when_it_cannot_converge_or_is_refused(shop, install):
         ({"set": {"total": "much"}}, "invalid input"),
         ({"where": [{"column": "id", "op": "in", "values": ["1); --"]}]}, "invalid input"),
         ({"where": [{"column": "id", "op": "like", "value": 1}]}, "not a valid choice"),
+        ({"filter": ""}, "filter: at character 1"),
+        ({"filter": "status"}, "operator does not exist"),
+        ({"filter": "statos = 1 or id = 1"}, "did you mean 'status'"),
         ({"where": []}, "say which rows"),
         ({"type": "note"}, "has no table"),
     ]:
@@ -110,16 +113,38 @@ def test_it_says_when_it_cannot_converge_or_is_refused(shop, install):
     )
 
 
+def test_no_row_is_changed_for_a_null_unless_the_filter_says_so(shop, install):
+    shop.sql("INSERT INTO orders VALUES (1, 1, 'new', 0), (2, 2, 'paid', 0), (3, 3, NULL, 0)")
+    jobs = install()
+
+    def changed(id, which):
+        jobs.start(id, {"kind": "mutate", "type": "order", "set": {"total": 1}, **which})
+        assert finish(jobs, id).state == "completed"
+        return sorted(id for (id,) in shop.sql("UPDATE orders SET total = 0 WHERE total = 1 RETURNING id"))
+
+    for unsure in ("status != paid", "status not in (paid) and status is null", "not (id = 9 or status < a)"):
+        with pytest.raises(Refusal, match="'status' can be null"):
+            changed("unsure", parse_filters([unsure]))
+    assert changed("without", parse_filters(["status != paid", "status is not null"])) == [1]
+    assert changed("with", parse_filters(["status != paid or status is null"])) == [1, 3]
+    assert changed("never null", parse_filters(["id not in (1)"])) == [2, 3]
+    assert changed("listed", {"where": [{"column": "status", "op": "!=", "value": "paid"}]}) == [1]
+    assert changed("list", {"where": [{"column": "status", "op": "not in", "values": ["new"]}]}) == [2]
+
+
 @pytest.mark.quick
 def test_options_are_parsed_into_data():
-    assert parse_filters(
-        """status='it''s' AND "Odd name" not in (1, a-b) and at>=2026-01-31 and x is null"""
-    ) == [
+    plain = """status='it''s' AND "Odd name" in (1, a-b) and at>=2026-01-31 and x is null"""
+    assert parse_filters([plain, "y is not null"])["where"] == [
         {"column": "status", "op": "=", "value": "it's"},
-        {"column": "Odd name", "op": "not in", "values": ["1", "a-b"]},
+        {"column": "Odd name", "op": "in", "values": ["1", "a-b"]},
         {"column": "at", "op": ">=", "value": "2026-01-31"},
         {"column": "x", "op": "is null"},
+        {"column": "y", "op": "is not null"},
     ]
+    assert parse_filters(["a = 1 or b = 2", "c not in (1)"]) == {
+        "filter": "(a = 1 or b = 2) and (c not in (1))"
+    }
     assert parse_assignments(["a=1, b = 'x,y'", "c=null", "d='null'"]) == {
         "a": "1",
         "b": "x,y",
@@ -128,7 +153,8 @@ def test_options_are_parsed_into_data():
     }
     for wrong in (
         "",
-        "a = 1 or b = 2",
+        "a = 1) or (b = 2",
+        "a in (1, null)",
         "a = 1; DROP TABLE orders",
         "a = now()",
         "a = null",
@@ -136,7 +162,7 @@ def test_options_are_parsed_into_data():
         "a =",
     ):
         with pytest.raises(ConfigError):
-            parse_filters(wrong)
+            parse_filters([wrong])
     for wrong in ("total = total + 1", "total=total+1", "total=total*2", "a=1, a=2", "a="):
         with pytest.raises(ConfigError):
             parse_assignments([wrong])

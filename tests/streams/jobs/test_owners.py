@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import TopicPartition, murmur2
 
 from laneway.runtime.kafka import admin
 from laneway.schemas.config import load_config
 from laneway.streams.jobs import Jobs, Waiting
-from laneway.streams.jobs.repair.handover import partition_of
 from tests.sinks.backends.qdrant import QdrantBackend
 from tests.streams.jobs.steps import cache, finish, old_orders, step
 from tests.support.waiting import until
@@ -114,7 +113,7 @@ def test_a_type_without_a_table_is_replayed_and_retention_is_named(shop, handled
     shop.sql(f"{publish} FROM generate_series(40, 40) n", None, "delete")
     shop.caught_up()
     records = shop.read(shop.config.events_topic, 41)
-    assert [partition_of(each.key(), 4) for each in records] == [each.partition() for each in records]
+    assert [murmur2(each.key(), 4) for each in records] == [each.partition() for each in records]
 
     shop.redis.delete(*shop.redis.keys(f"*{shop.name}*"))
     with Jobs(config_of(shop)) as jobs:
