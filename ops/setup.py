@@ -92,8 +92,7 @@ def _survey(config: Config) -> None:
     """So that a target is in doubt from now on, and not only from its first worker on."""
     with closing(jobs.connect(config)) as source, closing(ledger.connect(config)) as connection:
         claim_source(config, source)
-        with closing(Survey(config, source, connection)) as survey:
-            survey.look(config.target_names)
+        Survey(config, source, connection).look(config.target_names)
         for target in config.target_names:
             if read_reports(connection, config, target) and (fingerprint := Fingerprint.of(config, target)):
                 fingerprint.adopt(source)

@@ -18,13 +18,13 @@ def accept(
     path: ConfigPath = None,
 ) -> None:
     """End a target's doubts, and leave its records as they are."""
-    from ...streams.jobs.repair import accepting
+    from ...streams.jobs.repair.accept import accept as accept_doubts
     from ...streams.origins.tables import type_name
 
     config = load(context, path)
     name, written = config.target_name(once("--target", target) or ""), once("--type", type)
     chosen = written and type_name(config, written, sources_too=True)
-    ended, left = accepting.accept(config, name, chosen, causes or ())
+    ended, left = accept_doubts(config, name, chosen, causes or ())
     if ended:
         audit(config, "accept", target=name, doubts=[f"{each.type}: {each.cause}" for each in ended])
     for each in ended:

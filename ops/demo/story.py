@@ -11,7 +11,7 @@ from ...runtime.errors import LanewayError
 from ...runtime.postgres import Connection
 from ...schemas.commands import Command, Selection
 from ...schemas.config import Config
-from ...streams.barriers.barrier import CatchUp
+from ...streams.barriers.barrier import Barrier
 from ...streams.control.client import send_command
 from ...streams.reports.status import read_status
 from .comparison import Snapshot
@@ -153,7 +153,7 @@ class Story:
         return change
 
     def _catch_up(self, *targets: str) -> Snapshot:
-        with closing(CatchUp(self.config, targets)) as barrier:
+        with closing(Barrier(self.config, targets)) as barrier:
             try:
                 self._until(" and ".join(targets), lambda: not barrier.look())
             except LanewayError as error:

@@ -5,9 +5,9 @@ leaves each place only once the next one has it, so the places are read in that 
 """
 
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple
 
 import psycopg
@@ -16,20 +16,21 @@ from confluent_kafka import KafkaException
 from ...outbox.capture.install import verify_schema
 from ...outbox.queries import schema_of
 from ...runtime import postgres, sharing
-from ...runtime.backoff import Backoff
 from ...runtime.errors import ConfigError, Halt, LanewayError, describe
+from ...runtime.kafka import Topic
 from ...schemas.config import Config
 from .. import ledger
 from ..ledger.reports import Report, halt_of, live, read_reports, state_of, statement
 from ..origins import present_end
+from ..origins.base import Reading, pauses
 from ..origins.end import End
 from ..rules.steps import Position
 from ..topics.continuity import check_partition_count
 from ..topics.offsets import Offsets
 from ..topics.topic import SourceMissing
+from .version import Version
 
 QUERY_SECONDS = 10
-FIRST_PAUSE, MAX_PAUSE = 0.01, 0.25
 
 
 class Obstacle(NamedTuple):
@@ -40,20 +41,83 @@ class Obstacle(NamedTuple):
     """Waiting longer cannot help."""
 
 
-class Barrier(ABC):
-    def __init__(self, config: Config, targets: Sequence[str]) -> None:
-        self._config, self._schema = config, schema_of(config)
-        self._offsets = Offsets(config).stay_connected()
-        #: A target that has passed stays passed, until `again`.
-        self._targets, self._waiting = targets, list(targets)
+class Barrier:
+    """A target has passed a goal once the events up to it are applied, filtered, superseded or discarded."""
+
+    def __init__(
+        self, config: Config, targets: Sequence[str], version: int | None = None, *, for_job: bool = False
+    ) -> None:
+        """The goal is that version, or else all that is committed by the first look.
+
+        A job's goals are those that it `add`s, and no parked lane holds it up.
+        """
+        if version is not None and (foreign := next(filter(config.source_of, targets), None)):
+            raise ConfigError(
+                f"'{foreign}' reads a source, whose versions `publish` does not give; wait without --version"
+            )
+        self._config, self._schema, self._targets, self._for_job = config, schema_of(config), targets, for_job
         self._connections: dict[str, postgres.Connection] = {}
+        self._since: datetime | None = None
+        self._version = None if version is None else Version(version, self._source(), self._schema)
+        #: By target. Those that read one topic share them, and their goal.
+        self.offsets: dict[str, Offsets] = {}
+        self._goals: dict[str, End | Version] = {}
+        for source in set(map(config.source_of, targets)):
+            readers = [each for each in targets if config.source_of(each) == source]
+            types = {name for each in readers for name in config.target(each).types}
+            self.offsets |= dict.fromkeys(readers, Offsets(config, readers[0]).stay_connected())
+            self._goals |= dict.fromkeys(readers, self._version or present_end(config, types))
+        #: What a target has yet to pass, oldest first.
+        self.pending: list[tuple[str, End | Version]] = []
+        if not for_job:
+            self.again()
+
+    def again(self) -> None:
+        """Until this is called, a target that has passed stays passed."""
+        self.pending = [(target, self._goals[target]) for target in self._targets]
+
+    def add(self, end: End) -> End:
+        """Several may be under way, so that a job need not stand still for each."""
+        self.pending += [(target, end) for target in self._targets]
+        return end
+
+    def look(self) -> list[Obstacle]:
+        """For each target, what stands before the oldest goal that it has not passed."""
+        if not (self._since or self._for_job):
+            [(self._since,)] = self._ledger.execute("SELECT now()")
+        topic = cache(Offsets.topic)
+        committed = cache(lambda target: self.offsets[target].committed(target, topic(self.offsets[target])))
+        found, before = dict[str, Obstacle](), dict[End | Version, str | None]()
+        for target, goal in self.pending:
+            try:
+                if goal not in before:
+                    offsets = self.offsets[target]
+                    if self._for_job:
+                        check_partition_count(self._config, target, topic(offsets).partitions)
+                    before[goal] = goal.locate(self._source, self._schema, offsets, topic(offsets))
+            except SourceMissing as missing:
+                before[goal] = str(missing)
+        for target, goal in list(self.pending):
+            if target in found:
+                continue
+            if isinstance(goal, Version):
+                obstacle = self._before_version(target, goal, before[goal], topic(self.offsets[target]))
+            elif reason := before[goal]:
+                obstacle = Obstacle(target if self.offsets[target].source else None, reason)
+            else:
+                obstacle = self._before_end(target, goal, committed(target))
+            if obstacle:
+                found[target] = obstacle
+            else:
+                self.pending.remove((target, goal))
+        return list(dict.fromkeys(found.values()))
 
     def wait(self, timeout: float) -> list[Obstacle]:
         """What still stands in the way after `timeout` seconds: nothing, once every target has passed.
 
         A server that fails at the first look is an error. One that fails later is waited for.
         """
-        deadline, backoff = time.monotonic() + timeout, Backoff(FIRST_PAUSE, MAX_PAUSE, 1.5)
+        deadline, backoff = time.monotonic() + timeout, pauses()
         obstacles = self.look()
         while obstacles and not any(each.final for each in obstacles) and time.monotonic() < deadline:
             time.sleep(backoff.next())
@@ -65,18 +129,19 @@ class Barrier(ABC):
                 obstacles = [Obstacle(None, describe(error))]
         return obstacles
 
-    @abstractmethod
-    def look(self) -> list[Obstacle]: ...
+    def wait_for(self, end: End, job: Reading) -> None:
+        """One that was added, for as long as the job will."""
 
-    def again(self) -> None:
-        self._waiting = list(self._targets)
+        def obstacle() -> str | None:
+            found = self.look() if (job.target, end) in self.pending else []
+            return " ".join(filter(None, found[0][:2])) if (job.target, end) in self.pending else None
+
+        job.wait_out(obstacle)
 
     def close(self) -> None:
-        self._offsets.close()
-        for connection in self._connections.values():
-            connection.close()
+        for each in filter(None, (self._version, *self.offsets.values(), *self._connections.values())):
+            each.close()
 
-    @property
     def _source(self) -> postgres.Connection:
         if (connection := self._connections.get("source")) is None or connection.closed:
             connection = sharing.connect(self._config.source_dsn, "source", QUERY_SECONDS)
@@ -90,10 +155,49 @@ class Barrier(ABC):
             connection = self._connections["ledger"] = ledger.connect(self._config, QUERY_SECONDS)
         return connection
 
-    def _each(self, judge: Callable[[str], Obstacle | None]) -> list[Obstacle]:
-        found = {target: obstacle for target in self._waiting if (obstacle := judge(target))}
-        self._waiting = list(found)
-        return list(found.values())
+    def _before_end(self, target: str, end: End, committed: Mapping[int, Position]) -> Obstacle | None:
+        assert end.topic
+        if lag := self._lag(target, committed, end.offsets):
+            return lag
+        if not self._for_job:
+            values = {"deployment": self._config.name, "target": target, "since": self._since}
+            ends = [end.offsets[n] for n in range(end.topic.partitions)]
+            if lane := self._ledger.execute(statement("held_before"), values | {"ends": ends}).fetchone():
+                return Obstacle(target, f"an event is {_held_in(*lane)}{self._trouble(target, end.offsets)}")
+        reports = read_reports(self._ledger, self._config, target)
+        if halt := halt_of(reports):
+            return Obstacle(target, f"it is halted: {halt.detail}")
+        topics = {each.topic_id for n, each in reports.items() if n in end.offsets}
+        if topics - {None, end.topic.id} and not self._for_job:
+            return Obstacle(target, "the topic was created again, and no worker has checked for a gap since")
+        return _lost_writes(target, committed, reports, committed)
+
+    def _before_version(
+        self, target: str, goal: Version, missing: str | None, topic: Topic
+    ) -> Obstacle | None:
+        if goal.type and goal.type.lower() not in map(str.lower, self._config.target(target).types):
+            return None
+        offsets, version, place = self.offsets[target], goal.number, goal.search and goal.search.found
+        committed = offsets.committed(target, topic)
+        values = {"deployment": self._config.name, "target": target, "version": version}
+        values |= {"partition": place.partition if place else -1, "offset": place.offset if place else -1}
+        if row := self._ledger.execute(statement("version_in_ledger"), values).fetchone():
+            discarded, goal.parked_in[target], *lane = row
+            if discarded:
+                reason = f"version {version} was discarded as dead letter {lane[1]}"
+                return Obstacle(target, f"{reason}; write the record again", final=True)
+            trouble = self._trouble(target, [goal.parked_in[target]])
+            return Obstacle(target, f"version {version} is {_held_in(*lane)}{trouble}")
+        if (partition := goal.parked_in.get(target)) is None:
+            if not place:
+                return Obstacle(None, missing or "", goal.gone)
+            partition = place.partition
+            if lag := self._lag(target, committed, {partition: place.offset + 1}):
+                return lag
+            if offsets.starts([partition])[partition] > place.offset:  # A rewind may have jumped it.
+                reason = f"retention removed version {version} before the target was seen to read it"
+                return Obstacle(target, reason, final=True)
+        return _lost_writes(target, committed, read_reports(self._ledger, self._config, target), [partition])
 
     def _lag(
         self, target: str, committed: Mapping[int, Position], ends: Mapping[int, int]
@@ -112,106 +216,14 @@ class Barrier(ABC):
         return f"; {reason}" if reason else ""
 
 
-class CatchUp(Barrier):
-    """Passed when all that was committed by the first look is applied, filtered, superseded or discarded."""
-
-    def __init__(self, config: Config, targets: Sequence[str]) -> None:
-        super().__init__(config, targets)
-        #: By source, or None for the events topic: the end of what the targets take, and that topic.
-        self._ends: dict[str | None, tuple[End, Offsets]] = {}
-        self._since: datetime | None = None
-        for source in dict.fromkeys(map(config.source_of, targets)):
-            readers = [each for each in targets if config.source_of(each) == source]
-            end = present_end(config, {name for each in readers for name in config.target(each).types})
-            self._ends[source] = (
-                end,
-                Offsets(config, readers[0]).stay_connected() if source else self._offsets,
-            )
-
-    def look(self) -> list[Obstacle]:
-        self._since = self._since or self._ledger.execute("SELECT now()").fetchall()[0][0]
-        before = {source: self._locate(source) for source in set(map(self._config.source_of, self._waiting))}
-
-        def judge(target: str) -> Obstacle | None:
-            source = self._config.source_of(target)
-            if reason := before[source]:
-                return Obstacle(target if source else None, reason)
-            return self._judge(target, *self._ends[source])
-
-        return list(dict.fromkeys(self._each(judge)))
-
-    def close(self) -> None:
-        super().close()
-        for _, offsets in self._ends.values():
-            offsets.close()
-
-    def _locate(self, source: str | None) -> str | None:
-        end, offsets = self._ends[source]
-        try:
-            return end.locate(lambda: self._source, self._schema, offsets, offsets.topic())
-        except SourceMissing as missing:
-            return str(missing)
-
-    def _judge(self, target: str, end: End, offsets: Offsets) -> Obstacle | None:
-        assert end.topic
-        committed = offsets.committed(target, end.topic)
-        if lag := self._lag(target, committed, end.offsets):
-            return lag
-        values = {"deployment": self._config.name, "target": target, "since": self._since}
-        ends = [end.offsets[n] for n in range(end.topic.partitions)]
-        if lane := self._ledger.execute(statement("held_before"), values | {"ends": ends}).fetchone():
-            return Obstacle(target, f"an event is {held_in(*lane)}{self._trouble(target, end.offsets)}")
-        reports = read_reports(self._ledger, self._config, target)
-        if halt := halt_of(reports):
-            return Obstacle(target, f"it is halted: {halt.detail}")
-        if any(each.topic_id not in (None, end.topic.id) for n, each in reports.items() if n in end.offsets):
-            return Obstacle(target, "the topic was created again, and no worker has checked for a gap since")
-        return lost_writes(target, committed, reports, committed)
-
-
-class JobBarrier(Barrier):
-    """One target's, which a parked lane does not hold up: has it applied or parked every event before an end?
-
-    Several ends may be under way, so that a job need not stand still for each.
-    """
-
-    def __init__(self, config: Config, target: str) -> None:
-        super().__init__(config, [target])
-        self._offsets = Offsets(config, target).stay_connected()
-        self._target, self.offsets = target, self._offsets
-        self.ends: list[End] = []
-
-    def look(self) -> list[Obstacle]:
-        """Drop the ends that are passed, and say what stands before the oldest that is left."""
-        offsets, target = self._offsets, self._target
-        topic = offsets.topic()
-        check_partition_count(self._config, target, topic.partitions)
-        before = [end.locate(lambda: self._source, self._schema, offsets, topic) for end in self.ends]
-        committed = offsets.committed(target, topic)
-        reports = read_reports(self._ledger, self._config, target)
-        if halt := halt_of(reports):
-            return [Obstacle(target, f"is halted: {halt.detail}")]
-        if lost := lost_writes(target, committed, reports, committed):
-            return [lost]
-        for reason in before:
-            if (
-                obstacle := Obstacle(None, reason)
-                if reason
-                else self._lag(target, committed, self.ends[0].offsets)
-            ):
-                return [obstacle]
-            self.ends.pop(0)
-        return []
-
-
-def held_in(link_key: str, letter: int | None, code: str | None, error: str | None) -> str:
+def _held_in(link_key: str, letter: int | None, code: str | None, error: str | None) -> str:
     lane = f"held in the parked lane '{link_key}'"
     if letter is not None:
         return f"{lane} by dead letter {letter} ({code}: {error}); fix the cause, then `laneway dlq requeue`"
     return f"{lane}, which a worker has yet to try" + (f" again ({code}: {error})" if code else "")
 
 
-def lost_writes(
+def _lost_writes(
     target: str, committed: Mapping[int, Position], reports: Mapping[int, Report], partitions: Collection[int]
 ) -> Obstacle | None:
     """A ledger that was restored holds nothing, which must not pass for success."""

@@ -66,11 +66,8 @@ def rewind(config: Config, target: str, dry_run: bool = False) -> Rewound:
         starts, ends = offsets.starts(range(topic.partitions)), offsets.ends(topic)
         gaps = list(_gaps(topic, reports, offsets.committed(target, topic), starts, ends))
         if not dry_run:
-            with (
-                closing(jobs.connect(config)) as source,
-                closing(Survey(config, source, connection)) as survey,
-            ):
-                survey.at_kafka([target])  # The move wipes out what shows a gap.
+            with closing(jobs.connect(config)) as source:
+                Survey(config, source, connection).at_kafka([target])  # The move wipes out what shows a gap.
             if gaps:
                 open_doubt(connection, config, target, GAP, f"it may be missing {gaps[0]}")
                 # A record that was missed may have changed any of them.

@@ -7,6 +7,7 @@ lock that names its target and fingerprint.
 
 from contextlib import suppress
 
+import psycopg
 from psycopg.types.json import Jsonb
 
 from ...outbox.queries import schema_of
@@ -71,7 +72,8 @@ class Fingerprint:
         source.execute("SELECT pg_advisory_lock_shared(%s::integer, %s::integer)", self._lock)
 
     def let_go(self, source: Connection) -> None:
-        source.execute("SELECT pg_advisory_unlock_shared(%s::integer, %s::integer)", self._lock)
+        with suppress(psycopg.Error):
+            source.execute("SELECT pg_advisory_unlock_shared(%s::integer, %s::integer)", self._lock)
 
     def others(self, source: Connection) -> bool:
         """Whether any process writes to the target under other settings."""
@@ -88,15 +90,8 @@ class Fingerprint:
             earlier = {d.type: d.facts for d in read_doubts(ledger, config, [target]) if d.cause == SETTINGS}
             for type, names in (changes := self.changes(source)).items():
                 names = sorted({*names, *earlier.get(type, {}).get("settings", ())})
-                open_doubt(
-                    ledger,
-                    config,
-                    target,
-                    SETTINGS,
-                    change_in_words(names),
-                    [type],
-                    facts={"settings": names},
-                )
+                facts = {"settings": names}
+                open_doubt(ledger, config, target, SETTINGS, change_in_words(names), [type], facts=facts)
             if changes:  # The destination may be another now.
                 void_marks(ledger, config, target)
             ledger.execute(  # If it takes one of them again, that is a new type.

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import structlog
-from psycopg.rows import class_row
 from psycopg.types.json import Jsonb
 
 from ...outbox.capture.evidence import DEPARTED
@@ -50,6 +49,25 @@ class Doubt:
     repair: str | None
     opened_at: datetime
 
+    @property
+    def blocks(self) -> bool:
+        """Whether it holds every repair of its type up until an operator has removed its cause."""
+        return self.lasting and self.cause not in BEARABLE
+
+
+class Decisions(NamedTuple):
+    """The columns of `copies`."""
+
+    cleared: int = 0
+    decided: int = 0
+    kept_below: int = 0
+    kept: int | None = 0
+
+
+def read_decisions(ledger: Connection, config: Config, target: str, type: str) -> Decisions:
+    query = f"SELECT {', '.join(Decisions._fields)} FROM copies WHERE {OF_TARGET} AND type = %s"
+    return Decisions(*ledger.execute(query, [config.name, target, type.lower()]).fetchone() or ())
+
 
 def types_of(config: Config, target: str) -> dict[str, str]:
     """The names of a target's types, by their lower case."""
@@ -85,16 +103,11 @@ def open_doubt(
 
 def read_doubts(ledger: Connection, config: Config, targets: Collection[str]) -> list[Doubt]:
     """Of the types that the targets take now."""
-    rows = (
-        ledger.cursor(row_factory=class_row(Doubt))
-        .execute(
-            f"SELECT {', '.join(Doubt.__annotations__)} FROM doubts WHERE deployment = %s AND"
-            " target = ANY (%s)"
-            " ORDER BY target, type, opened_at, cause",
-            [config.name, list(targets)],
-        )
-        .fetchall()
+    query = (
+        f"SELECT {', '.join(Doubt.__annotations__)} FROM doubts WHERE deployment = %s AND target = ANY (%s)"
     )
+    found = ledger.execute(f"{query} ORDER BY target, type, opened_at, cause", [config.name, list(targets)])
+    rows = [Doubt(*row) for row in found]
     taken = {target: types_of(config, target) for target in {row.target for row in rows}}
     return [row for row in rows if row.type in taken[row.target]]
 

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from psycopg.types.json import Jsonb
 
@@ -59,10 +59,6 @@ class Survey:
         self._offsets: dict[str | None, Offsets] = {}
         self._issued = 0
         self._columns: dict[str, Columns] = {}
-
-    def close(self) -> None:
-        for offsets in self._offsets.values():
-            offsets.close()
 
     def look(self, targets: Sequence[str], mend: bool = False) -> None:
         self.at_source(targets, mend)
@@ -244,7 +240,7 @@ class Survey:
         born = born_at(source, config, type, topic)
         if not found and born is not None and all(at <= born.get(n, 0) for n, at in position.items()):
             return None
-        [origin] = origins_of(Reading(config, source, "look", uuid4()), [types_of(config, target)[type]])
+        [origin] = origins_of(Reading(config, source), [types_of(config, target)[type]])
         try:
             if not (has_run and found) and origin.is_empty():
                 return None
@@ -257,9 +253,8 @@ class Survey:
     ) -> Iterator[tuple[str, object, str]]:
         """Each is a name, a value that changes when the gap is another, and the gap in words."""
         yield "topic", topic.id, f"{offsets.name} was deleted and created again, perhaps with events unread"
-        starts = offsets.starts(
-            range(topic.partitions)
-        )  # First, or a target that moves on would seem behind.
+        # First, or a target that moves on would seem behind.
+        starts = offsets.starts(range(topic.partitions))
         commits, reports = offsets.commits(target, topic), read_reports(self._ledger, self._config, target)
         first = seen[target, next(iter(types_of(self._config, target)))]
         began = dict(enumerate(first.get("start", ()) if first["topic"] == topic.id else ()))
@@ -298,7 +293,7 @@ def get_past(config: Config, source: Connection, target: str, fence: int) -> int
     shows that any more, in this target or another, so this is evidence for all of them.
     """
     tables = [name for name, settings in config.types.items() if settings.table]
-    [origin] = origins_of(Reading(config, source, "look", uuid4()), tables[:1])
+    [origin] = origins_of(Reading(config, source), tables[:1])
     if (issued := origin.version_above()) < fence:
         detail = (
             f"'{target}' has a fence at version {fence}, which the source never gave, so writes were dropped"

@@ -10,8 +10,7 @@ from ...schemas.config import Config
 from ...sinks.base import Failure, Sink
 from ...sinks.registry import MissingPackage, sink_factory
 from ...sinks.shaping.sink import backend_of
-from ..barriers.barrier import QUERY_SECONDS, Barrier, CatchUp, Obstacle
-from ..barriers.visibility import Visibility
+from ..barriers.barrier import QUERY_SECONDS, Barrier, Obstacle
 from ..ledger.reports import live, read_reports
 from .marks import Marks, checked_since, keeps_marks, set_backend
 from .remedies import compares, shown
@@ -22,8 +21,7 @@ from .survey import Survey
 
 class Truth(Barrier):
     def __init__(self, config: Config, targets: Sequence[str], version: int | None = None) -> None:
-        self._events = CatchUp(config, targets) if version is None else Visibility(config, targets, version)
-        super().__init__(config, targets)
+        super().__init__(config, targets, version)
         self._own = [target for target in targets if config.source_of(target) is None]
         self._fingerprints = list(filter(None, (Fingerprint.of(config, each) for each in self._own)))
         self._surveyed = False
@@ -31,35 +29,27 @@ class Truth(Barrier):
         self._asked: dict[str, float] = {}
 
     def look(self) -> list[Obstacle]:
+        survey = Survey(self._config, self._source() if self._own else None, self._ledger)
         if not self._surveyed:
-            with closing(self._survey()) as survey:
-                survey.at_source(self._targets, mend=True)
+            survey.at_source(self._targets, mend=True)
             self._surveyed = True
-        if found := self._events.look() + self._doubts():
+        if found := super().look() + self._doubts():
             return found
-        with closing(self._survey()) as survey:
-            survey.look(self._targets, mend=True)
-            found = [obstacle for target in self._targets if (obstacle := self._backend(survey, target))]
+        survey.look(self._targets, mend=True)
+        found = [obstacle for target in self._targets if (obstacle := self._backend(survey, target))]
         if found := self._doubts() + found:
             return found
-        self._events.again()  # A repair that has ended may have left rows in parked lanes.
-        return self._events.look()
-
-    def close(self) -> None:
-        self._events.close()
-        super().close()
-
-    def _survey(self) -> Survey:
-        return Survey(self._config, self._source if self._own else None, self._ledger)
+        self.again()  # A repair that has ended may have left rows in parked lanes.
+        return super().look()
 
     def _doubts(self) -> list[Obstacle]:
         config, found = self._config, []
-        type = self._events.type.lower() if isinstance(self._events, Visibility) else ""
-        if self._own and not is_examined(self._source, config, unless_unserved=True):
+        type = self._version.type.lower() if self._version else ""
+        if self._own and not is_examined(self._source(), config, unless_unserved=True):
             reason = "the source has restarted or was restored, and no relay has looked for lost events since"
             found.append(Obstacle(None, f"{reason}; `laneway status` shows the relay"))
         for fingerprint in self._fingerprints:
-            changes = fingerprint.changes(self._source)
+            changes = fingerprint.changes(self._source())
             if names := sorted({name for each in changes if type in ("", each) for name in changes[each]}):
                 found.append(Obstacle(fingerprint.target, f"{change_in_words(names)}; restart its workers"))
         for doubt in read_doubts(self._ledger, config, self._targets):

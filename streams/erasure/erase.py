@@ -25,19 +25,20 @@ from ...sinks.reading import Readable
 from ...sinks.registry import is_effect, sink_factory
 from ...sinks.shaping.sink import backend_of
 from .. import ledger
-from ..barriers.barrier import JobBarrier
+from ..barriers.barrier import Barrier
 from ..doubts.remedies import compares
 from ..doubts.survey import within_reach
 from ..jobs import store
 from ..ledger.erasures import purge_record
 from ..ledger.stored import record_digest
+from ..origins.base import pauses
 from ..origins.subject import Subject
 from ..origins.tables import refusing, type_name
 from ..topics.erasure_log import log_erasure
 from ..topics.recent import Recent
 from .foreign import ForeignRecord
 
-PAUSE, SEARCH_SECONDS, SINK_SECONDS = 0.5, 5.0, 10.0
+SEARCH_SECONDS, SINK_SECONDS = 5.0, 10.0
 _PURGED = ("held_events", "dead_letters", "results")
 _DELETE = """
     SELECT t.name, h.dead_letter_id, h.error FROM held h JOIN lanes l ON l.id = h.lane_id
@@ -98,14 +99,14 @@ class Erasure:
             version = self.version = self._publish(subject, keep_row)
             log_erasure(self._ledger, self._config, self.record, version, self.record)
         self._purge(version)
-        deadline = time.monotonic() + timeout / 2
+        deadline, backoff = time.monotonic() + timeout / 2, pauses()
         late |= self._wait(timeout / 2)
         while True:
             held = self._ledger.execute(_DELETE, [digest, version, self._config.name]).fetchall()
             self._purge(version)  # What was parked or stored since.
             if time.monotonic() > deadline or all(row[1] or row[0] in self._doubted for row in held):
                 break
-            time.sleep(PAUSE)
+            time.sleep(backoff.next())
         for name, letter, error in held:
             fix = f"; fix the cause, and requeue dead letter {letter}" if letter else ""
             late[name] = f"the delete is parked: {error or 'it has yet to be tried'}{fix}"
@@ -190,13 +191,10 @@ class Erasure:
 
     def _wait(self, seconds: float) -> dict[str, str]:
         """Why each target that is still behind is."""
-        deadline, late = time.monotonic() + seconds, dict[str, str]()
-        for name in self.targets:
-            with closing(JobBarrier(self._config, name)) as barrier:
-                barrier.ends.append(self._subject.origin.end())
-                for obstacle in barrier.wait(max(deadline - time.monotonic(), 0)):
-                    late[name] = obstacle.reason
-        return late
+        with closing(Barrier(self._config, self.targets, for_job=True)) as barrier:
+            barrier.add(self._subject.origin.end())
+            reasons = {each.target: each.reason for each in barrier.wait(seconds)}
+            return {name: reasons.get(name) or reasons[None] for name, _ in barrier.pending}
 
     def _purge(self, below: int, dry_run: bool = False) -> None:
         if isinstance(self._subject, ForeignRecord):

@@ -2,7 +2,6 @@
 
 from contextlib import closing
 from typing import Any
-from uuid import uuid4
 
 from ...runtime.postgres import Connection
 from ...schemas.commands import Refusal, validated
@@ -61,8 +60,8 @@ class ForeignRecord:
         target = next((name for name in config.target_names if config.source_of(name) == type), None)
         if target is None:
             raise Refusal(f"no target reads the source '{type}', so none can be given its delete")
-        [key] = validated(Scope, {"target": target, "keys": [written]}).keys_in(self._settings.key)
-        self.origin = ForeignOrigin(Reading(config, source, "look", uuid4(), target=target), [type])
+        [key] = validated(Scope, {"keys": [written]}).keys_in(self._settings.key)
+        self.origin = ForeignOrigin(Reading(config, source, target=target), [type])
         chunk = self.origin.reread([key | {"": tenant or None}])
         assert chunk.end.topic is not None
         self._topic, self._ends = chunk.end.topic, chunk.end.offsets

@@ -7,25 +7,25 @@
 | a foreign topic | its records | that topic | none: they are its owner's |
 """
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 from uuid import UUID, uuid4
 
 from pydantic import BaseModel, ConfigDict
 
 from ...outbox.queries import schema_of
+from ...runtime.backoff import Backoff
 from ...runtime.errors import LanewayError
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
 from ...schemas.events.event import Event
 from ...sinks.reading import StoredKey
 from .end import End
+from .scope import Scope
 from .tables import Key
-
-if TYPE_CHECKING:
-    from .scope import Scope
 
 #: The payloads of one chunk. Records past it count as busy.
 CHUNK_BYTES = 8 * 2**20
@@ -43,7 +43,7 @@ class Model(BaseModel):
 
 @dataclass(frozen=True)
 class Reading:
-    """Who reads, and through what."""
+    """Who reads, through what, which records, and for what kind of target."""
 
     config: Config
     source: Connection
@@ -53,7 +53,25 @@ class Reading:
     """These two are a job's."""
     attend: Callable[[str | None], None] = lambda reason: None
     """Call it often in a long step, with what is waited for or None. It raises if the step should end."""
-    target: str | None = None
+    target: str = ""
+    scope: Scope = field(default_factory=Scope)
+    sample: int | None = None
+    fenced: bool = True
+    """If not, order has to do the work of fences: a topic gives each event, and a table stamps its rows."""
+    repeats: bool = False
+    """Whether an event that the listing has overtaken must be listed again after it."""
+
+    def wait_out(self, obstacle: Callable[[], str | None]) -> None:
+        """Until it no longer gives a reason to wait."""
+        backoff = pauses()
+        while reason := obstacle():
+            self.attend(reason)
+            time.sleep(backoff.next())
+
+
+def pauses() -> Backoff:
+    """Between looks at what a job or a barrier waits for."""
+    return Backoff(0.01, 0.25, 1.5)
 
 
 class Stretch(Model):
@@ -102,18 +120,6 @@ class Page(NamedTuple):
     """The keys that are left, where that was not known before."""
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """Which records, and for what kind of target."""
-
-    scope: "Scope"
-    sample: int | None = None
-    fenced: bool = True
-    """If not, order has to do the work of fences: a topic gives each event, and a table stamps its rows."""
-    repeats: bool = False
-    """Whether an event that the listing has overtaken must be listed again after it."""
-
-
 class Origin(ABC):
     complete: ClassVar[bool]
     """It has every record and gives it a fresh version, so one that it lacks can be deleted from a copy."""
@@ -131,15 +137,15 @@ class Origin(ABC):
         pass
 
     @abstractmethod
-    def estimate(self, wanted: Wanted) -> int:
+    def estimate(self) -> int:
         """How many keys a listing has, as far as the source knows. Refuses a scope that does not fit."""
 
     @abstractmethod
-    def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
+    def page(self, place: Place, limit: int) -> Page:
         """The next records."""
 
     @abstractmethod
-    def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
+    def reread(self, keys: Sequence[Mapping[str, object]]) -> Chunk:
         """These records as they are now. Each key has the key's fields and the tenant's."""
 
     @abstractmethod
@@ -148,6 +154,17 @@ class Origin(ABC):
     @abstractmethod
     def some_records(self, count: int) -> list[str]:
         """A few that it has, for the least effort and under no lock."""
+
+    def work_through(self, chunk: Chunk, treat: Callable[[Chunk], list[Key]], seconds: float) -> list[Key]:
+        """`treat` returns the keys to give it again. This returns those that stayed busy for that long."""
+        busy, backoff = treat(chunk), pauses()
+        while busy and seconds > 0:
+            self.reading.attend(None)
+            asked, busy = len(busy), treat(self.reread(busy))
+            if len(busy) >= asked:
+                time.sleep(backoff.next())
+                seconds -= backoff.last
+        return busy
 
     def is_empty(self) -> bool:
         """True only where that is certain."""

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import psycopg
 
@@ -13,7 +14,7 @@ from .tables import Key, Table, quoted
 _PLACE = "laneway place"
 
 
-def key_for(table: Table, stored: StoredKey) -> Key | None:
+def _key_for(table: Table, stored: StoredKey) -> Key | None:
     if stored.type not in (None, table.type) or stored.key.keys() != set(table.key):
         return None
     key: Key = {name: key_text(value) for name, value in stored.key.items()}
@@ -22,14 +23,15 @@ def key_for(table: Table, stored: StoredKey) -> Key | None:
     return None if stored.tenant else key
 
 
-def has_rows(source: Connection, table: Table, keys: Sequence[Key]) -> list[bool | None]:
-    """None for a key that does not fit the columns' types. One without a tenant matches that of any."""
-    answers: dict[int, bool | None] = {}
+def absent(source: Connection, table: Table, stored: Sequence[StoredKey]) -> list[Key | bool]:
+    """See `Origin.absent`. A key without a tenant matches that of any."""
+    answers: list[Key | bool] = [False] * len(stored)
+    keys = {n: key for n, each in enumerate(stored) if (key := _key_for(table, each))}
     for whole in (True, False):
-        places = [n for n, key in enumerate(keys) if (None not in key.values()) == whole]
-        fields = list(table.fields) if whole else table.key
-        answers |= zip(places, _look_up(source, table, fields, [keys[n] for n in places]), strict=True)
-    return [answers[n] for n in range(len(keys))]
+        asked = [key | {_PLACE: n} for n, key in keys.items() if (None not in key.values()) == whole]
+        for n, found in _look_up(source, table, list(table.fields) if whole else table.key, asked).items():
+            answers[n] = found or keys[n]
+    return answers
 
 
 def meet(source: Connection, table: Table, region: str, keys: Sequence[Key]) -> list[bool]:
@@ -46,9 +48,10 @@ def meet(source: Connection, table: Table, region: str, keys: Sequence[Key]) -> 
     return [each or None in key.values() for each, key in zip(met, keys, strict=True)]
 
 
-def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Key]) -> list[bool | None]:
+def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Any]) -> dict[int, bool]:
+    """By place, without the keys that do not fit the columns' types."""
     if not keys:
-        return []
+        return {}
     typed = ", ".join(f"{quoted(f)} {table.type_of(table.fields[f])}" for f in fields)
     equal = " AND ".join(f"{table.column(f)} = k.{quoted(f)}" for f in fields)
     query = (
@@ -56,10 +59,9 @@ def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Key
         f" WHERE EXISTS (SELECT FROM {table.name} r WHERE {equal})"
     )
     try:
-        given = json.dumps([key | {_PLACE: n} for n, key in enumerate(keys)])
-        found = {n for (n,) in source.execute(query, [given], prepare=False)}
+        found = {n for (n,) in source.execute(query, [json.dumps(keys)], prepare=False)}
     except (psycopg.DataError, psycopg.IntegrityError):
         if not (half := len(keys) // 2):
-            return [None]
-        return _look_up(source, table, fields, keys[:half]) + _look_up(source, table, fields, keys[half:])
-    return [n in found for n in range(len(keys))]
+            return {}
+        return _look_up(source, table, fields, keys[:half]) | _look_up(source, table, fields, keys[half:])
+    return {key[_PLACE]: key[_PLACE] in found for key in keys}

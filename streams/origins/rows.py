@@ -22,12 +22,14 @@ from ...schemas.events.wire import (
     record_parts,
 )
 from ...sinks.reading import StoredKey
-from . import lookup, sampling
-from .base import CHUNK_BYTES, NO_OFFSET, Chunk, Origin, Page, Place, Wanted
+from . import lookup
+from .base import CHUNK_BYTES, NO_OFFSET, Chunk, Origin, Page, Place
 from .end import End
 from .tables import Key, Table, describe_table, quoted, refusing
 
 JOB_HEADER = "laneway_job"
+#: Postgres samples whole pages. So that the keys are not all neighbours, it reads this many rows for each.
+ROWS_PER_KEY, LEAST_ROWS = 20, 20_000
 
 
 class TableOrigin(Origin):
@@ -42,26 +44,32 @@ class TableOrigin(Origin):
     def refresh(self) -> None:
         vars(self).pop("table", None)
 
-    def estimate(self, wanted: Wanted) -> int:
-        table, scope, source = self.table, wanted.scope, self.reading.source
+    def estimate(self) -> int:
+        table, scope, source = self.table, self.reading.scope, self.reading.source
         with refusing(f"the records of '{table.type}' cannot be selected"):
             if scope.keys:
                 rows, values = table.rows(scope.keys_in(table.key, table.tenant))
                 source.execute(f"SELECT count(k.*) FROM {rows}", values)
                 return len(scope.keys)
             count = table.estimate(source, scope.of_rows(table))
-        return min(count, wanted.sample or count)
+        return min(count, self.reading.sample or count)
 
-    def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
-        table, scope, source = self.table, wanted.scope, self.reading.source
+    def page(self, place: Place, limit: int) -> Page:
+        table, scope, source, sample = (
+            self.table,
+            self.reading.scope,
+            self.reading.source,
+            self.reading.sample,
+        )
         order = " ".join(f"{field} {table.columns[table.fields[field]]}" for field in table.order)
         if place.order not in (None, order):
             place = Place()
         percent = place.percent
-        if wanted.sample:
-            percent = percent or sampling.percent_for(wanted.sample, table.estimate(source))
-            limit = min(limit, wanted.sample - place.listed)
-            keys = sampling.source_keys(source, table, self.reading.uid, percent, place.listed, limit)
+        if sample:
+            wanted = max(sample * ROWS_PER_KEY, LEAST_ROWS)
+            percent = percent or min(100 * wanted / max(table.estimate(source), 1), 100.0)
+            limit = min(limit, sample - place.listed)
+            keys = table.sample(source, self.reading.uid, percent, place.listed, limit)
         elif scope.keys:
             keys = scope.keys_in(table.key, table.tenant)[place.listed : place.listed + limit]
         else:
@@ -71,14 +79,15 @@ class TableOrigin(Origin):
             after=keys[-1] if keys else place.after,
             listed=listed,
             percent=percent,
-            scanned=len(keys) < limit or listed == wanted.sample,
+            scanned=len(keys) < limit or listed == sample,
             order=order,
         )
-        return Page(self.reread(keys, stamped=not wanted.fenced), following, len(keys))
+        return Page(self.reread(keys), following, len(keys))
 
-    def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
+    def reread(self, keys: Sequence[Mapping[str, object]]) -> Chunk:
         """One statement, which commits before its rows are sent: a process that freezes holds no lock."""
         chunk, config, name = Chunk(End(horizon=0)), self.config, self.table.type
+        stamped = not self.reading.fenced
         with self.reading.source.cursor("snapshot", withhold=True, scrollable=False, binary=True) as cursor:
             cursor.execute(self._statement, self._arguments(keys, CHUNK_BYTES, stamped))
             rows = cursor.fetchall()
@@ -140,11 +149,7 @@ class TableOrigin(Origin):
         return self._lock(chunk, events)[:2]
 
     def absent(self, stored: Sequence[StoredKey]) -> Sequence[Key | bool]:
-        keys = {n: key for n, each in enumerate(stored) if (key := lookup.key_for(self.table, each))}
-        found = dict(
-            zip(keys, lookup.has_rows(self.reading.source, self.table, [*keys.values()]), strict=True)
-        )
-        return [keys[n] if found.get(n) is False else bool(found.get(n)) for n in range(len(stored))]
+        return lookup.absent(self.reading.source, self.table, stored)
 
     def within(self, region: str, keys: Sequence[Key]) -> Sequence[bool]:
         return lookup.meet(self.reading.source, self.table, region, keys)

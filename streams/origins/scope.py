@@ -1,20 +1,18 @@
-"""Which records a job is about: everything that a target receives, or a part of it."""
+"""Which of a type's records a job is about."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import msgspec
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from ...runtime.errors import ConfigError
-from ...schemas.commands import Exact, Folded, Refusal
-from ...schemas.config import Config
+from ...schemas.commands import Exact, Refusal
 from ...schemas.config.filters import Filter, Test, Word, every
 from ...schemas.config.where import matcher
 from ...schemas.events.event import Event, exact_json
 from ...schemas.events.wire import key_text
-from .base import Model
-from .tables import Condition, Key, Table, Value, condition, type_name
+from .tables import Condition, Key, Table, Value, condition
 
 MAX_KEYS = 10_000
 #: A key's fields. The one field of a simple key may go without its name, which is then "".
@@ -35,10 +33,7 @@ def named(written: Mapping[str, str | None], field: str) -> Key:
     return {name or field: value for name, value in written.items()}
 
 
-class Scope(Model):
-    target: Folded
-    type: Folded | None = None
-    types: tuple[Folded, ...] | None = None
+class Scope(BaseModel, extra="forbid", frozen=True):
     tenant: Exact | None = None
     keys: Annotated[tuple[Written, ...], Field(min_length=1, max_length=MAX_KEYS)] | None = None
     first: Written | None = None
@@ -64,30 +59,6 @@ class Scope(Model):
     def whole(self) -> bool:
         """Whether it has every record of its types."""
         return not (self.tenant or self.keys or self.first or self.last)
-
-    def target_in(self, config: Config) -> str:
-        try:
-            return config.target_name(self.target)
-        except ConfigError as error:
-            raise Refusal(str(error)) from None
-
-    def types_in(self, config: Config) -> list[str]:
-        """In the order of the configuration, so that parents can go before their children."""
-        received = config.target(self.target_in(config)).types
-        types = [name for name in config.all_types if name in received]
-        if written := [self.type] if self.type else self.types:
-            chosen = [type_name(config, each, sources_too=True) for each in written]
-            if name := next((each for each in chosen if each not in types), None):
-                raise Refusal(f"'{self.target}' does not receive '{name}'; choose from: {', '.join(types)}")
-            types = [name for name in types if name in chosen]
-        if self.tenant:
-            known = config.all_types
-            types = [name for name in types if known[name].tenant or not known[name].table]
-            if not types:
-                raise Refusal("tenant: none of these types has a tenant; leave it out")
-        if (self.keys or self.first or self.last) and len(types) > 1:
-            raise Refusal(f"keys belong to one type; choose it from: {', '.join(types)}")
-        return types
 
     def keys_in(self, fields: Sequence[str], tenant_field: str | None = None) -> list[Key]:
         needed = {*fields, *filter(None, [tenant_field])}

@@ -1,8 +1,6 @@
 """The one record that an operator names by its type and key."""
 
-import time
 from typing import Any
-from uuid import uuid4
 
 from ...runtime.postgres import Connection
 from ...schemas.commands import Refusal, validated
@@ -10,11 +8,11 @@ from ...schemas.config import Config
 from ...schemas.events.event import Event, KeyValue
 from ...schemas.events.wire import record_id, record_parts, subject_of
 from . import origins_of
-from .base import Reading
+from .base import Chunk, Reading
 from .scope import Scope
 from .tables import Key, describe_table, refusing
 
-PAUSE, BUSY_SECONDS = 0.1, 5.0
+BUSY_SECONDS = 5.0
 
 
 class Subject:
@@ -23,13 +21,13 @@ class Subject:
     def __init__(
         self, config: Config, source: Connection, type: str, written: Any, tenant: str | None
     ) -> None:
-        self.type, [self.origin] = type, origins_of(Reading(config, source, "look", uuid4()), [type])
+        self.type, [self.origin] = type, origins_of(Reading(config, source), [type])
         settings = config.all_types[type]
         if settings.tenant and tenant is None:
             raise Refusal(f"'{type}' has tenants; give --tenant, or --tenant '' for a record without one")
         if tenant and settings.table and not settings.tenant:
             raise Refusal(f"'{type}' has no tenants; leave --tenant out")
-        scope = validated(Scope, {"target": "any", "keys": [written]})
+        scope = validated(Scope, {"keys": [written]})
         self._table = describe_table(source, config, type) if settings.table else None
         #: What its row would be sent as, or its delete. None for a type without a table.
         self.state: Event | None = None
@@ -48,13 +46,16 @@ class Subject:
         return self._table is not None and not self._look().deleted
 
     def _look(self) -> Event:
-        deadline = time.monotonic() + BUSY_SECONDS
-        while time.monotonic() < deadline:
-            with refusing(f"this is no key of '{self.type}'"):
-                if events := self.origin.reread([self._key]).events:
-                    return events[0]
-            time.sleep(PAUSE)
-        raise Refusal("an open transaction is writing this record; run this again once it has ended")
+        found: list[Event] = []
+
+        def take(chunk: Chunk) -> list[Key]:
+            found.extend(chunk.events)
+            return chunk.busy
+
+        with refusing(f"this is no key of '{self.type}'"):
+            if self.origin.work_through(self.origin.reread([self._key]), take, BUSY_SECONDS):
+                raise Refusal("an open transaction is writing this record; run this again once it has ended")
+        return found[0]
 
 
 def typed_key(written: Any, key: Key) -> dict[str, KeyValue]:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any
+from uuid import UUID
 
 import psycopg
 from psycopg import sql
@@ -141,11 +142,25 @@ class Table:
     ) -> list[Key]:
         """The next keys."""
         conditions = [*conditions, self.compare(">", after)] if after else conditions
-        query, values = self.select(", ".join(f"{self.column(f)}::text" for f in self.fields), conditions)
+        query, values = self.select(self._texts, conditions)
         query += f" ORDER BY {', '.join(map(self.column, self.order))} LIMIT {limit} {lock}"
-        fields = list(self.fields)
+        return self._keys(source, query, values)
+
+    def sample(self, source: Connection, seed: UUID, percent: float, skip: int, limit: int) -> list[Key]:
+        """A seed gives the same keys in the same order, so a sample can be taken in steps."""
+        query = (
+            f"SELECT {self._texts} FROM {self.name} r TABLESAMPLE SYSTEM (%s::real) REPEATABLE (%s)"
+            f" ORDER BY md5(concat_ws(' ', %s::text, {self._texts})) OFFSET %s LIMIT %s"
+        )
+        return self._keys(source, query, [percent, seed.int % 2**31, seed.hex, skip, limit])
+
+    @property
+    def _texts(self) -> str:
+        return ", ".join(f"{self.column(field)}::text" for field in self.fields)
+
+    def _keys(self, source: Connection, query: str, values: Sequence[Any]) -> list[Key]:
         rows = source.execute(query, values, prepare=False).fetchall()
-        return [dict(zip(fields, row, strict=True)) for row in rows]
+        return [dict(zip(self.fields, row, strict=True)) for row in rows]
 
     def estimate(self, source: Connection, conditions: Sequence[Condition] = ()) -> int:
         """The planner's guess. It also checks the conditions' values."""

@@ -24,7 +24,7 @@ from ..sources.reader import Reader
 from ..sources.records import Record
 from ..topics.erasure_log import read_erasures
 from ..topics.offsets import Offsets
-from .base import CHUNK_BYTES, Chunk, Origin, Page, Place, Reading, Stretch, Waiting, Wanted
+from .base import CHUNK_BYTES, Chunk, Origin, Page, Place, Reading, Stretch, Waiting
 from .end import End
 from .tables import Key
 
@@ -62,7 +62,7 @@ class _TopicOrigin(Origin):
 
     @cached_property
     def _offsets(self) -> Offsets:
-        return Offsets(self.config)
+        return Offsets(self.config, self.reading.target)
 
     @abstractmethod
     def _decode(self, messages: Sequence[Any]) -> Sequence[Event | None]: ...
@@ -72,47 +72,47 @@ class _TopicOrigin(Origin):
             self._last[0].close()
             self._last = None
 
-    def estimate(self, wanted: Wanted) -> int:
-        self._filter(wanted)
+    def estimate(self) -> int:
+        self._filter()
         return 0
 
-    def page(self, wanted: Wanted, place: Place, limit: int) -> Page:
+    def page(self, place: Place, limit: int) -> Page:
+        reading, sample = self.reading, self.reading.fenced and self.reading.sample
         offsets, stretch, topic = self._offsets, place.stretch, self._offsets.topic()
         starts = offsets.starts(range(topic.partitions))
         nothing = Chunk(End(topic=topic))
         if stretch is None or (stretch.topic, len(stretch.ends)) != (topic.id, topic.partitions):
             self._sent, ends = {1: set()}, offsets.ends(topic)
-            if wanted.sample:  # The newest records, as nothing later can have replaced them unseen.
-                starts = {n: max(at, ends[n] - wanted.sample // len(ends) - 1) for n, at in starts.items()}
+            if sample:  # The newest records, as nothing later can have replaced them unseen.
+                starts = {n: max(at, ends[n] - sample // len(ends) - 1) for n, at in starts.items()}
             begun = Place(stretch=Stretch(topic=topic.id, at=starts, ends=ends))
             return Page(nothing, begun, 0, total=sum(ends.values()) - sum(starts.values()))
         partition = next((n for n, end in stretch.ends.items() if stretch.at[n] < end), None)
         if partition is None:
-            return self._next_round(wanted, stretch, nothing, offsets.ends(topic))
+            return self._next_round(stretch, nothing, offsets.ends(topic))
 
         at = max(stretch.at[partition], starts[partition])
-        events, reached, count = self._read(partition, at, stretch.ends[partition], limit)
-        events = list(filter(self._filter(wanted), events))
-        if wanted.fenced:
-            events = self._last_of(events, stretch, starts if not wanted.sample else stretch.at)
+        messages, reached = self._fetch(partition, at, stretch.ends[partition], limit)
+        events = list(filter(self._filter(), self._named(messages)))
+        if reading.fenced:
+            events = self._last_of(events, stretch, stretch.at if sample else starts)
         if (suspects := self._sent.get(stretch.round - 1)) is not None:
             events = [event for event in events if event.record in suspects]
-        if wanted.repeats and (sent := self._sent.get(stretch.round)) is not None:
+        if reading.repeats and (sent := self._sent.get(stretch.round)) is not None:
             sent.update(event.record for event in events)
             if len(sent) > MAX_REMEMBERED:
                 del self._sent[stretch.round]
         changes = {"at": stretch.at | {partition: reached}, "sent": stretch.sent or bool(events)}
         chunk = Chunk(End(topic=topic, offsets={partition: reached}), events)
-        return Page(chunk, Place(stretch=stretch.model_copy(update=changes)), count)
+        return Page(chunk, Place(stretch=stretch.model_copy(update=changes)), len(messages))
 
-    def reread(self, keys: Sequence[Mapping[str, object]], stamped: bool = False) -> Chunk:
+    def reread(self, keys: Sequence[Mapping[str, object]]) -> Chunk:
         """It reads the whole topic. A record that the topic no longer has is left out."""
         topic, last = self._offsets.topic(), dict[str, Event]()
         ends = self._offsets.ends(topic)
-        for events in self._all(self._offsets.starts(ends), ends):
-            for event in events:
-                if self.key_of(event) in keys and event.version >= last.get(event.record, event).version:
-                    last[event.record] = event
+        for event in self._all(self._offsets.starts(ends), ends):
+            if self.key_of(event) in keys and event.version >= last.get(event.record, event).version:
+                last[event.record] = event
         return Chunk(End(topic=topic, offsets=ends), list(last.values()))
 
     def key_of(self, event: Event) -> Key:
@@ -121,7 +121,7 @@ class _TopicOrigin(Origin):
     def some_records(self, count: int) -> list[str]:
         ends = self._offsets.ends(self._offsets.topic(), stable=True)
         starts = {n: max(at, ends[n] - 10 * count) for n, at in self._offsets.starts(ends).items()}
-        return list(islice((event.record for page in self._all(starts, ends) for event in page), count))
+        return [event.record for event in islice(self._all(starts, ends), count)]
 
     def shortfall(self) -> str | None:
         offsets, topic = self._offsets, self._offsets.topic()
@@ -136,12 +136,12 @@ class _TopicOrigin(Origin):
     def _born(self, type: str, topic: kafka.Topic) -> Mapping[int, int] | None:
         return {}
 
-    def _filter(self, wanted: Wanted) -> Callable[[Event], bool]:
-        return wanted.scope.of_events(self.config.all_types[self.types[0]].key or ())
+    def _filter(self) -> Callable[[Event], bool]:
+        return self.reading.scope.of_events(self.config.all_types[self.types[0]].key or ())
 
-    def _next_round(self, wanted: Wanted, stretch: Stretch, nothing: Chunk, ends: dict[int, int]) -> Page:
+    def _next_round(self, stretch: Stretch, nothing: Chunk, ends: dict[int, int]) -> Page:
         done = Place(stretch=stretch, scanned=True)
-        if not (wanted.repeats and stretch.sent) or ends == stretch.ends:
+        if not (self.reading.repeats and stretch.sent) or ends == stretch.ends:
             return Page(nothing, done, 0)
         if stretch.round == MAX_ROUNDS:
             note = "some records changed throughout the replay, and may have ended on an earlier event"
@@ -156,29 +156,29 @@ class _TopicOrigin(Origin):
             self.close()
             index = sqlite3.connect("")
             index.execute("CREATE TABLE last (record text PRIMARY KEY, version integer) WITHOUT ROWID")
-            for page in self._all(starts, stretch.ends):
-                index.executemany(
-                    "INSERT INTO last VALUES (?, ?) ON CONFLICT (record)"
-                    " DO UPDATE SET version = max(version, excluded.version)",
-                    [(event.record, event.version) for event in page],
-                )
+            index.executemany(
+                "INSERT INTO last VALUES (?, ?) ON CONFLICT (record)"
+                " DO UPDATE SET version = max(version, excluded.version)",
+                ((event.record, event.version) for event in self._all(starts, stretch.ends)),
+            )
             self._last = index, (stretch.topic, stretch.ends)
         later = "SELECT 1 FROM last WHERE record = ? AND version > ?"
         ask = self._last[0].execute
         return [*{e.record: e for e in events if not ask(later, [e.record, e.version]).fetchone()}.values()]
 
-    def _all(self, starts: Mapping[int, int], ends: Mapping[int, int]) -> Iterator[list[Event]]:
+    def _all(self, starts: Mapping[int, int], ends: Mapping[int, int]) -> Iterator[Event]:
+        return (event for messages in self._pages(starts, ends) for event in self._named(messages))
+
+    def _named(self, messages: Sequence[Any]) -> list[Event]:
+        return [event for event in self._decode(messages) if event and event.record]
+
+    def _pages(self, starts: Mapping[int, int], ends: Mapping[int, int]) -> Iterator[list[Any]]:
         for partition, end in ends.items():
             at = starts[partition]
             while at < end:
                 self.reading.attend(None)
-                events, at, _ = self._read(partition, at, end, SURVEY_RECORDS)
-                yield events
-
-    def _read(self, partition: int, at: int, end: int, limit: int) -> tuple[list[Event], int, int]:
-        """The events among the next `limit` records, the offset after those, and their count."""
-        messages, at = self._fetch(partition, at, end, limit)
-        return [event for event in self._decode(messages) if event and event.record], at, len(messages)
+                messages, at = self._fetch(partition, at, end, SURVEY_RECORDS)
+                yield messages
 
     def _fetch(self, partition: int, at: int, end: int, limit: int) -> tuple[list[Any], int]:
         messages: list[Any] = []
@@ -211,29 +211,17 @@ class PublishedOrigin(_TopicOrigin):
 
 
 class ForeignOrigin(_TopicOrigin):
+    """It is read for a target, as the memory of large values belongs to one."""
+
     through_outbox = False
-
-    @cached_property
-    def _offsets(self) -> Offsets:
-        return Offsets(self.config, self._target)
-
-    @property
-    def _target(self) -> str:
-        """Its memory of large values belongs to a target."""
-        config = self.config
-        return self.reading.target or next(
-            t for t in config.target_names if config.source_of(t) in self.types
-        )
 
     def version_above(self, floor: int = 0) -> int:
         raise Refusal(f"the versions of '{self.types[0]}' are those of its topic's owner, who must send that")
 
     def history(self, ends: Mapping[int, int]) -> Iterator[tuple[Record, Event]]:
         """All that these partitions retain, also what is erased and what names no record."""
-        for partition, at in self._offsets.starts(ends).items():
-            while at < ends[partition]:
-                messages, at = self._fetch(partition, at, ends[partition], SURVEY_RECORDS)
-                yield from ((record, event) for record, event in self._events(messages, None) if event)
+        for messages in self._pages(self._offsets.starts(ends), ends):
+            yield from ((record, event) for record, event in self._events(messages, None) if event)
 
     @cached_property
     def _erasures(self) -> Erasures:
@@ -249,7 +237,7 @@ class ForeignOrigin(_TopicOrigin):
         epoch, topic = self.config.sources[self.types[0]].epoch, self._offsets.topic()
         records = [Record.fetched(message, epoch) for message in messages]
         erased = Erased(erasures, topic.id) if erasures else None
-        with closing(Reader(self.config, self._target, topic.partitions)) as reader:
+        with closing(Reader(self.config, self.reading.target, topic.partitions)) as reader:
             while records:
                 events = reader.read(records, again=True, erased=erased)
                 yield from zip(records, events, strict=False)

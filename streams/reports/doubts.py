@@ -42,7 +42,7 @@ def read_shown(
             return {}, None
         try:
             source = opened.enter_context(closing(jobs.connect(config)))
-            survey = opened.enter_context(closing(Survey(config, source, ledger)))
+            survey = Survey(config, source, ledger)
             survey.at_source(targets)
             for fingerprint in filter(None, (Fingerprint.of(config, target) for target in targets)):
                 changes[fingerprint.target] = fingerprint.changes(source)

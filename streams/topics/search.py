@@ -38,7 +38,7 @@ class Search:
     def covers(self, starts: Mapping[int, int], ends: Mapping[int, int]) -> bool:
         return all(self._low[n] <= starts[n] and self._high[n] >= ends[n] for n in self._low)
 
-    def run(self, starts: Mapping[int, int], ends: Mapping[int, int], seconds: float) -> None:
+    def run(self, starts: Mapping[int, int], ends: Mapping[int, int], seconds: float) -> Place | None:
         """Search for at most about this long. The next call goes on from there."""
         deadline = time.monotonic() + seconds
         while not self.found and not self.covers(starts, ends) and time.monotonic() < deadline:
@@ -46,6 +46,7 @@ class Search:
                 self._read()
             else:
                 self._turn(starts, ends)
+        return self.found
 
     def close(self) -> None:
         self._reader.close()

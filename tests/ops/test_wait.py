@@ -9,9 +9,7 @@ from laneway.outbox.relays.builtin.floor import OpenWriters
 from laneway.runtime import kafka
 from laneway.runtime.errors import LanewayError
 from laneway.schemas.events.wire import make_event
-from laneway.streams.barriers import visibility
-from laneway.streams.barriers.barrier import CatchUp
-from laneway.streams.barriers.visibility import Visibility
+from laneway.streams.barriers.barrier import Barrier
 from laneway.streams.topics.offsets import Offsets
 from laneway.streams.topics.topic import write_metadata
 from tests.ops.steps import NOTE, expire, order, own_partitions, recreate_topic
@@ -77,13 +75,13 @@ def test_only_its_own_lane_and_transaction_hold_a_version_up(shop, laneway):
 
     order(shop, 5, 10, total=-1)
     shop.caught_up()
-    with closing(CatchUp(shop.config, ["reporting"])) as barrier:
+    with closing(Barrier(shop.config, ["reporting"])) as barrier:
         assert "customer:10" in barrier.look()[0].reason
         shop.resolve("discarded")
         healed = order(shop, 4, 9, total=-1)  # It comes after the barrier, so it does not count.
         until(shop.dead)
         assert barrier.wait(60) == []
-    with ThreadPoolExecutor() as pool, closing(Visibility(shop.config, ["reporting"], healed)) as barrier:
+    with ThreadPoolExecutor() as pool, closing(Barrier(shop.config, ["reporting"], healed)) as barrier:
         assert "parked lane" in barrier.look()[0].reason
         waited = pool.submit(barrier.wait, 60)
         order(shop, 4, 9, total=4)
@@ -117,7 +115,7 @@ def test_an_event_that_moves_between_two_reads_is_not_missed(shop, monkeypatch, 
     monkeypatch.setattr(Offsets, "ends", relayed_just_after)
     monkeypatch.setattr(Offsets, "committed", parked_just_before)
     arguments = (shop.config, ["reporting"])
-    with closing(Visibility(*arguments, version) if for_version else CatchUp(*arguments)) as barrier:
+    with closing(Barrier(*arguments, version if for_version else None)) as barrier:
         armed = False
         assert "still in the outbox" in barrier.look()[0].reason
         relayed_just_after(Offsets(shop.config), Offsets(shop.config).topic())
@@ -127,7 +125,7 @@ def test_an_event_that_moves_between_two_reads_is_not_missed(shop, monkeypatch, 
     for worker in shop.workers:
         worker.kill()
     recreate_topic(shop, shop.config.partitions)  # The parked event's offset now lies past the end.
-    with closing(Visibility(*arguments, version) if for_version else CatchUp(*arguments)) as barrier:
+    with closing(Barrier(*arguments, version if for_version else None)) as barrier:
         assert "parked lane" in barrier.look()[0].reason
 
 
@@ -135,7 +133,7 @@ def test_a_version_that_was_never_committed_is_refused_without_waiting(shop, lan
     shop.init()
     with psycopg.connect(shop.source) as doomed, psycopg.connect(shop.source) as later:
         [(version,)] = doomed.execute(NOTE)
-        with closing(Visibility(shop.config, ["cache"], version)) as barrier:
+        with closing(Barrier(shop.config, ["cache"], version)) as barrier:
             assert not barrier.look()[0].final
             doomed.rollback()
             later.execute(NOTE)
@@ -167,7 +165,7 @@ def test_a_version_far_from_the_end_is_found_and_offsets_are_believed_only_if_so
 
 def test_a_rewind_past_an_expired_version_does_not_make_it_visible(shop, laneway):
     shop.init().produce([make_event("note", {"id": 1}, 5)])
-    with closing(Visibility(shop.config, ["cache"], 5)) as barrier:
+    with closing(Barrier(shop.config, ["cache"], 5)) as barrier:
         assert "lags" in barrier.look()[0].reason
         expire(shop)
         laneway("rewind", "--target=cache")
@@ -177,7 +175,7 @@ def test_a_rewind_past_an_expired_version_does_not_make_it_visible(shop, laneway
 def test_an_open_or_aborted_kafka_transaction_shows_nothing(shop, monkeypatch):
     shop.init().sql(NOTE)
     shop.sql("DELETE FROM laneway.outbox")
-    monkeypatch.setattr(visibility, "FIRST_SEARCH_SECONDS", 0.3)
+    monkeypatch.setattr("laneway.streams.barriers.version.FIRST_SEARCH_SECONDS", 0.3)
     producer = kafka.producer(shop.config, {"transactional.id": shop.name})
     producer.init_transactions(60)
     for version, end, said in (
@@ -188,9 +186,9 @@ def test_an_open_or_aborted_kafka_transaction_shows_nothing(shop, monkeypatch):
         producer.begin_transaction()
         producer.produce(shop.config.events_topic, event.payload, event.lane, headers=event.headers)
         producer.flush()
-        with closing(CatchUp(shop.config, ["cache"])) as barrier:
+        with closing(Barrier(shop.config, ["cache"])) as barrier:
             assert "lags" in barrier.look()[0].reason
-        with closing(Visibility(shop.config, ["cache"], version)) as barrier:
+        with closing(Barrier(shop.config, ["cache"], version)) as barrier:
             assert not barrier.look()[0].final
             end(60)
             until(lambda said=said: said in barrier.look()[0].reason)
@@ -206,7 +204,7 @@ def test_a_commit_between_two_reads_is_not_taken_for_a_rollback(shop, monkeypatc
             return open_writers(*arguments)
 
         monkeypatch.setattr(OpenWriters, "look", committed_just_before)
-        with closing(Visibility(shop.config, ["cache"], version)) as barrier:
+        with closing(Barrier(shop.config, ["cache"], version)) as barrier:
             assert "still in the outbox" in barrier.look()[0].reason
 
 
@@ -214,7 +212,7 @@ def test_a_place_in_a_deleted_topic_is_not_compared_with_offsets_in_the_new_one(
     earlier, awaited = (make_event("note", {"id": 1}, version) for version in (4, 5))
     shop.init().produce([awaited])
     arguments = (shop.config, ["cache"])
-    with closing(CatchUp(*arguments)) as whole, closing(Visibility(*arguments, 5)) as single:
+    with closing(Barrier(*arguments)) as whole, closing(Barrier(*arguments, 5)) as single:
         until(lambda: all("lags" in barrier.look()[0].reason for barrier in (whole, single)))
         recreate_topic(shop, shop.config.partitions)
         shop.produce([earlier])
@@ -244,7 +242,7 @@ def test_a_server_that_fails_is_an_error_at_first_and_is_waited_for_later(shop, 
         return committed(*arguments)
 
     monkeypatch.setattr(Offsets, "committed", unsteady)
-    with closing(CatchUp(shop.config, ["cache"])) as barrier:
+    with closing(Barrier(shop.config, ["cache"])) as barrier:
         with pytest.raises(LanewayError, match="no answer"):
             barrier.wait(60)
         assert barrier.wait(60) == []

@@ -9,24 +9,18 @@
 The source alone cannot tell that: a row that is inserted and deleted again leaves no trace in it.
 """
 
-import time
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from ....runtime.backoff import Backoff
 from ....schemas.events.event import Event, Unreadable
-from ....schemas.events.wire import record_parts
 from ....sinks.base import Failure, Unavailable
-from ... import ledger
-from ...barriers.barrier import JobBarrier
-from ...ledger import stored
+from ...barriers.barrier import Barrier
 from ...origins.base import Chunk, Origin, Reading
 from ...origins.tables import Key
 from .copy import Copy
-from .handover import given_up
+from .handover import HandOver
 
 Problem = Literal["missing", "different", "orphaned"]
 PROBLEMS: tuple[Problem, ...] = ("missing", "different", "orphaned")
@@ -35,13 +29,6 @@ Answer = TypeVar("Answer")
 READ_EVENTS = 500
 #: A record that is written anew during each of these rounds, or stays locked this long, is in flight.
 ROUNDS, BUSY_SECONDS = 3, 2.0
-FIRST_PAUSE, MAX_PAUSE = 0.02, 0.25
-
-_TARGET = "SELECT id FROM targets WHERE (deployment, name) = (%(deployment)s, %(target)s)"
-_LANES = f"SELECT digest FROM lanes WHERE digest = ANY (%(wanted)s::uuid[]) AND target_id + 0 = ({_TARGET})"
-_HELD = f"SELECT DISTINCT {{}} FROM held h JOIN lanes l ON l.id = lane_id WHERE target_id + 0 = ({_TARGET})"
-_RECORDS = _HELD.format("h.record") + " AND h.record = ANY (%(wanted)s::uuid[])"
-_SUBJECTS = _HELD.format("h.subject") + " AND h.subject = ANY (%(wanted)s)"
 
 
 class Drift(NamedTuple):
@@ -95,51 +82,37 @@ def difference(expected: Record, found: Record) -> tuple[Problem, list[str]]:
 
 
 class Comparer:
-    def __init__(self, context: Reading, target: str, copy: Copy) -> None:
-        self._context, self._target, self._copy = context, target, copy
+    def __init__(self, reading: Reading, copy: Copy, barrier: Barrier, ledger: HandOver) -> None:
+        self._reading, self._copy, self._barrier, self._ledger = reading, copy, barrier, ledger
         #: A sink must answer each call within the timeout, so a slow one needs small calls.
-        self.page = min(READ_EVENTS, context.config.target(target).batch_size)
-        self.barrier = JobBarrier(context.config, target)
-
-    def close(self) -> None:
-        self.barrier.close()
+        self.page = min(READ_EVENTS, reading.config.target(reading.target).batch_size)
 
     def compare(self, origin: Origin, chunk: Chunk) -> Verdict:
         """Raises `Unavailable`."""
-        verdict, ahead = Verdict(), dict[str, int]()
+        verdict, ahead, again = Verdict(), dict[str, int](), list[Key]()
+
+        def treat(chunk: Chunk) -> list[Key]:
+            again.extend(self._round(origin, chunk, verdict, ahead))
+            return chunk.busy
+
         for _ in range(ROUNDS):
-            chunks = self._chunks(origin, chunk, verdict)
-            chunk = Chunk(
-                chunk.end, busy=[k for each in chunks for k in self._round(origin, each, verdict, ahead)]
-            )
+            verdict.busy += origin.work_through(chunk, treat, BUSY_SECONDS)
+            chunk, again = Chunk(chunk.end, busy=again), []
         verdict.counts.update(in_flight=len(chunk.busy), parked=len(verdict.parked))
         verdict.counts.update(equal=len(verdict.equal), unsendable=len(verdict.unsendable))
         return verdict
-
-    def _chunks(self, origin: Origin, chunk: Chunk, verdict: Verdict) -> Iterator[Chunk]:
-        waited = 0.0
-        yield chunk
-        while chunk.busy and waited < BUSY_SECONDS:
-            self._context.attend(None)
-            chunk = origin.reread(chunk.busy, stamped=not self._copy.fenced)
-            if chunk.events:
-                yield chunk
-            else:
-                time.sleep(pause := min(FIRST_PAUSE + waited, MAX_PAUSE))
-                waited += pause
-        verdict.busy += chunk.busy
 
     def _round(self, origin: Origin, chunk: Chunk, verdict: Verdict, ahead: dict[str, int]) -> list[Key]:
         """Returns the keys that need another round. `ahead` has their fences."""
         if not (suspects := self._suspects(chunk.events, verdict)):
             return []
-        self._wait(origin)
+        self._barrier.wait_for(self._barrier.add(origin.end()), self._reading)
         events = [event for event, _ in suspects]
         parked, discarded = self._in_ledger(origin, events)
         found = self._ask(self._copy.reader.read, events)
         fences = self._ask(self._copy.sink.versions, events)
-        if not self._copy.fenced:
-            with self._context.source.transaction():
+        if not self._reading.fenced:
+            with self._reading.source.transaction():
                 unchanged = {event.version for event in origin.unchanged(chunk, events)[0]}
         again = []
         for (event, expected), now, fence in zip(suspects, found, fences, strict=True):
@@ -148,7 +121,7 @@ class Comparer:
                 continue
             problem, fields = difference(expected, now)
             drift = Drift(problem, origin.key_of(event), event, fields, fence, event.record in parked)
-            later = (fence or 0) > event.version if self._copy.fenced else event.version not in unchanged
+            later = (fence or 0) > event.version if self._reading.fenced else event.version not in unchanged
             if drift.parked:
                 verdict.parked.append(drift)
             elif (event.record, event.version) in discarded:
@@ -195,36 +168,10 @@ class Comparer:
     def _ask(self, call: Callable[[Sequence[Event]], Sequence[Answer]], events: list[Event]) -> list[Answer]:
         answers: list[Answer] = []
         for start in range(0, len(events), self.page):
-            self._context.attend(None)
+            self._reading.attend(None)
             answers += call(events[start : start + self.page])
         return answers
 
-    def _wait(self, origin: Origin) -> None:
-        self.barrier.ends[:] = [origin.end()]
-        backoff = Backoff(FIRST_PAUSE, MAX_PAUSE, 1.5)
-        while obstacles := self.barrier.look():
-            self._copy.catch_up(self.barrier.offsets)
-            self._context.attend(" ".join(filter(None, obstacles[0][:2])))
-            time.sleep(backoff.next())
-
     def _in_ledger(self, origin: Origin, events: Sequence[Event]) -> tuple[set[str], set[Hashable]]:
-        """The records whose lane is parked, or that have an event in another lane that is. And the
-        discards."""
-        config = self._context.config
-        names = {"deployment": self._context.config.name, "target": self._target}
-        with closing(ledger.connect(self._context.config)) as connection:
-
-            def among(query: str, wanted: list[str]) -> list[bool]:
-                rows = connection.execute(query, names | {"wanted": wanted}, prepare=False) if wanted else ()
-                found = {getattr(each, "hex", each) for (each,) in rows}
-                return [each in found for each in wanted]
-
-            # Where the copy does not tell a record's tenant, any tenant's event may be its.
-            unsure = [event for event in events if config.all_types[event.type].tenant and not event.tenant]
-            hits = [
-                *zip(events, among(_LANES, [stored.lane_digest(e.lane) for e in events]), strict=True),
-                *zip(events, among(_RECORDS, [stored.record_digest(e.record) for e in events]), strict=True),
-                *zip(unsure, among(_SUBJECTS, [record_parts(e.record)[2] for e in unsure]), strict=True),
-            ]
-            discarded = set() if origin.complete else given_up(connection, config, self._target, events)
-        return {event.record for event, hit in hits if hit}, discarded
+        """The records that are parked, and then the discards."""
+        return self._ledger.holding(events), set() if origin.complete else self._ledger.given_up(events)

@@ -13,7 +13,7 @@ from ....schemas.config import Config
 from ....sinks.base import Sink, Unavailable
 from ....sinks.reading import Readable
 from ....sinks.registry import is_effect, sink_factory
-from ....sinks.shaping.sink import backend_of, has_fences
+from ....sinks.shaping.sink import backend_of
 from ...lanes.agent import run_target
 from ...topics.offsets import Offsets
 from ..kind import RestartRequired
@@ -50,7 +50,7 @@ class Copy:
         if not backend.stores:
             raise StoresNothing(f"'{target}' stores nothing, so there is nothing to compare")
         self.reader, self.expires = cast(Readable, self.sink), backend.expires
-        self.embedded, self.fenced = backend.embedded, has_fences(self.sink)
+        self.embedded = backend.embedded
         self._stop, self._agent = threading.Event(), threading.Thread(target=self._work, daemon=True)
         self._failure: Exception | None = None
         self._alone_at = time.monotonic()

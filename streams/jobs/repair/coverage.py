@@ -1,26 +1,20 @@
 """A job's part in doubts: which of them it may end, and what it leaves open."""
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import ExitStack, closing, suppress
-
-import psycopg
+from contextlib import ExitStack
 
 from ....outbox.capture.evidence import last_departure
-from ....outbox.capture.install import type_keys
 from ....outbox.relays.identity import require_source
 from ....outbox.relays.restores import WENT_BACK
-from ....runtime.errors import MissingVariable
+from ....runtime.postgres import Connection
 from ....schemas.events.wire import MAX_VERSION
 from ....sinks.base import Sink
-from ....sinks.registry import MissingPackage, sink_factory
-from ... import ledger as ledgers
 from ...doubts import store
 from ...doubts.marks import JOB, Marks, keeps_marks, store_marks
 from ...doubts.remedies import command, repair_or_accept
 from ...doubts.settings import Fingerprint
 from ...doubts.survey import Survey
 from ...origins.base import Origin, Reading
-from .removals import read_decisions
 
 #: After these, a topic's events do not add up to the truth.
 _LOST = {store.GAP: "events were lost", WENT_BACK: "the topic may have states that the source has lost"}
@@ -32,28 +26,23 @@ _WAITING = {
 
 
 class Coverage:
-    def __init__(self, reading: Reading, target: str, writes: bool) -> None:
-        """Raises `NotTheSource`."""
-        self._reading, self._config, self._target = reading, reading.config, target
-        config, source = reading.config, reading.source
+    def __init__(
+        self, reading: Reading, ledger: Connection, sink: Sink | None, writes: bool, opened: ExitStack
+    ) -> None:
+        """Raises `NotTheSource`. A job that `writes` holds its fingerprint until `opened` is closed."""
+        config, source, target = reading.config, reading.source, reading.target
+        self._reading, self._config, self._target, self._ledger = reading, config, target, ledger
         require_source(config, source)
-        with ExitStack() as opened:
-            self.ledger = opened.enter_context(closing(ledgers.connect(config)))
-            self._survey = opened.enter_context(closing(Survey(config, source, self.ledger)))
-            self._survey.look([target], mend=writes)
-            self._fingerprint = Fingerprint.of(config, target) if writes else None
-            if self._fingerprint:
-                self._fingerprint.hold(source)
-                opened.callback(self._let_go)
-                self._fingerprint.settle(source, self.ledger)
-            self.marks: Marks | None = None
-            with suppress(MissingVariable, MissingPackage):
-                if keeps_marks(sink_factory(config, target, type_keys(config))()):
-                    self.marks = self._survey.recall(target, Marks(config, target))
-            self._opened = opened.pop_all()
-
-    def close(self) -> None:
-        self._opened.close()
+        self._survey = Survey(config, source, ledger)
+        self._survey.look([target], mend=writes)
+        self._fingerprint = Fingerprint.of(config, target) if writes else None
+        if self._fingerprint:
+            self._fingerprint.hold(source)
+            opened.callback(self._fingerprint.let_go, source)
+            self._fingerprint.settle(source, ledger)
+        self.marks = (
+            self._survey.recall(target, Marks(config, target)) if sink and keeps_marks(sink) else None
+        )
 
     def check_backend(self, sink: Sink) -> None:
         """Raises `Unavailable`."""
@@ -65,31 +54,32 @@ class Coverage:
     def release_marks(self, sink: Sink, records: Collection[str], since: float) -> None:
         if self.marks:
             self._survey.recall(self._target, self.marks).check(sink)
-            self.marks.release(self.ledger, records, since)
+            self.marks.release(self._ledger, records, since)
+
+    def open(self) -> list[store.Doubt]:
+        return store.read_doubts(self._ledger, self._config, [self._target])
 
     def take_on(self, types: Sequence[str], causes: Collection[str] | None) -> None:
         """Before the job reads anything. None is every cause."""
-        for doubt in store.read_doubts(self.ledger, self._config, [self._target]):
+        for doubt in self.open():
             knows = self._fingerprint is not None or doubt.cause != store.SETTINGS
             if doubt.type in map(str.lower, types) and knows and (causes is None or doubt.cause in causes):
-                store.take_on(self.ledger, self._config, doubt, self._reading.uid)
+                store.take_on(self._ledger, self._config, doubt, self._reading.uid)
 
     def doubts(self, type: str | None = None) -> list[store.Doubt]:
         """Those that it may end."""
-        found = store.read_doubts(self.ledger, self._config, [self._target])
-        return [d for d in found if self._reading.uid in d.jobs and d.type == (type or d.type).lower()]
+        return [d for d in self.open() if self._reading.uid in d.jobs and d.type == (type or d.type).lower()]
 
     def is_broken(self, type: str) -> bool:
         """Whether a doubt says that the type waits for an operator."""
-        found = store.read_doubts(self.ledger, self._config, [self._target])
-        return any(d.type == type.lower() and d.lasting and d.cause not in store.BEARABLE for d in found)
+        return any(doubt.type == type.lower() and doubt.blocks for doubt in self.open())
 
     def attend(self) -> None:
         """After each step."""
-        if self._fingerprint and self._fingerprint.others(self._reading.source):
-            store.give_up(self.ledger, self._config, self._target, self._reading.uid)
+        if self.unsettled():
+            store.give_up(self._ledger, self._config, self._target, self._reading.uid)
         if self.marks and (marks := self.marks.known()):
-            store_marks(self.ledger, self._config, self._target, JOB, marks)
+            store_marks(self._ledger, self._config, self._target, JOB, marks)
 
     def unsettled(self) -> bool:
         return bool(self._fingerprint and self._fingerprint.others(self._reading.source))
@@ -98,13 +88,13 @@ class Coverage:
         """Drift that the job leaves, or of which it has seen only a sample."""
         needs = None if repair else repair_or_accept(self._config, self._target, type.lower())
         detail = f"a comparison found {count:,} record(s) that had drifted"
-        self._open(type, store.DRIFT, detail, needs, {"found": not repair})
+        self._doubt(type, store.DRIFT, detail, needs, {"found": not repair})
 
     def conclude(
         self, origin: Origin, type: str, tally: Mapping[str, int], listed: bool, readable: bool
     ) -> None:
         """Once the job has dealt with every record of the type."""
-        config, ledger, target = self._config, self.ledger, self._target
+        config, ledger, target = self._config, self._ledger, self._target
         doubts = self.doubts(type)
         shortfall = origin.shortfall() if readable and doubts else None
         with ledger.transaction():
@@ -114,7 +104,7 @@ class Coverage:
                 detail = f"{left:,} record(s) still differed after they were written again"
                 verify = command(config, "verify", target, type.lower())
                 needs = f"{verify} shows them; then {repair_or_accept(config, target, type.lower())}"
-                self._open(type, store.UNREPAIRED, detail, needs, {})
+                self._doubt(type, store.UNREPAIRED, detail, needs, {})
             for doubt in doubts:
                 lost = _LOST.get(doubt.cause) if readable else None
                 if not origin.complete and (why := shortfall or lost) and not doubt.weak:
@@ -128,7 +118,7 @@ class Coverage:
 
     def _note_removals(self, type: str, tally: Mapping[str, int], doubts: Sequence[store.Doubt]) -> None:
         config, target, folded = self._config, self._target, type.lower()
-        before, kept = read_decisions(self.ledger, config.name, target, type), tally.get("kept", 0)
+        before, kept = store.read_decisions(self._ledger, config, target, type), tally.get("kept", 0)
         waiting = {name: tally[name] for name in _WAITING if tally.get(name)}
         reasons = [f"{count:,} record(s) {_WAITING[name]}" for name, count in waiting.items()]
         options = ["--repair"]
@@ -146,11 +136,11 @@ class Coverage:
             if waiting.keys() - {"departed"}:
                 # Whoever shares the destination may go on writing to it.
                 facts["below"] = MAX_VERSION if "unproven" in waiting else tally["version"]
-            self._open(type, store.REMOVAL, f"it has {' and '.join(reasons)}", needs, facts)
+            self._doubt(type, store.REMOVAL, f"it has {' and '.join(reasons)}", needs, facts)
             return
         if not kept and not tally.get("unrepaired"):
             changes |= {"cleared": max(tally["departure"], before.cleared), "kept_below": 0}
-        self.ledger.execute(
+        self._ledger.execute(
             f"UPDATE copies SET {', '.join(f'{name} = %s' for name in changes)}"
             f" WHERE {store.OF_TARGET} AND type = %s",
             [*changes.values(), config.name, target, folded],
@@ -164,14 +154,9 @@ class Coverage:
             "version": origin.version_above() if origin.through_outbox else MAX_VERSION,
         }
 
-    def _open(
+    def _doubt(
         self, type: str, cause: str, detail: str, needs: str | None, facts: Mapping[str, object]
     ) -> None:
         store.open_doubt(
-            self.ledger, self._config, self._target, cause, detail, [type], needs=needs, facts=facts
+            self._ledger, self._config, self._target, cause, detail, [type], needs=needs, facts=facts
         )
-
-    def _let_go(self) -> None:
-        with suppress(psycopg.Error):
-            assert self._fingerprint
-            self._fingerprint.let_go(self._reading.source)

@@ -1,6 +1,6 @@
 """Brings the present state of records to one target, beside its live events and never through the topic.
 
-    stage     lock the records as a live write would, read them, and take fresh versions
+    read      lock the records as a live write would, read them, and take fresh versions
     deliver   wait until the target has applied or parked every earlier event, and only then write
 
 A row is written from here if the sink has fences, which keep it from overwriting a later change. If its lane
@@ -11,25 +11,20 @@ locked again while they are handed over. One that was written meanwhile is left 
 later event finds the row already in its lane.
 """
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from ....outbox.capture.install import type_keys
 from ....runtime.background import StillRunning
-from ....runtime.backoff import Backoff
-from ....runtime.errors import MissingVariable, describe
+from ....runtime.errors import describe
 from ....schemas.events.event import Event
-from ....sinks.base import STALE
-from ....sinks.effect import Effect
-from ....sinks.registry import MissingPackage, sink_factory
-from ....sinks.shaping.sink import backend_of, has_fences
-from ...barriers.barrier import JobBarrier
+from ....sinks.base import STALE, Sink
+from ....sinks.shaping.sink import backend_of
+from ...barriers.barrier import Barrier
 from ...doubts.marks import Marks
 from ...doubts.store import first_backfill
 from ...doubts.survey import get_past
@@ -45,7 +40,6 @@ from .handover import HandOver
 
 #: Live writes queue behind each of ours in the backend, and Redis serves nobody else meanwhile.
 WRITE_EVENTS = 200
-FIRST_PAUSE, MAX_PAUSE = 0.01, 0.25
 
 
 @dataclass
@@ -60,65 +54,52 @@ class Delivered:
 class Delivery:
     """Its methods wait through `Reading.attend`. After an error of a server, close it and make another."""
 
-    def __init__(self, context: Reading, target: str, marks: Marks | None, once: bool) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        barrier: Barrier,
+        ledger: HandOver,
+        make_sink: Callable[[], Sink] | None,
+        marks: Marks | None,
+        once: bool,
+    ) -> None:
         """With `once`, the owners get each record once however often it is sent, until `forget`."""
-        self._context, self.target, config = context, target, context.config
-        self._once = context.uid if once else None
+        self._reading, self._barrier, self._ledger, self._target = reading, barrier, ledger, reading.target
+        self._once, settings = reading.uid if once else None, reading.config.target(reading.target)
+        self._lookout = ThreadPoolExecutor(1, "lookout")
         self._writer: Writer | None = None
-        self.fenced = self.effect = False
-        settings = config.target(target)
-        with ExitStack() as opened:
-            self.ledger = opened.enter_context(closing(HandOver(config, target)))
-            self._barrier = opened.enter_context(closing(JobBarrier(config, target)))
-            self._lookout = opened.enter_context(ThreadPoolExecutor(1, "lookout"))
-            # A process that lacks the sink's secrets or its client can still hand rows to one that has them.
-            with suppress(MissingVariable, MissingPackage):
-                make_sink = sink_factory(config, target, type_keys(config))
-                sink = make_sink()
-                backend = backend_of(sink)
-                self.effect = isinstance(backend, Effect)
-                self.fenced = has_fences(sink) and not self.effect
-                if self.fenced and not backend.embedded:
-                    self._policy = policy_for(target, settings, sink)
-                    self._writer = opened.enter_context(
-                        closing(Writer(target, make_sink, settings.timeout, marks))
-                    )
-            self._opened = opened.pop_all()
+        if reading.fenced and make_sink and not backend_of(sink := make_sink()).embedded:
+            self._policy = policy_for(reading.target, settings, sink)
+            self._writer = Writer(reading.target, make_sink, settings.timeout, marks)
         self._most = min(WRITE_EVENTS, settings.batch_size)
         self._window = Window(self._most)
         self._handed: list[Event] = []
         self._stale: dict[str, Event] = {}
         self._finishing_at: datetime | None = None
-        self.offsets = self._barrier.offsets
 
     def close(self) -> None:
-        self._opened.close()
-
-    def stage(self, chunk: Chunk) -> Chunk:
-        """Chunks may be read ahead. Deliver them in that order."""
-        self._barrier.ends.append(chunk.end)
-        return chunk
+        self._lookout.shutdown()
+        if self._writer:
+            self._writer.close()
 
     def deliver(self, origin: Origin, chunk: Chunk) -> Delivered:
-        """One that was staged."""
+        """Its end must be the barrier's already. Chunks that were read ahead come in that order."""
         if chunk.events:
-            self._wait_for(chunk.end)
+            self.wait_for(chunk.end)
         delivered = Delivered(busy=list(chunk.busy))
-        events = self.ledger.placed(chunk.events) if origin.complete else chunk.events
-        if self._context.id == first_backfill(self.target) and origin.complete:  # Live events came first.
-            events = self.ledger.uncalled(events)
+        events = self._ledger.placed(chunk.events) if origin.complete else chunk.events
+        if self._reading.id == first_backfill(self._target) and origin.complete:  # Live events came first.
+            events = self._ledger.uncalled(events)
             delivered.counts["superseded"] = len(chunk.events) - len(events)
-        parked = self.ledger.parked(events) if self._writer else set()
+        parked = self._ledger.parked(events) if self._writer else set()
         # In this order: an event that is discarded in between is then left to the ledger, which knows.
-        if not origin.complete and (discarded := self.ledger.given_up(events)):
+        if not origin.complete and (discarded := self._ledger.given_up(events)):
             events = [event for event in events if (event.record, event.version) not in discarded]
             delivered.counts["discarded"] = len(chunk.events) - len(events)
         # The later chunks move on meanwhile.
-        looking = self._lookout.submit(self._barrier.look) if self._barrier.ends else None
+        looking = self._lookout.submit(self._barrier.look) if self._barrier.pending else None
         try:
-            held = (
-                self._write_all(self._writer, origin, events, parked, delivered) if self._writer else events
-            )
+            held = self._write_all(origin, events, parked, delivered) if self._writer else events
             self._hand_over(origin, chunk, held, delivered)
         finally:
             wait([looking] if looking else [])
@@ -127,46 +108,28 @@ class Delivery:
         return delivered
 
     def wait_for(self, end: End) -> None:
-        self._barrier.ends.append(end)
-        self._wait_for(end)
+        """One that the barrier has, and then the end of an operator's pause."""
+        self._barrier.wait_for(end, self._reading)
+        self._reading.wait_out(self._ledger.hold)
 
     def forget(self) -> None:
         """The steps that delivered so far are committed."""
         if self._once:
-            self.ledger.forget(self._once, self._handed)
+            self._ledger.forget(self._once, self._handed)
         self._handed = []
 
     def finish(self) -> int:
         """Wait until the owners have tried what they were given. Returns how many rows remain parked."""
-        since = self._finishing_at = self._finishing_at or self.ledger.now()
-        waiting = f"the workers of '{self.target}' have yet to write the rows that they were given"
-        self._until(lambda: waiting if self.ledger.untried(since) else None)
+        since = self._finishing_at = self._finishing_at or self._ledger.now()
+        waiting = f"the workers of '{self._target}' have yet to write the rows that they were given"
+        self._reading.wait_out(lambda: waiting if self._ledger.untried(since) else None)
         self._finishing_at = None  # A repair hands over more, and finishes again.
         if self._once:
-            self.ledger.forget(self._once, None)
-        return self.ledger.still_held()
-
-    def _wait_for(self, end: End) -> None:
-        def obstacle() -> str | None:
-            obstacles = self._barrier.look() if end in self._barrier.ends else []
-            return " ".join(filter(None, obstacles[0][:2])) if end in self._barrier.ends else None
-
-        self._until(obstacle)
-        self._until(self.ledger.hold)
-
-    def _until(self, obstacle: Callable[[], str | None]) -> None:
-        backoff = Backoff(FIRST_PAUSE, MAX_PAUSE, 1.5)
-        while reason := obstacle():
-            self._context.attend(reason)
-            time.sleep(backoff.next())
+            self._ledger.forget(self._once, None)
+        return self._ledger.still_held()
 
     def _write_all(
-        self,
-        writer: Writer,
-        origin: Origin,
-        events: Sequence[Event],
-        parked: set[bytes],
-        delivered: Delivered,
+        self, origin: Origin, events: Sequence[Event], parked: set[bytes], delivered: Delivered
     ) -> list[Event]:
         """Returns those that must go through the ledger."""
         held: list[Event] = []
@@ -176,24 +139,24 @@ class Delivery:
                 held += [event for event in batch if event.lane in parked]
                 batch = [event for event in batch if event.lane not in parked]
             self._stale.clear()
-            stopped = self._write(writer, batch)
+            stopped = self._write(batch)
             parked.update(event.lane for event in stopped)
             held += stopped
             delivered.counts["written"] += len(batch) - len(stopped) - len(self._stale)
             if self._stale:
-                self._explain(writer, origin, list(self._stale.values()), delivered)
+                self._explain(origin, list(self._stale.values()), delivered)
         return held
 
-    def _explain(self, writer: Writer, origin: Origin, stale: list[Event], delivered: Delivered) -> None:
+    def _explain(self, origin: Origin, stale: list[Event], delivered: Delivered) -> None:
         """Counts what the fences have dropped, and asks again for what they should not have."""
         if not origin.complete:
             delivered.counts["unchanged"] += len(stale)
             return
-        if isinstance(fences := self._ask(writer, ReadFences(stale)), Exception):
-            raise Waiting(f"'{self.target}' is unavailable: {describe(fences)}")
+        if isinstance(fences := self._ask(ReadFences(stale)), Exception):
+            raise Waiting(f"'{self._target}' is unavailable: {describe(fences)}")
         issued = lifted = origin.version_above()
         if (top := max(fence or 0 for fence in fences)) > issued:
-            lifted = get_past(self._context.config, self._context.source, self.target, top)
+            lifted = get_past(self._reading.config, self._reading.source, self._target, top)
         for event, fence in zip(stale, fences, strict=True):
             if issued < (fence or 0) <= lifted:
                 delivered.busy.append(origin.key_of(event))
@@ -201,21 +164,21 @@ class Delivery:
                 later = "ahead" if (fence or 0) > lifted else "superseded"
                 delivered.counts["written" if fence == event.version else later] += 1
 
-    def _write(self, writer: Writer, events: list[Event]) -> list[Event]:
+    def _write(self, events: list[Event]) -> list[Event]:
         """Returns the events of lanes that failed. Their owners try them again, and count the attempts."""
         stopped: list[Event] = []
 
         def attempt() -> str | None:
             nonlocal events
-            written = self._write_once(writer, events)
+            written = self._write_once(events)
             stopped.extend(written.stopped)
             events = written.waiting
-            return f"'{self.target}' is unavailable: {describe(written.outage or '')}" if events else None
+            return f"'{self._target}' is unavailable: {describe(written.outage or '')}" if events else None
 
-        self._until(attempt)
+        self._reading.wait_out(attempt)
         return stopped
 
-    def _write_once(self, writer: Writer, events: list[Event]) -> Written:
+    def _write_once(self, events: list[Event]) -> Written:
         steps = write_in_order(events, self._policy.ordered, self._policy.coalesce, self._window)
         answer = None
         while True:
@@ -225,34 +188,35 @@ class Delivery:
                 written: Written = end.value
                 return written
             assert isinstance(step, Write)
-            answer = self._ask(writer, step)
+            answer = self._ask(step)
             if isinstance(answer, list) and STALE in answer:
                 pairs = zip(step.events, answer, strict=False)
                 self._stale |= {event.record: event for event, outcome in pairs if outcome is STALE}
 
-    def _ask(self, writer: Writer, step: Write | ReadFences) -> Any:
-        self._context.attend(None)
-        writer.submit(step)
+    def _ask(self, step: Write | ReadFences) -> Any:
+        self._reading.attend(None)
+        assert self._writer
+        self._writer.submit(step)
         while True:
             with suppress(StillRunning):
-                return writer.result(MAX_PAUSE)
+                return self._writer.result(0.25)
 
     def _hand_over(self, origin: Origin, chunk: Chunk, events: Sequence[Event], delivered: Delivered) -> None:
         once = self._once if origin.complete else None  # In a topic, a record has many events.
 
         def attempt() -> str | None:
             nonlocal events
-            if isinstance(page := self.ledger.page(events), str):
+            if isinstance(page := self._ledger.page(events), str):
                 return page
             given, busy = page, list[Key]()
-            if self.fenced or not origin.complete:
-                refusal = self.ledger.put(page, once)
+            if self._reading.fenced or not origin.complete:
+                refusal = self._ledger.put(page, once)
             else:
                 # If we freeze, the source frees the locks. The ledger must then refuse our rows.
-                deadline = self.ledger.now() + timedelta(seconds=IDLE_IN_STEP_SECONDS - 1)
-                with self._context.source.transaction():
+                deadline = self._ledger.now() + timedelta(seconds=IDLE_IN_STEP_SECONDS - 1)
+                with self._reading.source.transaction():
                     given, busy = origin.unchanged(chunk, page)
-                    refusal = self.ledger.put(given, once, deadline)
+                    refusal = self._ledger.put(given, once, deadline)
             if refusal is None:
                 events = events[len(page) :]
                 self._handed += given if once else ()
@@ -261,5 +225,5 @@ class Delivery:
             return refusal
 
         while events:
-            self._context.attend(None)
-            self._until(attempt)
+            self._reading.attend(None)
+            self._reading.wait_out(attempt)

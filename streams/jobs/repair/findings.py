@@ -1,5 +1,6 @@
 """What a verification found: its counts, and a few examples of each problem."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -28,30 +29,25 @@ COUNTS = (
     "ahead",
     "discarded",
 )
+_KEEP = f"""
+    INSERT INTO {{schema}}.job_examples SELECT uid, %s, %s, %s, %s, %s, %s FROM {{schema}}.jobs j
+    WHERE uid = %s AND {MAX_EXAMPLES} > (
+        SELECT count(*) FROM {{schema}}.job_examples WHERE (job, problem) = (j.uid, %s))
+    ON CONFLICT DO NOTHING
+"""
 
 
-def keep_examples(context: Reading, drift: Sequence[Drift]) -> None:
-    schema = schema_of(context.config)
-    for problem in PROBLEMS:
-        for each in [each for each in drift if each.problem == problem][:MAX_EXAMPLES]:
-            _, tenant, subject = record_parts(each.event.record)
-            fields = [describe(name or '""')[:MAX_NAME_CHARS] for name in each.fields[:MAX_FIELDS]]
-            context.source.execute(
-                f"INSERT INTO {schema}.job_examples SELECT uid, %s, %s, %s, %s, %s, %s FROM {schema}.jobs j"
-                f" WHERE uid = %s AND {MAX_EXAMPLES} > ("
-                f"SELECT count(*) FROM {schema}.job_examples WHERE (job, problem) = (j.uid, %s))"
-                " ON CONFLICT DO NOTHING",
-                [
-                    problem,
-                    record_digest(each.event.record),
-                    each.event.type,
-                    tenant,
-                    subject,
-                    fields,
-                    context.uid,
-                    problem,
-                ],
-            )
+def report(job: Reading, drift: Sequence[Drift], fates: Mapping[str, Sequence[Drift]]) -> Counter[str]:
+    """Keeps examples of what is not parked, and returns its counts."""
+    counts = Counter[str]({fate: len(fates.get(fate, ())) for fate in ("kept", "foreign")})
+    query = _KEEP.format(schema=schema_of(job.config))
+    for problem, _, event, names, _, parked in drift:
+        counts[problem] += not parked
+        if not parked and counts[problem] <= MAX_EXAMPLES:
+            fields = [describe(name or '""')[:MAX_NAME_CHARS] for name in names[:MAX_FIELDS]]
+            record = record_digest(event.record), event.type, *record_parts(event.record)[1:]
+            job.source.execute(query, [problem, *record, fields, job.uid, problem])
+    return counts
 
 
 def examples(source: Connection, config: Config, job: Job) -> list[dict[str, Any]]:

@@ -1,7 +1,11 @@
-"""Gives events to their lanes' owners, by parking them in the ledger. `hand_over.sql` has the protocol."""
+"""Gives events to their lanes' owners, by parking them in the ledger, and says what is parked there.
+
+`hand_over.sql` has the protocol.
+"""
 
 from collections.abc import Hashable, Sequence
 from datetime import datetime, timedelta
+from typing import Any
 from uuid import UUID
 
 import msgspec
@@ -10,8 +14,7 @@ from confluent_kafka import murmur2
 from ....runtime.postgres import Connection
 from ....schemas.config import Config
 from ....schemas.events.event import Event
-from ....schemas.events.wire import record_id
-from ... import ledger
+from ....schemas.events.wire import make_event, read_subject, record_id, record_parts
 from ...ledger import stored
 from ...ledger.erasures import erased
 from ...ledger.reports import hold_of
@@ -30,9 +33,14 @@ _STANDING = f"""
             SELECT FROM lanes WHERE target_id = t.id AND due_at <= now() LIMIT {MOST_DUE_LANES}) due)
     FROM ({_TARGET}) t
 """
+_HELD = f"FROM held h JOIN lanes l ON l.id = h.lane_id WHERE l.target_id + 0 = ({_TARGET})"
 _LAST_LANES = f"""
-    SELECT DISTINCT ON (h.record) h.record, h.key FROM held h JOIN lanes l ON l.id = h.lane_id
-    WHERE h.record = ANY (%s::uuid[]) AND l.target_id + 0 = ({_TARGET}) ORDER BY h.record, h.version DESC
+    SELECT DISTINCT ON (h.record) h.record, h.key {_HELD} AND h.record = ANY (%s::uuid[])
+    ORDER BY h.record, h.version DESC
+"""
+_DISCARDED = f"""
+    SELECT type, tenant, subject, version FROM dead_letters WHERE target_id + 0 = ({_TARGET})
+      AND status = 'discarded' AND version = ANY (%s::bigint[]) AND subject IS NOT NULL
 """
 _UNTRIED = f"""
     SELECT FROM lanes l CROSS JOIN LATERAL (SELECT * FROM held WHERE lane_id = l.id ORDER BY id LIMIT 1) head
@@ -44,26 +52,11 @@ _UNTRIED = f"""
 """
 
 
-def given_up(connection: Connection, config: Config, target: str, events: Sequence[Event]) -> set[Hashable]:
-    """The records and versions among these that an operator has discarded or erased."""
-    query = (
-        "SELECT type, tenant, subject, version FROM dead_letters WHERE status = 'discarded'"
-        f" AND version = ANY (%s::bigint[]) AND subject IS NOT NULL AND target_id + 0 = ({_TARGET})"
-    )
-    rows = connection.execute(query, [[event.version for event in events], config.name, target])
-    found: set[Hashable] = {(record_id(*row[:3]), row[3]) for row in rows}
-    return found | {(event.record, event.version) for event in erased(connection, config, events)}
-
-
 class HandOver:
-    def __init__(self, config: Config, target: str) -> None:
-        self._config, self._target, self._names = config, target, [config.name, target]
+    def __init__(self, config: Config, target: str, ledger: Connection) -> None:
+        self._config, self._target, self._ledger = config, target, ledger
         #: The other half is for live events, which must never find the target paused by a job.
         self._most_held = max(config.target(target).max_parked // 2, 1)
-        self._ledger = ledger.connect(config)
-
-    def close(self) -> None:
-        self._ledger.close()
 
     def now(self) -> datetime:
         moment: datetime = self._ledger.execute("SELECT clock_timestamp()").fetchall()[0][0]
@@ -84,39 +77,50 @@ class HandOver:
         rows = self._ledger.execute(query, [list(lanes), id], prepare=False)
         return {lanes[digest.hex] for (digest,) in rows}
 
+    def holding(self, events: Sequence[Event]) -> set[str]:
+        """Their records whose lane is parked, or that have an event in another lane that is."""
+        lanes, found = self.parked(events), set(self._last_lanes(events))
+        # Where the copy does not tell a record's tenant, any tenant's event may be its.
+        types = self._config.all_types
+        if unsure := {
+            e.record: record_parts(e.record)[2] for e in events if types[e.type].tenant and not e.tenant
+        }:
+            held = set(
+                self._rows(f"SELECT DISTINCT h.subject {_HELD} AND h.subject = ANY (%s)", [*unsure.values()])
+            )
+            found |= {record for record, subject in unsure.items() if (subject,) in held}
+        return found | {event.record for event in events if event.lane in lanes}
+
     def placed(self, events: Sequence[Event]) -> Sequence[Event]:
         """A row that is gone has no link key. Its delete joins the lane of its record's last parked event."""
-        if not (gone := {stored.record_digest(e.record): e.record for e in events if e.deleted}):
+        if not (lanes := self._last_lanes([event for event in events if event.deleted])):
             return events
-        rows = self._ledger.execute(_LAST_LANES, [list(gone), *self._names], prepare=False)
-        lanes = {gone[digest.hex]: lane for digest, lane in rows}
         return [msgspec.structs.replace(e, lane=lanes[e.record]) if e.record in lanes else e for e in events]
 
     def given_up(self, events: Sequence[Event]) -> set[Hashable]:
-        return given_up(self._ledger, self._config, self._target, events)
+        """The records and versions among these that an operator has discarded or erased."""
+        rows = self._rows(_DISCARDED, [event.version for event in events])
+        found: set[Hashable] = {(record_id(*row[:3]), row[3]) for row in rows}
+        return found | {(event.record, event.version) for event in erased(self._ledger, self._config, events)}
 
     def uncalled(self, events: Sequence[Event]) -> Sequence[Event]:
         """Without the records for which an effect has made a call."""
-        query = (
-            "SELECT record FROM links WHERE record = ANY (%s::uuid[]) AND target_id ="
-            f" ({_TARGET}) AND sent > 0"
-        )
+        query = f"SELECT record FROM links WHERE target_id = ({_TARGET}) AND sent > 0"
         digests = [stored.record_digest(event.record) for event in events]
-        called = {
-            record.hex for (record,) in self._ledger.execute(query, [digests, *self._names], prepare=False)
-        }
+        called = {record.hex for (record,) in self._rows(f"{query} AND record = ANY (%s::uuid[])", digests)}
         return [event for event, digest in zip(events, digests, strict=True) if digest not in called]
 
-    def held_records(self, type: str, after: str, limit: int) -> list[tuple[str, str]]:
+    def held_records(self, type: str, after: str, limit: int) -> list[tuple[str, Event]]:
         """The next records with an event from the topic in a parked lane, each after its digest."""
-        rows = self._ledger.execute(
+        query = (
             "SELECT DISTINCT ON (h.record) h.record, h.tenant, h.subject FROM lanes l JOIN"
-            " held h ON h.lane_id = l.id"
-            f" WHERE l.target_id = ({_TARGET}) AND lower(h.type) = lower(%s) AND h.record > %s::uuid"
-            f" AND h.kafka_offset <> {NO_OFFSET} ORDER BY h.record LIMIT %s",
-            [*self._names, type, after or "0" * 32, limit],
+            f" held h ON h.lane_id = l.id WHERE l.target_id = ({_TARGET}) AND lower(h.type) = lower(%s)"
+            f" AND h.record > %s::uuid AND h.kafka_offset <> {NO_OFFSET} ORDER BY h.record LIMIT %s"
         )
-        return [(digest.hex, record_id(type, tenant, subject)) for digest, tenant, subject in rows]
+        return [
+            (digest.hex, make_event(type, read_subject(subject.encode())[0], 1, tenant=tenant))
+            for digest, tenant, subject in self._rows(query, type, after or "0" * 32, limit)
+        ]
 
     def page(self, events: Sequence[Event]) -> Sequence[Event] | str:
         """The front of `events` for which there is room now, or what to wait for."""
@@ -137,15 +141,15 @@ class HandOver:
 
     def put(self, events: Sequence[Event], once: UUID | None, deadline: datetime | None = None) -> str | None:
         """Park all of them, or else say what to wait for."""
-        rows = []
+        config, rows = self._config, []
         for n, event in enumerate(events):
             place = {"n": n, "link_key": stored.link_key_text(event.lane), "token": lane_token(event.lane)}
             if event.offset == NO_OFFSET:  # Where the relays put its link key.
-                place["partition"] = murmur2(event.lane, self._config.partitions)
+                place["partition"] = murmur2(event.lane, config.partitions)
             rows.append(stored.row(event) | place)
         [(refusal,)] = self._ledger.alone(
             f"SELECT hand_over(({_TARGET}), %s, %s, %s, %s)",
-            [*self._names, msgspec.json.encode(rows).decode(), self._most_held, once, deadline],
+            [config.name, self._target, msgspec.json.encode(rows).decode(), self._most_held, once, deadline],
             lock_timeout="1s",
         )
         if refusal == "unwatched":
@@ -167,16 +171,25 @@ class HandOver:
 
     def untried(self, since: datetime) -> bool:
         """Whether an event that was parked by then has yet to be tried, and needs no operator for that."""
-        return self._ledger.execute(_UNTRIED, [*self._names, since, since]).fetchone() is not None
+        return bool(self._rows(_UNTRIED, since, since))
 
     def still_held(self) -> int:
         """Rows from jobs that wait in the target's parked lanes."""
         query = (
             f"SELECT count(*) FROM lanes l JOIN held h ON h.lane_id = l.id WHERE l.target_id = ({_TARGET})"
-            f" AND h.kafka_offset = {NO_OFFSET}"
         )
-        count: int = self._ledger.execute(query, self._names).fetchall()[0][0]
-        return count
+        return int(self._rows(f"{query} AND h.kafka_offset = {NO_OFFSET}")[0][0])
+
+    def _last_lanes(self, events: Sequence[Event]) -> dict[str, bytes]:
+        records = {stored.record_digest(event.record): event.record for event in events}
+        rows = self._rows(_LAST_LANES, list(records)) if records else ()
+        return {records[digest.hex]: lane for digest, lane in rows}
 
     def _standing(self) -> tuple[int | None, int, int]:
-        return self._ledger.execute(_STANDING, self._names).fetchone() or (None, 0, 0)
+        return next(iter(self._rows(_STANDING)), (None, 0, 0))
+
+    def _rows(self, query: str, *values: object) -> list[Any]:
+        """Of a query whose first parameters are those of `_TARGET`."""
+        return self._ledger.execute(
+            query, [self._config.name, self._target, *values], prepare=False
+        ).fetchall()

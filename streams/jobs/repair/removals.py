@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from ....outbox.capture import catalog
 from ....outbox.capture.evidence import read_departures
-from ....runtime.postgres import Connection
 from ...doubts import store
 from ...origins.base import Origin
 from .compare import Drift
+from .repair import Repair
 
 #: More than this many records, and than this share of the copy, are too many to remove unasked.
 FEW, LARGE_SHARE = 10, 0.25
@@ -19,41 +19,23 @@ Fate = Literal["removable", "kept", "departed", "unproven", "foreign"]
 _LEAVE_NO_ORPHANS = {store.COLUMNS, store.DRIFT, store.REMOVAL, store.UNREPAIRED, "fences_ahead", "columns"}
 
 
-class Decisions(NamedTuple):
-    """The columns of `copies`."""
-
-    cleared: int = 0
-    decided: int = 0
-    kept_below: int = 0
-    kept: int | None = 0
+def is_safe(repair: Repair, count: int, stored: int) -> bool:
+    """Whether so many records may be removed unasked."""
+    large = count > FEW and count > LARGE_SHARE * stored
+    return repair.config.target(repair.target).on_removal == "remove" or not large
 
 
-def read_decisions(ledger: Connection, deployment: str, target: str, type: str) -> Decisions:
-    query = f"SELECT {', '.join(Decisions._fields)} FROM copies WHERE {store.OF_TARGET} AND type = %s"
-    return Decisions(*ledger.execute(query, [deployment, target, type.lower()]).fetchone() or ())
-
-
-def is_large(count: int, stored: int) -> bool:
-    return count > FEW and count > LARGE_SHARE * stored
-
-
-def sort_orphans(
-    origin: Origin,
-    type: str,
-    ledger: Connection,
-    target: str,
-    orphans: Sequence[Drift],
-    *,
-    guarded: bool,
-    fenced: bool,
-) -> dict[Fate, list[Drift]]:
-    """Unless `guarded`, an operator has asked, and only what one has kept before stays."""
-    fates: dict[Fate, list[Drift]] = defaultdict(list)
-    if not orphans:
-        return fates
-    config, type = origin.config, type.lower()
-    policy, decisions = config.target(target).on_removal, read_decisions(ledger, config.name, target, type)
-    doubts = [each for each in store.read_doubts(ledger, config, [target]) if each.type == type]
+def sort_orphans(repair: Repair, origin: Origin, type: str, orphans: list[Drift]) -> dict[str, list[Drift]]:
+    """Unless the repair is `guarded`, an operator has asked, and only what one has kept before stays."""
+    if repair.intent.remove_kept or not orphans:
+        return {"removable": orphans}
+    fates: dict[str, list[Drift]] = defaultdict(list)
+    config, target, guarded = repair.config, repair.target, repair.guarded
+    policy, decisions = (
+        config.target(target).on_removal,
+        store.read_decisions(repair.ledger, config, target, type),
+    )
+    doubts = [each for each in repair.coverage.open() if each.type == type.lower()]
     # Fences may have been lost, or a comparison has found records that an operator must look at.
     suspect = any(each.cause in (store.BACKEND, store.REMOVAL) or each.facts.get("found") for each in doubts)
     # The destination may be shared, and its fences those of another deployment.
@@ -63,7 +45,7 @@ def sort_orphans(
         gone = each.event.deleted and origin.complete
         ahead = policy != "remove" and (each.fence or 0) > each.event.version
         fate: Fate = "removable"
-        if guarded and gone and fenced and each.fence is None and not suspect:
+        if guarded and gone and repair.reading.fenced and each.fence is None and not suspect:
             fate = "foreign"
         elif (
             (each.fence or 0) < decisions.kept_below

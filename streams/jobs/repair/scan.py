@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from ...origins.base import CHUNK_BYTES, Chunk, Origin, Page, Place, Waiting, Wanted
+from ...barriers.barrier import Barrier
+from ...origins.base import CHUNK_BYTES, Chunk, Origin, Page, Place, Waiting
 from ...origins.tables import Key
 from ..kind import MAX_STEP_KEYS, Step
 from .position import Position
@@ -20,14 +21,11 @@ Treatment = Callable[[Position, Chunk], Step[Position]]
 
 
 class Scan:
-    def __init__(
-        self, origin: Origin, wanted: Wanted, treat: Treatment, stage: Callable[[Chunk], Chunk] | None = None
-    ) -> None:
-        """`stage` is told of each chunk as it is read."""
-        self._origin, self._wanted, self._treat = origin, wanted, treat
-        self._stage = stage or (lambda chunk: chunk)
+    def __init__(self, origin: Origin, treat: Treatment, barrier: Barrier | None = None) -> None:
+        """`barrier` is given the end of each chunk as it is read."""
+        self._origin, self._treat, self._barrier = origin, treat, barrier
         # Without fences, a row that waits is only more often outdated.
-        self._depth = CHUNKS_AHEAD if stage and wanted.fenced and origin.complete else 1
+        self._depth = CHUNKS_AHEAD if barrier and origin.reading.fenced and origin.complete else 1
         self._ahead: deque[tuple[Place, Page]] = deque()
         self._fitting = MAX_STEP_KEYS
 
@@ -36,8 +34,7 @@ class Scan:
         if busy and (cursor.place.scanned or len(busy) >= MAX_BUSY_KEYS or _too_large(busy, 2)):
             self._ahead.clear()
             keys = busy[: min(limit, self._fitting)]
-            chunk = self._origin.reread(keys, stamped=not self._wanted.fenced)
-            step = self._treat(cursor.moved(busy=()), self._stage(chunk))
+            step = self._treat(cursor.moved(busy=()), self._staged(self._origin.reread(keys)))
             if len(step.cursor.busy) == len(keys):
                 raise Waiting(f"{len(busy)} row(s) of '{name}' are locked by open transactions")
             return _carrying(step, len(keys), busy[len(keys) :])
@@ -58,11 +55,16 @@ class Scan:
         return replace(_carrying(step, page.keys, busy), notes=page.notes, total=total)
 
     def _read(self, place: Place, limit: int) -> Place:
-        page = self._origin.page(self._wanted, place, min(limit, self._fitting))
-        if size := self._stage(page.chunk).size:  # Half of what fits, as rows differ.
+        page = self._origin.page(place, min(limit, self._fitting))
+        if size := self._staged(page.chunk).size:  # Half of what fits, as rows differ.
             self._fitting = max(CHUNK_BYTES // 2 * len(page.chunk.events) // size, 1)
         self._ahead.append((place, page))
         return page.place
+
+    def _staged(self, chunk: Chunk) -> Chunk:
+        if self._barrier:
+            self._barrier.add(chunk.end)
+        return chunk
 
 
 def _carrying(step: Step[Position], keys: int, busy: Sequence[Key]) -> Step[Position]:

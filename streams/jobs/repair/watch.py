@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
-from uuid import uuid4
 
 import psycopg
 import structlog
@@ -81,10 +80,10 @@ class Watch:
         # Others must see our fingerprint held before they see its doubt, or they would repair it their way.
         self._begun.wait(SOURCE_INTERVAL)
         with closing(job_store.connect(config)) as source, closing(ledgers.connect(config)) as ledger:
-            with closing(Survey(config, source, ledger)) as survey:
-                survey.look([target])
-                if marks := self.marks.get(target):
-                    survey.recall(target, marks)
+            survey = Survey(config, source, ledger)
+            survey.look([target])
+            if marks := self.marks.get(target):
+                survey.recall(target, marks)
             if fingerprint := self._fingerprints[target]:
                 fingerprint.settle(source, ledger)
         self._targets.append(target)
@@ -126,7 +125,7 @@ class Watch:
         return self._connections
 
     def _disconnect(self) -> None:
-        for each in self._connections or ():
+        for each in self._connections[:2] if self._connections else ():
             each.close()
         self._connections = None
 
@@ -207,7 +206,7 @@ class Watch:
 
     def _first_marks(self, source: Connection, target: str, marks: Marks) -> list[Mark]:
         """For a copy that was filled before anyone kept marks of it, or whose loss was accepted."""
-        reading, now = Reading(self._config, source, "look", uuid4(), target=target), time.time() + marks.skew
+        reading, now = Reading(self._config, source, target=target), time.time() + marks.skew
         for origin in origins_of(reading, self._config.target(target).types):
             with suppress(Refusal, SourceMissing):
                 if records := origin.some_records(KEPT):
@@ -224,7 +223,7 @@ class Watch:
         config, settings = self._config, self._config.target(target)
         backend = backend_of(self._sinks[target])
         stores = isinstance(backend, Readable) and backend.stores
-        held = {d.type for d in doubts if d.lasting and d.cause not in store.BEARABLE}
+        held = {d.type for d in doubts if d.blocks}
         held |= {d.type for d in doubts if d.cause == store.SETTINGS and settings.on_change == "report"}
         wanted = [doubt for doubt in doubts if doubt.type not in held and waits_for(config, doubt) is None]
         for doubt in [d for d in wanted if not stores and (d.weak or d.cause == store.NEW)]:

@@ -9,7 +9,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from laneway.streams.barriers.barrier import CatchUp
+from laneway.streams.barriers.barrier import Barrier
 from tests.outbox.joined.shop import QUERY, SALE, TABLES
 from tests.outbox.source import Relayed, exact
 from tests.support.untracked import untracked
@@ -31,7 +31,7 @@ def set_up(shop):
 
 
 def obstacles(shop, target="cache", timeout=120):
-    with closing(CatchUp(shop.config, [target])) as barrier:
+    with closing(Barrier(shop.config, [target])) as barrier:
         return [each.reason for each in barrier.wait(timeout)]
 
 
@@ -99,7 +99,7 @@ def test_the_barrier_waits_for_a_whole_fan_out_but_not_for_later_marks(shop):
     set_up(shop).sql("INSERT INTO sales SELECT generate_series(1, 3), 1; DELETE FROM laneway.dirty")
     shop.sql("UPDATE customers SET name = 'Eve' WHERE id = 1")
     turn = "SELECT laneway.refresh(type, route, 2) FROM laneway.dirty WHERE route <> 'root'"
-    with closing(CatchUp(shop.config, ["cache"])) as barrier:
+    with closing(Barrier(shop.config, ["cache"])) as barrier:
         assert "dirty" in barrier.look()[0].reason
         shop.sql("INSERT INTO sales VALUES (4)")
         assert shop.sql(turn) == [(2,)]

@@ -62,5 +62,5 @@ def test_random_filters_and_ranges_select_the_same_in_python_and_in_postgres(sho
                 }
                 for _ in range(2)
             )
-            tree = Scope(target="any", first=first, last=last).range(order)
+            tree = Scope(first=first, last=last).range(order)
             assert in_postgres(tree) == in_python(matcher(tree)), tree

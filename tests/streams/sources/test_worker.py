@@ -13,8 +13,7 @@ from confluent_kafka.cimpl import NewPartitions
 from laneway.ops.checks import run_checks
 from laneway.runtime import kafka
 from laneway.runtime.errors import ConfigError, LanewayError
-from laneway.streams.barriers.barrier import CatchUp
-from laneway.streams.barriers.visibility import Visibility
+from laneway.streams.barriers.barrier import Barrier
 from laneway.streams.control.rewind import rewind
 from laneway.streams.reports.status import read_status
 from laneway.streams.topics.offsets import Offsets
@@ -50,7 +49,7 @@ def send(shop, topic, *rows):
 
 
 def obstacles(shop, *targets, timeout=0):
-    with closing(CatchUp(shop.config, targets)) as barrier:
+    with closing(Barrier(shop.config, targets)) as barrier:
         return [each.reason for each in barrier.wait(timeout)]
 
 
@@ -131,7 +130,7 @@ def test_sources_get_lanes_dead_letters_requeue_and_effects(shop, registry):
     until(lambda: shop.cached(5, "late") is None and not shop.held())
 
     with pytest.raises(ConfigError, match="without --version"):
-        Visibility(shop.config, ["plain"], 1)
+        Barrier(shop.config, ["plain"], 1)
 
     # A copy of a foreign topic is repaired from that topic.
     shop.start("lanes", targets=["plain"])

@@ -15,6 +15,11 @@ from ...doubts.survey import Survey
 from .. import Jobs
 from ..host import REPAIR
 
+_KEEP = f"""
+    UPDATE copies SET decided = greatest(decided, %s), kept = %s, kept_below = greatest(kept_below, %s)
+    WHERE {store.OF_TARGET} AND type = %s
+"""
+
 
 def accept(
     config: Config, target: str, type: str | None, causes: Collection[str]
@@ -26,15 +31,14 @@ def accept(
     """
     with Jobs(config) as jobs, closing(ledgers.connect(config)) as ledger:
         source = jobs.source
-        with closing(Survey(config, source, ledger)) as survey:
-            survey.look([target], mend=True)
+        Survey(config, source, ledger).look([target], mend=True)
         Fingerprint(config, target, parts_of(config, target)).settle(source, ledger)
         doubts = store.read_doubts(ledger, config, [target])
         ended = [
             doubt
             for doubt in doubts
             if doubt.type == (type or doubt.type).lower()
-            and (not doubt.lasting or doubt.cause in store.BEARABLE)
+            and not doubt.blocks
             and (
                 doubt.cause in causes if causes else doubt.cause == store.SETTINGS or waits_for(config, doubt)
             )
@@ -44,18 +48,8 @@ def accept(
                 store.end(ledger, config, doubt)
                 if doubt.cause in store.KEEPING:
                     decided = doubt.facts.get("decided") or last_departure(source, config, doubt.type)
-                    ledger.execute(
-                        "UPDATE copies SET decided = greatest(decided, %s), kept = %s,"
-                        f" kept_below = greatest(kept_below, %s) WHERE {store.OF_TARGET} AND type = %s",
-                        [
-                            decided,
-                            doubt.facts.get("kept"),
-                            doubt.facts.get("below", 0),
-                            config.name,
-                            target,
-                            doubt.type,
-                        ],
-                    )
+                    kept = [decided, doubt.facts.get("kept"), doubt.facts.get("below", 0)]
+                    ledger.execute(_KEEP, [*kept, config.name, target, doubt.type])
         left = store.read_doubts(ledger, config, [target])
         if all(doubt.lasting for doubt in left):
             query = f"SELECT id FROM {schema_of(config)}.jobs WHERE state = 'active' AND starts_with(id, %s)"
