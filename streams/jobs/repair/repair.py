@@ -50,15 +50,16 @@ class Repair:
 
     @cached_property
     def make_sink(self) -> Callable[[], Sink] | None:
-        """A process that lacks the sink's secrets or its client can still hand rows to one that has them."""
+        """None for an effect, and where the secrets or the client are lacking. Rows are then handed over."""
         with suppress(MissingVariable, MissingPackage):
-            return sink_factory(self.config, self.target, type_keys(self.config))
+            if not is_effect(self.config, self.target):
+                return sink_factory(self.config, self.target, type_keys(self.config))
         return None
 
     @cached_property
     def reading(self) -> Reading:
-        effect = bool(self.make_sink) and is_effect(self.config, self.target)
-        fenced = bool(self.make_sink and not effect and has_fences(self.make_sink()))
+        effect = is_effect(self.config, self.target)
+        fenced = bool(self.make_sink and has_fences(self.make_sink()))
         wanted = replace(self._context, target=self.target, scope=self.scope, sample=self.sample)
         return replace(wanted, attend=self._attend, fenced=fenced, repeats=not (fenced or effect))
 
