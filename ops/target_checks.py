@@ -47,8 +47,8 @@ class Types:
                     with suppress(ConfigError):
                         plan = plan_type(connection, config, name, before, secrets_too=True)
                         found.keys.setdefault(name, tuple(plan.kind.key))
-                        found.planned[name] = tuple(plan.fields)
-                        found.sent[name] = tuple(plan.sent if before else plan.fields)
+                        found.planned[name] = tuple(plan.kind.fields)
+                        found.sent[name] = tuple(plan.sent if before else plan.kind.fields)
         return found
 
     def cover(self, config: Config, target: str) -> bool:

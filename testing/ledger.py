@@ -23,6 +23,7 @@ class Row:
     attempts: int = 0
     due_at: float | None = AT_ONCE
     healing: bool = False
+    healable: bool = True
     dead: bool = False
     error_code: str = ""
     error: str = ""
@@ -181,7 +182,7 @@ class ModelLedger:
         return taken, self._standing(owned)
 
     def _fail(self, row: Row, attempt: Attempt, healing: bool) -> None:
-        row.attempts, row.healing = attempt.attempts, healing
+        row.attempts, row.healing, row.healable = attempt.attempts, healing, attempt.healable
         row.error_code, row.error = attempt.error_code, attempt.error
         row.due_at = None if attempt.delay is None else self.now + attempt.delay
 
@@ -196,9 +197,7 @@ class ModelLedger:
 
     def _healers(self, rows: list[Row]) -> list[Row]:
         head = rows[0].event
-        if not (self.heal and rows[0].attempts) or rows[0].uncertain:
-            return []
-        if rows[0].due_at is not None and rows[0].error_code in ("locked", "conflict"):
+        if not (self.heal and rows[0].attempts and rows[0].healable) or rows[0].uncertain:
             return []
         later = [row for row in rows if row.event.record == head.record and row.event.version > head.version]
         return [row for row in later if row.due_at is not None]

@@ -45,7 +45,7 @@ def waiting_columns(connection: Connection, config: Config) -> dict[str, list[st
         with suppress(ConfigError, errors.LockNotAvailable), connection.transaction():
             connection.execute("SET LOCAL lock_timeout = '50ms'")
             plan = plan_type(connection, config, name, kinds.get(name.lower()), secrets_too=True)
-            waiting = [column for field, column in plan.fields.items() if plan.sent.get(field) != column]
+            waiting = [column for field, column in plan.kind.fields.items() if plan.sent.get(field) != column]
             if plan.before and waiting:
                 found[name] = waiting
     return found
@@ -57,10 +57,9 @@ def summary(config: Config) -> Iterator[str]:
         kinds = stored(connection, config)
     for name in _with_tables(config):
         kind = kinds[name.lower()]
-        columns = kind.outputs or {field: kind.column(field) for field in kind.columns or ()}
-        fields = [field if field == it else f"{field} (now {it})" for field, it in columns.items()]
+        fields = [field if field == it else f"{field} (now {it})" for field, it in kind.fields.items()]
         later = ", and later columns" if kind.future_unless else ""
-        kept = [it for it in kind.table_columns or () if it not in columns.values()]
+        kept = [it for it in kind.table_columns or () if it not in kind.fields.values()]
         kept = list(kind.left_out or ()) if kind.joined else sorted(kept)
         yield f"{name} sends {', '.join(fields)}{later}." + f" It leaves out {', '.join(kept)}." * bool(kept)
 

@@ -36,7 +36,7 @@ def infer(connection: Connection, config: Config, name: str) -> tuple[dict[str, 
     if settings.table is None or settings.query is not None:
         raise config.error(f"types.{name}", "its payload is not a table's row; write its schema by hand")
     plan = plan_type(connection, config, name, stored(connection, config).get(name.lower()))
-    names = {column: field for field, column in plan.fields.items()}
+    names = {column: field for field, column in plan.kind.fields.items()}
     columns = connection.execute(source("columns"), {"table": plan.kind.relation})
     rows: list[Any] = [(names[column], *rest) for column, *rest in columns if column in names]
     taken, fields, guessed = {row[0] for row in rows}, [], []

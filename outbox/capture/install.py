@@ -50,7 +50,7 @@ def apply(connection: Connection, config: Config, plans: list[Plan], looking: bo
     step("record the deployment", lambda: _claim(connection, config))
     for plan in plans:
         step(f"set up the type '{plan.kind.name}'", partial(_add, connection, config, plan, looking))
-    for folded in _stored(connection, config):
+    for folded in registry.stored(connection, config):
         if all(plan.kind.folded != folded for plan in plans):
             step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
 
@@ -60,7 +60,7 @@ def remove_triggers(config: Config) -> None:
     with connect(config.source_dsn, "uninstall", timeout=120) as connection:
         connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
         connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
-        for folded in _stored(connection, config):
+        for folded in registry.stored(connection, config):
             release = partial(_uninstall, connection, config, folded)
             _patiently(connection, f"remove the triggers of '{folded}'", release)
 
@@ -125,12 +125,11 @@ def type_keys(config: Config) -> dict[str, tuple[str, ...]]:
     if implied := [name for name in config.types if name not in keys]:
         with sharing.connect(config.source_dsn, "outbox") as connection:
             verify_schema(connection, config)
-            rows = connection.execute(f"SELECT folded, key FROM {schema_of(config)}.types")
-            stored = {folded: tuple(key) for folded, key in rows}
+            stored = registry.stored(connection, config)
         for name in implied:
             if name.lower() not in stored:
                 raise LanewayError(f"the type '{name}' is not installed; run `laneway init`")
-            keys[name] = stored[name.lower()]
+            keys[name] = tuple(stored[name.lower()].key)
     return keys
 
 
@@ -221,6 +220,7 @@ def _add(connection: Connection, config: Config, plan: Plan, looking: bool) -> N
         for cause, detail in plan.changes():
             evidence.note(connection, config, kind.folded, cause, detail)
         registry.store(connection, config, kind)
+        connection.execute(statement(config, "birth"), [kind.folded])
         tables = _tables(connection, config, plan)
         watches.keep_only(connection, config, kind.folded, tables)
         for label, table in tables.items():
@@ -243,19 +243,14 @@ def _add(connection: Connection, config: Config, plan: Plan, looking: bool) -> N
 def _tables(connection: Connection, config: Config, plan: Plan) -> dict[str, Table]:
     """Those that need the type's triggers, by label. What it had as another kind of type is removed."""
     kind, label = plan.kind, trigger_functions.label_of(config, plan.kind.folded)
-    if plan.table and not kind.joined:
-        joined.remove(connection, config, kind.folded)
-        return {label: plan.table}
-    trigger_functions.drop(connection, config, label, joined=False)
     if kind.joined:
         joined.install(connection, config, plan)
     else:
         joined.remove(connection, config, kind.folded)
+        if plan.table:
+            return {label: plan.table}
+    trigger_functions.drop(connection, config, label, joined=False)
     return joined.tables_of(config, plan)
-
-
-def _stored(connection: Connection, config: Config) -> list[str]:
-    return [folded for (folded,) in connection.execute(f"SELECT folded FROM {schema_of(config)}.types")]
 
 
 def _release(connection: Connection, config: Config, folded: str) -> None:

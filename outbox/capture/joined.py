@@ -33,37 +33,30 @@ def install(connection: Connection, config: Config, plan: Plan) -> None:
         ],
     )
     for route in routes:
+        table, marker = route.table, _marker(config, kind, route.table)
+        columns = route.columns, route.watched, Jsonb(table.numbers), table.oid
         connection.execute(
             f"INSERT INTO {schema}.routes VALUES (%s, %s, %s::oid, %s, %s, %s, %s, %s::oid, %s)",
-            [
-                *(
-                    kind.folded,
-                    route.name,
-                    route.table.oid,
-                    _marker(config, kind, route.table),
-                    route.columns,
-                ),
-                *(route.watched, Jsonb(route.table.numbers), route.table.oid, route.lookup),
-            ],
+            [kind.folded, route.name, table.oid, marker, *columns, route.lookup],
         )
     connection.execute(
         f"WITH again AS (DELETE FROM {schema}.unsent WHERE type = %s RETURNING type, key, tenant, lane)"
         f" INSERT INTO {schema}.dirty (route, type, key, tenant, lane) SELECT 'root', * FROM again",
         [kind.folded],
     )
-    adopt_strays(connection, config, kind.folded)
+    replace_stale_marks(connection, config, kind.folded)
 
 
-def adopt_strays(connection: Connection, config: Config, folded: str) -> None:
+def replace_stale_marks(connection: Connection, config: Config, folded: str) -> None:
     """Marks of a route that has changed cannot be followed any more, so every document is refreshed."""
     schema = schema_of(config)
     connection.execute(
-        f"WITH strays AS (DELETE FROM {schema}.dirty d WHERE type = %(type)s AND ("
+        f"WITH stale AS (DELETE FROM {schema}.dirty d WHERE type = %(type)s AND ("
         f"  NOT EXISTS (SELECT FROM {schema}.routes r WHERE (r.type, r.route) = (d.type, d.route))"
         f"  OR NOT reached -> 'key' ?& (SELECT key FROM {schema}.types WHERE folded = %(type)s)"
         " ) RETURNING coalesce(origin, id) AS origin, since)"
         f" INSERT INTO {schema}.dirty (type, route, key, origin, since)"
-        f" SELECT %(type)s, '{ALL}', '[]', min(origin), min(since) FROM strays HAVING count(*) > 0",
+        f" SELECT %(type)s, '{ALL}', '[]', min(origin), min(since) FROM stale HAVING count(*) > 0",
         {"type": folded},
     )
 

@@ -13,9 +13,7 @@ from .watches import Watch
 def regions_of(connection: Connection, watch: Watch, readable: bool) -> dict[int, str | None]:
     """The condition that each partition's rows meet. That of a default partition changes with the others."""
     before, after = watch.before, watch.after
-    if after is None or not after.leaves:
-        return {}
-    if not readable:
+    if after is None or not after.leaves or not readable:
         return {}
     if before and watch.regions and _bounds(before) == _bounds(after):
         return watch.regions

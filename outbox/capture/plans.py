@@ -21,11 +21,6 @@ class Plan(NamedTuple):
     routes: tuple[Route, ...] = ()
     views: tuple[str, ...] = ()
 
-    @property
-    def fields(self) -> dict[str, str]:
-        """The same, once this is stored."""
-        return self.kind.outputs or {field: self.kind.column(field) for field in self.kind.columns or ()}
-
     def changes(self) -> Iterator[tuple[str, str]]:
         """Why the events so far will not add up to the records any more: a cause, and a sentence."""
         kind, before = self.kind, self.before
@@ -38,7 +33,7 @@ class Plan(NamedTuple):
             return
         if _words(before) != _words(kind):
             yield "columns", "its query changed"
-        elif changed := sorted({field for field, _ in self.sent.items() ^ self.fields.items()}):
+        elif changed := sorted({field for field, _ in self.sent.items() ^ kind.fields.items()}):
             yield "columns", f"`laneway init` changed its fields: {', '.join(changed)}"
 
 
@@ -52,7 +47,7 @@ def plan_type(
     table = find_table(connection, config, f"types.{name}.table", settings.table)
     kind = pins.pin(config, kind, table, before)
     if not kind.joined:
-        categories = {field: table.columns[kind.column(field)].category for field in kind.columns or ()}
+        categories = {field: table.columns[column].category for field, column in kind.fields.items()}
         named = [
             *(settings.columns or ()),
             *(settings.key or ()),

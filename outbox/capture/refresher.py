@@ -19,7 +19,7 @@ from ...runtime.postgres import Connection, connect
 from ...schemas.config import Config
 from ..queries import schema_of
 from .install import verify_schema
-from .joined import adopt_strays
+from .joined import replace_stale_marks
 
 PAGE_DOCUMENTS = 1000
 #: A turn that takes longer is followed by a smaller one, since the other routes wait for it.
@@ -28,7 +28,7 @@ TURN_SECONDS = 0.5
 QUERY_SECONDS = 10.0
 MIN_PAUSE_SECONDS, MAX_PAUSE_SECONDS = 0.002, 0.05
 FIRST_DELAY_SECONDS, MAX_DELAY_SECONDS = 0.1, 5.0
-STRAYS_SECONDS = 60
+STALE_MARKS_SECONDS = 60
 
 log = structlog.get_logger()
 
@@ -44,7 +44,7 @@ class Refresher:
     def __init__(self, config: Config) -> None:
         self._config, self._schema = config, schema_of(config)
         self._paces: defaultdict[tuple[str, str], _Pace] = defaultdict(lambda: _Pace(PAGE_DOCUMENTS))
-        self._strays_at = 0.0
+        self._stale_marks_at = 0.0
         self.connection: Connection = connect(config.source_dsn, "documents", QUERY_SECONDS + 20)
         try:
             verify_schema(self.connection, config)
@@ -61,10 +61,12 @@ class Refresher:
 
     def round(self, stop: threading.Event | None = None) -> bool:
         """Give a turn to each route that has marks due. Returns whether any had one."""
-        if time.monotonic() >= self._strays_at:  # A transaction that outlasted `init` may have left some.
+        if (
+            time.monotonic() >= self._stale_marks_at
+        ):  # A transaction that outlasted `init` may have left some.
             for (folded,) in self.connection.execute(f"SELECT type FROM {self._schema}.queries").fetchall():
-                adopt_strays(self.connection, self._config, folded)
-            self._strays_at = time.monotonic() + STRAYS_SECONDS
+                replace_stale_marks(self.connection, self._config, folded)
+            self._stale_marks_at = time.monotonic() + STALE_MARKS_SECONDS
         due = self.connection.execute(
             f"SELECT type, route FROM {self._schema}.routes r, LATERAL (SELECT FROM {self._schema}.dirty d"
             " WHERE (d.type, d.route) = (r.type, r.route) AND due <= now() ORDER BY due LIMIT 1) mark"

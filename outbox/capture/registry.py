@@ -41,6 +41,11 @@ class Type:
         """The fields that say which record a row is."""
         return list(dict.fromkeys([*self.key, *filter(None, [self.tenant])]))
 
+    @property
+    def fields(self) -> dict[str, str]:
+        """The column, of the table or of the query, that is pinned behind each field."""
+        return self.outputs or {field: self.column(field) for field in self.columns or ()}
+
     def column(self, field: str) -> str:
         return (self.column_names or {}).get(field, field)
 
@@ -69,7 +74,7 @@ def configured(config: Config, name: str) -> Type:
 
 def stored(connection: Connection, config: Config, only: str | None = None) -> dict[str, Type]:
     """By folded name. It also reads a schema that is older, or not there yet."""
-    if not exists(connection, config, "types"):
+    if connection.execute("SELECT to_regclass(%s)", [f"{schema_of(config)}.types"]).fetchone() == (None,):
         return {}
     rows = connection.execute(
         "SELECT to_jsonb(t) || jsonb_build_object('relation', relation::oid::bigint,"
@@ -79,12 +84,6 @@ def stored(connection: Connection, config: Config, only: str | None = None) -> d
     )
     known = Type.__dataclass_fields__
     return {row["folded"]: Type(**{key: row[key] for key in row if key in known}) for (row,) in rows}
-
-
-def exists(connection: Connection, config: Config, table: str) -> bool:
-    return connection.execute("SELECT to_regclass(%s)", [f"{schema_of(config)}.{table}"]).fetchone() != (
-        None,
-    )
 
 
 def store(connection: Connection, config: Config, kind: Type) -> None:

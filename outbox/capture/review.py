@@ -49,8 +49,8 @@ class Review:
         found = watches.read(connection, config, folded)
         mendable = [self._attend(it, [oid for label, oid in remarked if label == it.label]) for it in found]
         through_views = any(watch.after and watch.after.views for watch in found)
-        if through_views and (strays := joined_query.unwatched(connection, config, folded)):
-            problem = f"its query reads {strays[0]}, which nothing watches; add it to refresh_on"
+        if through_views and (unwatched := joined_query.unwatched(connection, config, folded)):
+            problem = f"its query reads {unwatched[0]}, which nothing watches; add it to refresh_on"
             self._held.setdefault("table", f"{problem}, and run `laneway init`")
         for cause, (detail, weak) in ENDINGS.items():
             if cause in self._held:
@@ -88,7 +88,7 @@ class Review:
         elif obstacle:
             self._held.setdefault("table", f"{table.name} {obstacle}")
         else:
-            mendable = self._judge(watch, table)
+            mendable = self._hold_flaws(watch, table)
         watches.save(connection, self._config, watch, used, regions, mendable)
         return mendable
 
@@ -145,7 +145,7 @@ class Review:
             names |= set(pins.sent(kind, table).values())
         return {number for name, number in table.numbers.items() if name in names}
 
-    def _judge(self, watch: Watch, table: Table) -> bool:
+    def _hold_flaws(self, watch: Watch, table: Table) -> bool:
         """Hold what is wrong with a table that we can read. Returns whether we could mend any of it."""
         assert watch.after
         keyless = pins.lost_key(self._kind, table) if watch.is_root else None

@@ -17,6 +17,7 @@ from ..queries import schema_of, source, statement
 from .registry import Type
 
 _OPERATIONS = ("INSERT", "UPDATE", "DELETE")
+_FIRING = "TG_OP, TG_RELID, TG_NAME, TG_LEVEL"
 _VARIABLES = """gone {0}.change; kept {0}.change; present text; lane text;
     olds bigint[] := '{{}}'; news bigint[] := '{{}}'; many boolean := false; again boolean;"""
 _STALE = "a TRUNCATE above READ COMMITTED may have removed rows that it could not see"
@@ -92,9 +93,9 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
 
     pieces: dict[str, Any] = connection.execute(statement(config, "pieces"), [kind.folded]).fetchall()[0][0]
     table = pieces["table"]
-    scope = "'@'" if pieces["defers"] else "statement_timestamp()::text"
-    met = f"{schema}.met('laneway.met_{label[-8:]}', {scope}"
-    pieces |= {"schema": schema, "met": met, "name": sql.quote(kind.name)}
+    scope = "'@'" if pieces["deferrable"] else "statement_timestamp()::text"
+    note = f"{schema}.note_records('laneway.met_{label[-8:]}', {scope}"
+    pieces |= {"schema": schema, "note": note, "name": sql.quote(kind.name)}
     old, new, old_row, new_row = (
         ask("source_sql(relation, %s)", rows)
         for rows in ("old_rows", "new_rows", _record("OLD", table), _record("NEW", table))
@@ -138,8 +139,7 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
         "write": source("write_events").format(
             **pieces, deletes=events(old, True), upserts=events(new, False)
         ),
-        "plan": f"PERFORM {met}, NULL, false);\n"
-        f"statement := {schema}.capture_sql({folded}, TG_OP, TG_RELID, TG_NAME, TG_LEVEL);",
+        "plan": f"PERFORM {note}, NULL, false);\nstatement := {schema}.capture_sql({folded}, {_FIRING});",
         "stale": sql.quote(_STALE),
     }
 
@@ -162,7 +162,6 @@ def _marking(connection: Connection, config: Config, kind: Type, label: str) -> 
         # A virtual column may raise, and only the slower way survives that.
         "examine": f"PERFORM {columns} FROM {nothing} r WHERE false; fits := {not virtual};",
         "write": f"IF TG_LEVEL = 'ROW' THEN {by_rows}\nELSE {by_statement}\nEND IF;",
-        "plan": f"statement := {schema}.rows_sql(TG_RELID, TG_OP, TG_LEVEL)"
-        f" || nullif({schema}.mark_sql({sql.quote(kind.folded)}, TG_OP, TG_RELID, TG_NAME), 'SELECT');",
+        "plan": f"statement := nullif({schema}.mark_sql({sql.quote(kind.folded)}, {_FIRING}), 'SELECT');",
         "stale": "NULL",  # `mark_sql` marks every document then, or raises.
     }

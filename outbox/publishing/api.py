@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 import psycopg
@@ -18,7 +18,7 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 class Options(TypedDict, total=False):
-    """The keyword arguments of `publish`, for the frameworks' helpers."""
+    """The keyword arguments of `publish`, for its other forms."""
 
     op: Literal["upsert", "delete"]
     link_key: str | None
@@ -54,18 +54,12 @@ async def apublish(
     type: str,
     payload: Mapping[str, Any],
     *,
-    op: Literal["upsert", "delete"] = "upsert",
-    link_key: str | None = None,
-    idempotency_key: str | None = None,
-    tenant: str | None = None,
-    metadata: Mapping[str, Any] | None = None,
-    traceparent: str | None = None,
     schema: str = "laneway",
+    **options: Unpack[Options],
 ) -> int:
     """`publish`, for an async connection."""
     _require_transaction(conn, psycopg.AsyncConnection, "apublish")
-    values = values_of(type, payload, op, link_key, idempotency_key, tenant, metadata, traceparent)
-    plan = steps(conn, schema, values)
+    plan = steps(conn, schema, values_of(type, payload, **options))
     with explained(schema):
         async with psycopg.AsyncCursor(conn, row_factory=tuple_row) as cursor:
             step = next(plan)

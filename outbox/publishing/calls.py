@@ -44,7 +44,7 @@ def steps(owner: object, schema: str, values: Values) -> Steps:
         known[schema] = {}
     texts, kind = known[schema], str(values["type"]).lower()
     while True:
-        digest, problem = _judge(texts.get(kind, ""), values)
+        digest, problem = _check(texts.get(kind, ""), values)
         if problem:
             (other,) = yield "SELECT " + _OTHER.format(schema), {"type": values["type"], "digest": digest}
             if other is None:
@@ -66,7 +66,7 @@ def perform(plan: Steps, execute: Callable[[str, Values], Sequence[Any]]) -> int
             return int(end.value)
 
 
-def _judge(text: str, values: Values) -> tuple[str, str | None]:
+def _check(text: str, values: Values) -> tuple[str, str | None]:
     if not text:
         return "", None
     from ...schemas.avro.values import Mismatch

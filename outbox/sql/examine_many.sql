@@ -13,8 +13,8 @@ END IF;
 -- Keys that change places, or a cascade that comes back to a row, name a record twice.
 again := TG_OP = 'UPDATE' AND (SELECT count(DISTINCT each) < count(*) FROM unnest(olds || news) AS each);
 IF olds <> '{{}}' THEN
-    again := again::integer + {met}, olds, true)::integer > 0;
+    again := again::integer + {note}, olds, true)::integer > 0;
 END IF;
 IF news <> '{{}}' THEN
-    again := again::integer + {met}, news, false)::integer > 0;
+    again := again::integer + {note}, news, false)::integer > 0;
 END IF;

@@ -9,7 +9,7 @@ IF gone.own_lane = kept.own_lane THEN
     gone.own_lane := NULL;
 ELSIF gone.own_lane IS NOT NULL THEN
     gone.payload := gone.subject;
-    IF {met}, ARRAY[{schema}.lane_id(gone.own_lane)], true) THEN
+    IF {note}, ARRAY[{schema}.lane_id(gone.own_lane)], true) THEN
         {reread_old};
         IF present IS NOT NULL THEN
             gone := ROW(gone.subject, gone.tenant, gone.own_lane, lane, false, present);
@@ -17,7 +17,7 @@ ELSIF gone.own_lane IS NOT NULL THEN
     END IF;
 END IF;
 IF kept.own_lane IS NOT NULL THEN
-    again := {met}, ARRAY[{schema}.lane_id(kept.own_lane)], false);
+    again := {note}, ARRAY[{schema}.lane_id(kept.own_lane)], false);
     IF again AND {touched} THEN
         {reread_new};
         kept.deleted := present IS NULL;

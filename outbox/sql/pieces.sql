@@ -2,7 +2,7 @@
 SELECT jsonb_build_object(
     'table', relation::text,
     'shape', @schema@.shape(relation, folded),
-    'defers', @schema@.defers(relation),
+    'deferrable', @schema@.has_deferrable_key(relation),
     'max_bytes', (SELECT max_event_bytes FROM @schema@.deployment),
     'subject', @schema@.subject_sql(t),
     'tenant', @schema@.tenant_sql(t),

@@ -1,9 +1,9 @@
 IF NOT many THEN
     IF gone.own_lane IS NOT NULL THEN
-        again := {schema}.emit({name}, {max_bytes}, gone);
+        again := {schema}.write_event({name}, {max_bytes}, gone);
     END IF;
     IF kept.own_lane IS NOT NULL THEN
-        again := {schema}.emit({name}, {max_bytes}, kept);
+        again := {schema}.write_event({name}, {max_bytes}, kept);
     END IF;
 ELSIF NOT again THEN
     IF olds <> '{{}}' THEN

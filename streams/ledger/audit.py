@@ -2,17 +2,16 @@
 
 import uuid
 from contextlib import closing
-from typing import Any
 
 import psycopg
 import structlog
-from psycopg.rows import dict_row
 from psycopg.types.json import Jsonb
 
 from ...runtime.errors import LanewayError, describe
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
 from . import connect
+from .dead_letters import Row, read_rows
 
 _NOTE = """
     INSERT INTO commands (deployment, command_id, content, matched, skipped, finished_at)
@@ -37,9 +36,6 @@ def note(config: Config, command: str, actor: str | None, once: str = "", **deta
         log.warning("not recorded in the audit", command=command, reason=describe(error))
 
 
-def page(
-    config: Config, connection: Connection, limit: int, before: int | None = None
-) -> list[dict[str, Any]]:
+def page(config: Config, connection: Connection, limit: int, before: int | None = None) -> list[Row]:
     """Newest first."""
-    with connection.cursor(row_factory=dict_row) as cursor:
-        return cursor.execute(_PAGE, [config.name, before or 2**63 - 1, limit]).fetchall()
+    return read_rows(connection, _PAGE, [config.name, before or 2**63 - 1, limit])

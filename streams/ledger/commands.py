@@ -39,23 +39,20 @@ _STORE = f"""
     ) c
     WHERE NOT %(dry_run)s GROUP BY 1, 2
 """
-_DECIDE = """
+# A command that is done in the statement that stores it.
+_AT_ONCE = """
     WITH stored AS (
         INSERT INTO commands (deployment, command_id, content, matched, skipped, changed, finished_at)
         VALUES (%(deployment)s, %(command_id)s, %(content)s, %(count)s, 0, %(changed)s, now())
         ON CONFLICT DO NOTHING RETURNING id
-    )
+    )"""
+_DECIDE = f"""{_AT_ONCE}
     SELECT dead_letter_decide(
         %(deployment)s, letter, %(applied)s, %(remote_id)s, %(discard)s, %(actor)s, %(dry_run)s)
     FROM stored, unnest(%(ids)s::bigint[]) letter
 """
 # A target that has never run gets its row here, so that it starts paused. Its first owner corrects `heal`.
-_HOLD = """
-    WITH stored AS (
-        INSERT INTO commands (deployment, command_id, content, matched, skipped, changed, finished_at)
-        VALUES (%(deployment)s, %(command_id)s, %(content)s, 1, 0, (NOT %(dry_run)s)::integer, now())
-        ON CONFLICT DO NOTHING RETURNING id
-    )
+_HOLD = f"""{_AT_ONCE}
     INSERT INTO targets (deployment, name, heal, partitions, hold)
     SELECT %(deployment)s, %(target)s, false, %(partitions)s, %(hold)s FROM stored WHERE NOT %(dry_run)s
     ON CONFLICT (deployment, name) DO UPDATE SET hold = excluded.hold
@@ -120,4 +117,4 @@ def _hold(
         when = f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC"
         hold = f"paused{by} at {when}; `laneway resume --target {target}` lets it go on"
     extra = {"target": target, "partitions": config.partitions, "hold": hold, "dry_run": command.dry_run}
-    connection.execute(_HOLD, values | extra)
+    connection.execute(_HOLD, values | extra | {"count": 1, "changed": int(not command.dry_run)})

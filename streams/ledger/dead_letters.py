@@ -42,6 +42,7 @@ _GROUPS = f"""
     SELECT g.*, (SELECT error FROM dead_letters WHERE id = g.first) AS error FROM (
         SELECT t.name AS target, d.type, d.error_code, count(*), min(d.id) AS first,
                max(d.created_at) AS latest, (sum(count(*)) OVER ())::bigint AS total,
+               (sum(count(*) FILTER (WHERE d.error_code = 'uncertain')) OVER ())::bigint AS uncertain,
                count(*) OVER () AS groups
         FROM {LETTERS} WHERE {{where}} GROUP BY 1, 2, 3 ORDER BY 4 DESC, 5 LIMIT %(limit)s
     ) g ORDER BY count DESC, first
@@ -84,17 +85,13 @@ def count(config: Config, connection: Connection, selection: Selection, resolved
 def groups(config: Config, connection: Connection, selection: Selection, limit: int) -> list[Row]:
     """The largest by target, type and error code. Each has its oldest error, and totals over all groups."""
     where, values = condition(config, connection, selection)
-    with connection.cursor(row_factory=dict_row) as cursor:
-        return cursor.execute(
-            _GROUPS.format(where=where), values | {"limit": limit}, prepare=False
-        ).fetchall()
+    return read_rows(connection, _GROUPS.format(where=where), values | {"limit": limit})
 
 
 def reach(config: Config, connection: Connection, selection: Selection) -> Row:
     """What a command would act on: its `letters`, the events `waiting` behind them, and those `in_doubt`."""
     where, values = condition(config, connection, selection)
-    with connection.cursor(row_factory=dict_row) as cursor:
-        return cursor.execute(_REACH.format(where=where), values, prepare=False).fetchall()[0]
+    return read_rows(connection, _REACH.format(where=where), values)[0]
 
 
 def listing(
@@ -111,10 +108,9 @@ def listing(
     query += f" ORDER BY d.id LIMIT {page_rows:d}"
 
     def rows(last: int = after) -> Iterator[Row]:
-        with connection.cursor(row_factory=dict_row) as cursor:
-            while page := cursor.execute(query, values | {"last": last}, prepare=False).fetchall():
-                yield from page
-                last = page[-1]["id"]
+        while page := read_rows(connection, query, values | {"last": last}):
+            yield from page
+            last = page[-1]["id"]
 
     return rows()
 
@@ -122,14 +118,16 @@ def listing(
 def show(config: Config, connection: Connection, id: int, max_behind: int) -> Row | None:
     """One dead letter with its original `value` and `headers`, and the first events `behind` it."""
     query = f"SELECT {_SUMMARY}, d.value, d.headers FROM {LETTERS} WHERE t.deployment = %s AND d.id = %s"
-    with connection.cursor(row_factory=dict_row) as cursor:
-        if letter := cursor.execute(query, [config.name, id]).fetchone():
-            letter["headers"] = unpack_headers(letter["headers"])
-            letter["behind"] = cursor.execute(_BEHIND, [id, max_behind]).fetchall()
-    return letter
+    for letter in read_rows(connection, query, [config.name, id]):
+        behind = read_rows(connection, _BEHIND, [id, max_behind])
+        return letter | {"headers": unpack_headers(letter["headers"]), "behind": behind}
+    return None
 
 
 def lane_now(connection: Connection, id: int) -> Row | None:
     """What has become of a dead letter's lane: its size and its first event, or None once it has drained."""
-    with connection.cursor(row_factory=dict_row) as cursor:
-        return cursor.execute(_LANE, [id]).fetchone()
+    return next(iter(read_rows(connection, _LANE, [id])), None)
+
+
+def read_rows(connection: Connection, query: str, values: Row | list[Any]) -> list[Row]:
+    return connection.cursor(row_factory=dict_row).execute(query, values, prepare=False).fetchall()

@@ -119,13 +119,8 @@ class OwnerLedger:
     def report(
         self, claims: Sequence[Claim], state: State, detail: str | None, offsets: Mapping[int, int]
     ) -> Standing:
-        query = (
-            "SELECT owner_report(%s, %s, %s, %s, %s, %s)::jsonb"
-            " || jsonb_build_object('watched', owner_watch(%s, %s),"
-            " 'hold', (SELECT hold FROM targets WHERE id = %s))"
-        )
-        told = (state, detail, self._topic_id, _json(offsets))
-        return self._standing(query, claims, *told, self._target, _claims(claims), self._target)
+        query = "SELECT owner_report(%s, %s, %s, %s, %s, %s)"
+        return self._standing(query, claims, state, detail, self._topic_id, _json(offsets))
 
     def largest(self) -> Sequence[tuple[str, int]]:
         query = "SELECT link_key, held FROM lanes WHERE target_id = %s ORDER BY held DESC LIMIT 3"

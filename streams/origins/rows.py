@@ -35,7 +35,7 @@ ROWS_PER_KEY, LEAST_ROWS = 20, 20_000
 class TableOrigin(Origin):
     complete = True
     #: The last column is the metadata, in which a joined document says why its query failed.
-    _snapshot = "SELECT *, NULL::text FROM {}.restate(%s, %s, %s, %s)"
+    _snapshot = "SELECT *, NULL::text FROM {}.snapshot_rows(%s, %s, %s, %s)"
 
     @cached_property
     def table(self) -> Table:
@@ -183,7 +183,7 @@ class TableOrigin(Origin):
 
 class QueryOrigin(TableOrigin):
     marked = True
-    _snapshot = "SELECT * FROM {}.restate_documents(%s, %s, %s, %s)"
+    _snapshot = "SELECT * FROM {}.snapshot_documents(%s, %s, %s, %s)"
 
     def unchanged(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key]]:
         """A query may read the clock, so no live event need follow a change. It is read again instead."""

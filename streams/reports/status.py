@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
+from operator import itemgetter
 from typing import Any, Literal, TypeVar
 
 import psycopg
@@ -16,10 +17,12 @@ from ...outbox.capture.install import verify
 from ...outbox.relays.health import Backlog, backlog
 from ...runtime import kafka, postgres, sharing
 from ...runtime.errors import ConfigError, LanewayError, describe
+from ...schemas.commands import Selection
 from ...schemas.config import Config
 from .. import ledger
 from ..doubts.remedies import Shown
 from ..jobs.repair.reconciler import Reconciled, read_reconciler
+from ..ledger import dead_letters
 from ..ledger.reports import Report, TargetState, hold_of, live, read_reports, state_of, statement
 from ..topics.offsets import Offsets
 from ..topics.topic import SourceMissing
@@ -190,11 +193,11 @@ def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[st
         for name, target in targets.items():
             parked = connection.execute(statement("parked"), [config.name, name]).fetchall()[0]
             target.parked_lanes, target.parked_events, target.oldest_parked_seconds = parked
-            rows = connection.execute(
-                statement("dead_letter_groups"), [config.name, name, MAX_GROUPS]
-            ).fetchall()
-            target.dead_letters, target.uncertain = rows[0][:2] if rows else (0, 0)
-            target.dead_letter_groups = [DeadLetterGroup(*row[2:]) for row in rows]
+            rows = dead_letters.groups(config, connection, Selection(target=name), MAX_GROUPS)
+            totals = itemgetter("total", "uncertain")
+            target.dead_letters, target.uncertain = totals(rows[0]) if rows else (0, 0)
+            shown = itemgetter("type", "error_code", "count", "first", "error")
+            target.dead_letter_groups = [DeadLetterGroup(*shown(row)) for row in rows]
             names, target.hold = [config.name, name], hold_of(connection, config, name)
             target.waiting = [WaitingGroup(*row) for row in connection.execute(statement("waiting"), names)]
             owed = connection.execute(statement("undelivered"), names)

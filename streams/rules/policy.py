@@ -13,6 +13,9 @@ from .suspects import FILTER_BITS
 MAX_CODE_CHARS = 64
 #: The longest wait of a blocked event, which may be free at any moment.
 MAX_BLOCKED_DELAY = 10.0
+#: An event that only waits for a lock, or for other writers of its record, has nothing to correct. So until
+#: it is given up, it lets no later version go ahead of its lane.
+CONTENDED = ("locked", "conflict")
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Policy:
         """What follows a failure, after `earlier` others of the same event."""
         code, delay = describe(failure.code)[:MAX_CODE_CHARS], None
         if isinstance(failure, Wait):
-            return Attempt(earlier, failure.seconds, code, describe(failure))
+            return Attempt(earlier, failure.seconds, code, describe(failure), code not in CONTENDED)
         counted = "attempts" in self.retry.model_fields_set
         if isinstance(failure, Blocked) and not (counted and math.isfinite(failure.seconds)):
             longest = min(self.retry.max_delay, MAX_BLOCKED_DELAY)
@@ -47,4 +50,4 @@ class Policy:
         elif not isinstance(failure, Reject) and earlier + 1 < self.retry.attempts:
             longest = min(self.retry.first_delay * 2.0 ** min(earlier, 64), self.retry.max_delay)
             delay = longest * random.uniform(0.5, 1)  # Lanes that failed together do not return together.
-        return Attempt(earlier + 1, delay, code, describe(failure))
+        return Attempt(earlier + 1, delay, code, describe(failure), delay is None or code not in CONTENDED)

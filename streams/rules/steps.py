@@ -38,6 +38,8 @@ class Attempt(NamedTuple):
     """Seconds until the next try, or None to give up."""
     error_code: str
     error: str
+    healable: bool = True
+    """Whether a later version may be tried in its place."""
 
 
 class Held(NamedTuple):

@@ -5,6 +5,7 @@ import pytest
 from laneway.outbox.capture.fields import planned_fields, summary, type_fields, waiting_columns
 from laneway.outbox.capture.install import type_keys
 from laneway.runtime.errors import ConfigError
+from laneway.streams.jobs import store
 from tests.outbox.source import exact
 
 pytestmark = pytest.mark.quick
@@ -75,6 +76,22 @@ def test_configured_names_outlast_a_rename_and_a_restore(items):
     assert next(summary(items.config)).endswith("It leaves out text.")
 
 
+@pytest.mark.parametrize("reader", ["job", "restore"])
+def test_a_link_key_may_name_the_renamed_column_of_the_key(items, reader):
+    items.install(item=ITEM)
+    items.sql("INSERT INTO items VALUES (1, 'a', 2, 'b'); ALTER TABLE items RENAME id TO nr")
+    items.install(item=ITEM | {"link_key": "nr:{nr}"})
+    items.take()
+    if reader == "job":
+        store.install(items.config)
+        lane = items.sql("""SELECT link_key FROM laneway.snapshot_rows('item', '[{"id": 1}]', 1000, true)""")
+    else:
+        items.sql("""INSERT INTO laneway.forgotten VALUES (DEFAULT, 'item', NULL, '{"id":1}', 'item:1')""")
+        assert items.sql("SELECT laneway.recapture(10)") == 1
+        lane = items.take()[0].link_key
+    assert lane == "nr:1"
+
+
 def test_a_write_whose_snapshot_is_older_than_a_rename(items):
     items.install(item=ITEM)
     app = items.connect()
@@ -142,7 +159,7 @@ def test_a_query_with_a_star_is_pinned_too(items):
         items.sql("DELETE FROM items; INSERT INTO items VALUES (1, 'a', 2, 'b')")
         items.sql("SELECT laneway.refresh('item', 'root', 10)")
         payload = items.take()[-1].payload
-        query = """SELECT payload FROM laneway.restate_documents('item', '[{"id": 1}]', 1000, false)"""
+        query = """SELECT payload FROM laneway.snapshot_documents('item', '[{"id": 1}]', 1000, false)"""
         assert items.sql(query) == payload
         return exact(payload)
 

@@ -23,9 +23,9 @@ SERIES = pytest.mark.parametrize(
 )
 #: For each component: its last migration, and a digest of the functions that go with it.
 FUNCTIONS = {
-    "outbox": (10, "eaa099aa5674"),
-    "ledger": (13, "c8a7174a8c35"),
-    "job store": (3, "4e58a8bbde69"),
+    "outbox": (10, "3e0c705dded6"),
+    "ledger": (13, "d8f845319cd7"),
+    "job store": (3, "07b6f83a434f"),
 }
 
 _OURS = "'laneway'::regnamespace"

@@ -9,8 +9,8 @@
 -- A trigger's rows are out of date only if a later write, by another trigger, a cascade or a function, has changed
 -- them. If that write's trigger is still to come, it has the last word. If not, it has left its records here.
 -- `scope` says how long a note counts. Null stands for records that are unknown, or too many to list.
-CREATE OR REPLACE FUNCTION @schema@.met(note text, scope text, own_lanes bigint[], deleted boolean) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.note_records(note text, scope text, own_lanes bigint[], deleted boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     sign constant text := CASE WHEN deleted THEN ' d' ELSE ' u' END;
     seen text := current_setting(note, true);  -- It rolls back as the events do.
@@ -42,7 +42,8 @@ END $$;
 
 -- The event of one record, whose payload may have metadata after U+0001. Most statements write one row, and for
 -- that events_sql takes longer to start than to run.
-CREATE OR REPLACE FUNCTION @schema@.emit(type text, max_bytes integer, c @schema@.change) RETURNS boolean LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION @schema@.write_event(type text, max_bytes integer, c @schema@.change) RETURNS boolean
+LANGUAGE plpgsql AS $$
 DECLARE
     lane constant text := coalesce(c.link_key, c.own_lane);
     excess constant text := CASE WHEN octet_length(c.payload) > max_bytes THEN octet_length(c.payload) END;
@@ -63,7 +64,8 @@ BEGIN
 END $$;
 
 -- The payload of one row. If Postgres cannot make it, it is empty, and parks its lane.
-CREATE OR REPLACE FUNCTION @schema@.attempt(query text, relation oid, place tid) RETURNS text LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION @schema@.try_payload(query text, relation oid, place tid) RETURNS text
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     payload text;
 BEGIN
@@ -82,29 +84,19 @@ DECLARE
     tenant constant text := @schema@.tenant_sql(kind);
     payload constant text := @schema@.payload_sql(kind);
     keys text := @schema@.keys_sql(kind);
-    matches text;
+    -- Keys can be equal and yet spelt differently (citext), and then they are different records.
+    matches text := format('%s AND %s = o.subject', @schema@.lookup_sql(kind), subject);
     touched text;
     current_row text;
 BEGIN
-    -- Keys can be equal and yet spelt differently (citext), and then they are different records.
-    SELECT string_agg(format(
-        '%s %s o.k%s', @schema@.value_sql(kind, field), @schema@.equals_sql(kind, field), n
-    ), ' AND ') || format(' AND %s = o.subject', subject)
-    INTO matches FROM unnest(kind.key) WITH ORDINALITY AS part (field, n);
     IF kind.tenant IS NOT NULL THEN
         keys := format('%s, %s AS kt', keys, @schema@.value_sql(kind, kind.tenant));
-        matches := format('%s AND %s IS NOT DISTINCT FROM o.tenant', matches, tenant) || coalesce((
-            SELECT format(' AND r.%I %s o.kt', attname, @schema@.equals_sql(kind, kind.tenant))
-            FROM pg_attribute  -- The unique index may begin with the tenant.
-            WHERE attrelid = kind.relation AND attname = @schema@.column_of(kind, kind.tenant) AND attnotnull
-        ), '');
+        matches := format('%s AND %s IS NOT DISTINCT FROM o.tenant', matches, tenant);
     END IF;
 
     SELECT string_agg(format('SELECT %s FROM %s', needed, source), ' UNION ALL ') INTO touched
-    FROM unnest(sources) AS source, (
-        SELECT coalesce(string_agg(DISTINCT 'r.' || quote_ident(@schema@.column_of(kind, field)), ', '), '')
-        FROM unnest(kind.key || kind.tenant || kind.link_fields) AS field
-    ) AS columns (needed);
+    FROM unnest(sources) AS source,
+        (SELECT string_agg(format('r.%I', name), ', ') FROM @schema@.naming_columns(kind)) columns (needed);
 
     current_row := CASE
         WHEN NOT reread THEN 'SELECT NULL::text, NULL::text'
@@ -114,7 +106,7 @@ BEGIN
             THEN 'SELECT ''''::text, NULL::text'
         -- LIMIT forces a lookup for each key. The plan is cached, and must suit one row as well as a million.
         ELSE format(
-            'SELECT CASE WHEN %s THEN @schema@.attempt(%L, r.tableoid, r.ctid) ELSE %s END, %s FROM %s r'
+            'SELECT CASE WHEN %s THEN @schema@.try_payload(%L, r.tableoid, r.ctid) ELSE %s END, %s FROM %s r'
             ' WHERE %s LIMIT 1',
             @schema@.risky_sql(kind),
             format('SELECT %s FROM %s r WHERE r.tableoid = $1 AND r.ctid = $2', payload, kind.relation),
@@ -165,42 +157,31 @@ RETURN format($statement$
     (SELECT string_agg('c.k' || n, ', ' ORDER BY n) FROM generate_subscripts(kind.key, 1) AS n)
 );
 
--- The statement that reads a trigger's records again and writes their events, for the table as it is now. A row
--- trigger passes its old and its new row as $1 and $2. Without a `level`, old_rows need only have the keys.
+-- The statement that reads a trigger's records again and writes their events, for the table as it is now.
+-- Without a `level`, old_rows need only have the keys.
 CREATE OR REPLACE FUNCTION @schema@.capture_sql(
     type text, operation text, written regclass, trigger_name name, level text DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     kind @schema@.types;
-    old text := 'old_rows r';
-    new text := 'new_rows r';
+    sources text[];
 BEGIN
     SELECT * INTO kind FROM @schema@.types t
     WHERE t.folded = type AND t.relation IN (written, pg_partition_root(written));
     IF NOT FOUND THEN
         RETURN NULL;
-    ELSIF level IS NOT NULL THEN
-        old := @schema@.source_sql(kind.relation, CASE level WHEN 'ROW' THEN '(SELECT ($1).*)' ELSE 'old_rows' END);
-        new := @schema@.source_sql(kind.relation, CASE level WHEN 'ROW' THEN '(SELECT ($2).*)' ELSE 'new_rows' END);
     END IF;
+    sources := @schema@.sources_sql(kind.relation, operation, written, trigger_name, level);
     IF level = 'ROW' AND operation = 'UPDATE' THEN
         RETURN @schema@.events_sql(kind, format(
             'SELECT DISTINCT ON (subject, tenant) * FROM (%s UNION ALL %s) each',
-            @schema@.changes_sql(kind, ARRAY[old], true), @schema@.changes_sql(kind, ARRAY[new], true)));
+            @schema@.changes_sql(kind, sources[:1], true), @schema@.changes_sql(kind, sources[2:], true)));
     END IF;
-    RETURN @schema@.events_sql(kind, @schema@.changes_sql(kind, CASE operation
-        WHEN 'INSERT' THEN ARRAY[new]
-        WHEN 'UPDATE' THEN ARRAY[old, new]
-        WHEN 'DELETE' THEN ARRAY[old]
-        -- TRUNCATE fires on each partition too. A parent lists only those that lack the trigger.
-        ELSE ARRAY[format(
-            '%s r WHERE r.tableoid = %s OR r.tableoid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = %L)',
-            written, written::oid, trigger_name)]
-    END, operation <> 'TRUNCATE'));
+    RETURN @schema@.events_sql(kind, @schema@.changes_sql(kind, sources, operation <> 'TRUNCATE'));
 END $$;
 
 -- Within a transaction, a deferrable key may name two rows for a while.
-CREATE OR REPLACE FUNCTION @schema@.defers(relation oid) RETURNS boolean LANGUAGE sql STABLE
+CREATE OR REPLACE FUNCTION @schema@.has_deferrable_key(relation oid) RETURNS boolean LANGUAGE sql STABLE
 RETURN EXISTS (SELECT FROM pg_index WHERE indrelid = relation AND indisunique AND NOT indimmediate);
 
 -- What a pasted statement assumes of its table. It is worked out when the trigger's plan is made, and Postgres
@@ -209,8 +190,9 @@ CREATE OR REPLACE FUNCTION @schema@.shape(relation regclass, type text) RETURNS 
 SET search_path = pg_catalog, pg_temp
 RETURN (
     SELECT md5(concat(
-        @schema@.changes_sql(t, ARRAY[@schema@.source_sql(t.relation, '')], true), @schema@.defers(t.relation)))
+        @schema@.changes_sql(t, ARRAY[@schema@.source_sql(t.relation, '')], true),
+        @schema@.has_deferrable_key(t.relation)))
     FROM @schema@.types t WHERE t.folded = type AND t.relation = shape.relation
 );
 
-REVOKE ALL ON FUNCTION @schema@.met, @schema@.emit, @schema@.attempt FROM PUBLIC;
+REVOKE ALL ON FUNCTION @schema@.note_records, @schema@.write_event, @schema@.try_payload FROM PUBLIC;

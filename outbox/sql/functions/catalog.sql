@@ -1,7 +1,7 @@
 -- Much changes a table's rows without firing a trigger. The catalog shows it, against the snapshot in `watched`.
 
 -- `snapshots.py` describes the result. This locks no table, and gives the same to whichever role asks.
-CREATE OR REPLACE FUNCTION @schema@.snapshot_of(w @schema@.watched) RETURNS jsonb LANGUAGE plpgsql STABLE
+CREATE OR REPLACE FUNCTION @schema@.table_snapshot(w @schema@.watched) RETURNS jsonb LANGUAGE plpgsql STABLE
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
 SET enable_hashjoin = off SET enable_mergejoin = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan AS $$
@@ -74,13 +74,3 @@ BEGIN
         WHERE r.oid = root AND us.oid = (SELECT relowner FROM pg_class WHERE oid = '@schema@.watched'::regclass)
     );
 END $$;
-
-CREATE OR REPLACE FUNCTION @schema@.note_birth() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO @schema@.births VALUES (NEW.folded, '', 0, 0) ON CONFLICT DO NOTHING;
-    IF FOUND THEN
-        INSERT INTO @schema@.births SELECT NEW.folded, topic_id, partition, next_offset FROM @schema@.relayed;
-    END IF;
-    RETURN NULL;
-END $$;
-CREATE OR REPLACE TRIGGER note_birth AFTER INSERT ON @schema@.types FOR EACH ROW EXECUTE FUNCTION @schema@.note_birth();

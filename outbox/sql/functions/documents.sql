@@ -111,8 +111,8 @@ END $$;
 
 -- Take marks off a route until they lead to `page` records. A mark that leads to more notes how far it got,
 -- and goes to the back of the queue. A row that joins or leaves it meanwhile has a mark of its own.
-CREATE OR REPLACE FUNCTION @schema@.follow(way @schema@.routes, page integer) RETURNS SETOF @schema@.dirty LANGUAGE plpgsql
-SET search_path = pg_catalog SET row_security = off AS $$
+CREATE OR REPLACE FUNCTION @schema@.follow_marks(way @schema@.routes, page integer) RETURNS SETOF @schema@.dirty
+LANGUAGE plpgsql SET search_path = pg_catalog SET row_security = off AS $$
 DECLARE
     mark @schema@.dirty;
     made @schema@.dirty;
@@ -163,8 +163,8 @@ BEGIN
 END $$;
 
 -- One turn of one route: up to `page` documents go to the outbox. Returns how many.
-CREATE OR REPLACE FUNCTION @schema@.refresh(type_name text, route_name text, page integer) RETURNS integer LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = 'ISO, YMD'
+CREATE OR REPLACE FUNCTION @schema@.refresh(type_name text, route_name text, page integer) RETURNS integer
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' SET datestyle = 'ISO, YMD'
 SET intervalstyle = 'iso_8601' SET extra_float_digits = 1 SET bytea_output = 'hex' SET lc_monetary = 'C'
 SET enable_seqscan = off SET jit = off SET lock_timeout = '200ms'
 AS $$
@@ -186,7 +186,7 @@ BEGIN
         )
         SELECT array_agg(d) INTO marks FROM taken;
     ELSE
-        marks := ARRAY(SELECT d FROM @schema@.follow(way, page) d);
+        marks := ARRAY(SELECT d FROM @schema@.follow_marks(way, page) d);
     END IF;
     wanted := ARRAY(
         SELECT jsonb_build_object(
@@ -229,9 +229,9 @@ BEGIN
     RETURN written;
 END $$;
 
--- `documents` for a job, which delivers them itself. `keys` is a list of objects with the key's fields and the
--- tenant's. The version is null for a record that was busy, or is past `max_bytes`.
-CREATE OR REPLACE FUNCTION @schema@.restate_documents(type_name text, keys json, max_bytes bigint, stamped boolean)
+-- `documents` for a job, which delivers them itself. `keys` is as given_sql takes it. The version is null for a
+-- record that was busy, or is past `max_bytes`.
+CREATE OR REPLACE FUNCTION @schema@.snapshot_documents(type_name text, keys json, max_bytes bigint, stamped boolean)
 RETURNS TABLE (
     subject text, tenant text, link_key text, deleted boolean, payload text, size integer, stamp text,
     version bigint, metadata text
@@ -245,15 +245,9 @@ DECLARE
     wanted jsonb[];
 BEGIN
     SELECT * INTO STRICT kind FROM @schema@.types t WHERE t.folded = type_name;
-    EXECUTE (
-        SELECT format(
-            'SELECT ARRAY(SELECT DISTINCT to_jsonb(w) FROM'
-            ' (SELECT %s FROM (SELECT * FROM json_to_recordset($1) given (%s)) r (%s)) w (key, tenant) ORDER BY 1)',
-            @schema@.identity_sql(kind),
-            string_agg(format('%I %s', field, format_type(atttypid, atttypmod)), ', '),
-            string_agg(quote_ident(attname), ', '))
-        FROM (SELECT DISTINCT unnest(kind.key || kind.tenant)) AS named (field)
-        JOIN pg_attribute ON attrelid = kind.relation AND attname = @schema@.column_of(kind, field)
+    EXECUTE format(
+        'SELECT ARRAY(SELECT DISTINCT to_jsonb(w) FROM (SELECT %s FROM %s) w (key, tenant) ORDER BY 1)',
+        @schema@.identity_sql(kind), @schema@.given_sql(kind)
     ) INTO wanted USING keys;
     RETURN QUERY
     WITH made AS MATERIALIZED (
@@ -272,5 +266,5 @@ BEGIN
     FROM made d ORDER BY d.version;
 END $$;
 
-REVOKE ALL ON FUNCTION @schema@.run_query, @schema@.sift_query, @schema@.documents, @schema@.follow,
-    @schema@.refresh, @schema@.restate_documents FROM PUBLIC;
+REVOKE ALL ON FUNCTION @schema@.run_query, @schema@.sift_query, @schema@.documents, @schema@.follow_marks,
+    @schema@.refresh, @schema@.snapshot_documents FROM PUBLIC;

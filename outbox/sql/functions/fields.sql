@@ -16,7 +16,8 @@ END;
 
 -- The column that was pinned, under whatever name. If that is gone, or the numbers are of another table, the
 -- one that has its last name, or else the field's, unless that is a column of `except_columns`.
-CREATE OR REPLACE FUNCTION @schema@.pinned_column(kind @schema@.types, field text) RETURNS name LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION @schema@.pinned_column(kind @schema@.types, field text) RETURNS name
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     numbered constant name := CASE WHEN kind.relation = kind.numbered_in
         THEN @schema@.column_name(kind.relation, (kind.column_numbers ->> field)::integer) END;
@@ -65,4 +66,14 @@ BEGIN ATOMIC
                 SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
                 WHERE (attrelid, attnum) = (kind.relation, number) AND typcategory IN ('B', 'D', 'E', 'T'))
         );
+END;
+
+-- The columns that name a row's record or its lane. Each comes once, though after a rename two fields can mean it.
+CREATE OR REPLACE FUNCTION @schema@.naming_columns(kind @schema@.types)
+RETURNS TABLE (name name, field text, identifies boolean) LANGUAGE sql STABLE
+BEGIN ATOMIC
+    SELECT DISTINCT ON (name) name, field, n <= cardinality(kind.key || kind.tenant)
+    FROM unnest(kind.key || kind.tenant || kind.link_fields) WITH ORDINALITY AS part (field, n),
+        @schema@.column_of(kind, field) AS name
+    WHERE name IS NOT NULL ORDER BY name, n;
 END;

@@ -9,18 +9,11 @@ RETURN (
 );
 
 -- As capture_sql: pasted into a trigger function, and asked on each write once the table no longer fits that.
-CREATE OR REPLACE FUNCTION @schema@.mark_sql(type text, operation text, written regclass, trigger_name name)
-RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION @schema@.mark_sql(
+    type text, operation text, written regclass, trigger_name name, level text DEFAULT NULL
+) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    sources constant text[] := CASE operation
-        WHEN 'INSERT' THEN ARRAY['new_rows r']
-        WHEN 'UPDATE' THEN ARRAY['old_rows r', 'new_rows r']
-        WHEN 'DELETE' THEN ARRAY['old_rows r']
-        ELSE ARRAY[format(
-            '%s r WHERE r.tableoid = %s OR r.tableoid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = %L)',
-            written, written::oid, trigger_name)]
-    END;
     stale constant boolean :=
         operation = 'TRUNCATE' AND current_setting('transaction_isolation') NOT LIKE 'read %';
     closed constant boolean := operation = 'TRUNCATE' AND (
@@ -28,6 +21,7 @@ DECLARE
         OR NOT has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = written), 'USAGE'));
     kind @schema@.types;
     way @schema@.routes;
+    sources text[];
     joining text[];
     watched text[];
     listed text;
@@ -38,6 +32,7 @@ BEGIN
         SELECT * FROM @schema@.routes w
         WHERE w.type = type AND w.route <> 'all' AND w.relation IN (written, pg_partition_root(written))
     LOOP
+        sources := @schema@.sources_sql(way.relation, operation, written, trigger_name, level);
         joining := ARRAY(SELECT @schema@.route_value_sql(way, field) FROM unnest(way.columns) AS field);
         watched := ARRAY(SELECT @schema@.route_value_sql(way, field) FROM unnest(way.watched) AS field);
         IF way.route = 'root' AND (stale OR closed) THEN

@@ -28,20 +28,15 @@ RETURN (  -- Through text, which keeps its dimensions.
     HAVING amounts IS NOT NULL
 )::numeric[];
 
+CREATE OR REPLACE FUNCTION @schema@.is_money(type oid) RETURNS boolean LANGUAGE sql STABLE
+RETURN (@schema@.base_of(type)).oid IN ('money'::regtype, 'money[]'::regtype);
+
 -- `value` as it goes into a payload.
-CREATE OR REPLACE FUNCTION @schema@.sent_sql(value text, type oid) RETURNS text LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    digits constant integer := (SELECT money_digits FROM @schema@.deployment);
-    base oid := type;
-BEGIN
-    WHILE digits <> 2 AND base <> 0 LOOP
-        IF base IN ('money'::regtype, 'money[]'::regtype) THEN
-            RETURN format('@schema@.amount(%s, %s)', value, digits);
-        END IF;
-        SELECT typbasetype INTO base FROM pg_type WHERE oid = base;
-    END LOOP;
-    RETURN value;
-END $$;
+CREATE OR REPLACE FUNCTION @schema@.sent_sql(value text, type oid) RETURNS text LANGUAGE sql STABLE
+RETURN coalesce((
+    SELECT format('@schema@.amount(%s, %s)', value, money_digits) FROM @schema@.deployment
+    WHERE CASE WHEN money_digits <> 2 THEN @schema@.is_money(type) END
+), value);
 
 -- An expression for the hint of `value`, which is null for most values. Null if its type never needs one.
 CREATE OR REPLACE FUNCTION @schema@.hint_sql(value text, type oid) RETURNS text LANGUAGE plpgsql STABLE AS $$

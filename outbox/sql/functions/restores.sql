@@ -23,10 +23,8 @@ BEGIN
     END IF;
     -- It stands in for a delete's transition table, from which capture takes only the keys.
     EXECUTE format('CREATE TEMPORARY TABLE old_rows ON COMMIT DROP AS SELECT %s FROM %s r LIMIT 0', (
-        SELECT string_agg(DISTINCT format(
-            CASE WHEN field = ANY (kind.key || kind.tenant) THEN 'r.%I' ELSE 'NULL::text AS %I' END, name), ', ')
-        FROM unnest(kind.key || kind.tenant || kind.link_fields) AS field, @schema@.column_of(kind, field) AS name
-        WHERE name IS NOT NULL
+        SELECT string_agg(format(CASE WHEN identifies THEN 'r.%I' ELSE 'NULL::text AS %I' END, name), ', ')
+        FROM @schema@.naming_columns(kind)
     ), kind.relation);
     EXECUTE $fill$
         WITH gone AS (

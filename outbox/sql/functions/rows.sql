@@ -10,10 +10,7 @@ RETURN format('@schema@.key_text(to_jsonb(%s)) COLLATE "C"', @schema@.value_sql(
 CREATE OR REPLACE FUNCTION @schema@.equals_sql(kind @schema@.types, field text) RETURNS text LANGUAGE sql STABLE
 RETURN coalesce((
     SELECT format('OPERATOR(%s.=)', o.oprnamespace::regnamespace)
-    FROM pg_attribute a
-    JOIN pg_type declared ON declared.oid = a.atttypid
-    JOIN pg_type base ON base.oid = coalesce(nullif(declared.typbasetype, 0), declared.oid)
-    JOIN pg_operator o
+    FROM pg_attribute a, @schema@.base_of(a.atttypid) base JOIN pg_operator o
         ON (o.oprname, o.oprleft, o.oprright, o.oprnamespace) = ('=', base.oid, base.oid, base.typnamespace)
     WHERE a.attrelid = kind.relation AND a.attname = @schema@.column_of(kind, field)
 ), '=');
@@ -37,23 +34,30 @@ RETURN (
     FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)
 );
 
--- The key and the tenant of a row of the root table, called r.
+-- Finds it by its index, given a row o with its key as k1, k2 and so on. The index may begin with the tenant, o.kt.
+CREATE OR REPLACE FUNCTION @schema@.lookup_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
+RETURN (
+    SELECT string_agg(format('%s %s o.k%s', @schema@.value_sql(kind, field), @schema@.equals_sql(kind, field),
+        CASE WHEN n <= cardinality(kind.key) THEN n::text ELSE 't' END), ' AND ' ORDER BY n)
+    FROM unnest(kind.key || kind.tenant) WITH ORDINALITY AS part (field, n)
+    LEFT JOIN pg_attribute ON attrelid = kind.relation AND attname = @schema@.column_of(kind, field)
+    WHERE n <= cardinality(kind.key) OR attnotnull
+);
+
+-- Its key and its tenant, as a mark has them.
 CREATE OR REPLACE FUNCTION @schema@.identity_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
 RETURN (
     SELECT format('jsonb_build_object(%s), %s',
-        string_agg(format('%L, %s', field, @schema@.value_sql(kind, field)), ', '),
-        CASE WHEN kind.tenant IS NULL THEN 'NULL::text'
-            ELSE format('nullif(%s, %L)', @schema@.text_sql(kind, kind.tenant), '') END)
+        string_agg(format('%L, %s', field, @schema@.value_sql(kind, field)), ', '), @schema@.tenant_sql(kind))
     FROM unnest(kind.key) AS field
 );
 
--- The own lane of the row `r`, spelt as changes_sql spells it.
+-- Spelt as `own_lane` spells it.
 CREATE OR REPLACE FUNCTION @schema@.own_lane_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
 RETURN format(
     '@schema@.shortened(%s%L || coalesce(%s, %L))',
-    CASE WHEN kind.tenant IS NOT NULL THEN format(
-        'coalesce(@schema@.escaped(nullif(%1$s, %2$L)) || %3$L, %2$L) || ', @schema@.text_sql(kind, kind.tenant), '', '/'
-    ) END,
+    CASE WHEN kind.tenant IS NOT NULL
+        THEN format('coalesce(@schema@.escaped(%s) || %L, %L) || ', @schema@.tenant_sql(kind), '/', '') END,
     kind.name,
     (SELECT string_agg(format(
         CASE cardinality(kind.key) WHEN 1 THEN '%L || %s' ELSE '%L || @schema@.escaped(%s)' END,
@@ -91,13 +95,28 @@ RETURN CASE WHEN NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation 
         LEFT JOIN pg_attrdef ON (adrelid, adnum) = (relation, number)
     ) END;
 
--- A WITH clause that gives mark_sql's statement a trigger's rows. A row trigger passes them as $1 and $2.
-CREATE OR REPLACE FUNCTION @schema@.rows_sql(written oid, operation text, level text) RETURNS text LANGUAGE sql STABLE
+-- The rows that a trigger has fired for, the old before the new. A row trigger passes them as $1 and $2. Without
+-- a `level` they are old_rows and new_rows as they stand.
+CREATE OR REPLACE FUNCTION @schema@.sources_sql(
+    relation oid, operation text, written regclass, trigger_name name, level text
+) RETURNS text[] LANGUAGE sql STABLE
+RETURN CASE operation
+    -- TRUNCATE fires on each partition too. A parent lists only those that lack the trigger.
+    WHEN 'TRUNCATE' THEN ARRAY[format(
+        '%s r WHERE r.tableoid = %s OR r.tableoid NOT IN (SELECT tgrelid FROM pg_trigger WHERE tgname = %L)',
+        written, written::oid, trigger_name)]
+    ELSE ARRAY(
+        SELECT CASE WHEN level IS NULL THEN name || ' r'
+            ELSE @schema@.source_sql(relation, CASE level WHEN 'ROW' THEN format('(SELECT ($%s).*)', n) ELSE name END) END
+        FROM (VALUES (1, 'old_rows', 'DELETE'), (2, 'new_rows', 'INSERT')) AS side (n, name, alone)
+        WHERE operation IN (alone, 'UPDATE') ORDER BY n)
+END;
+
+-- The records that $1 names, as a FROM item. It is a JSON list of objects with the key's fields and the tenant's.
+CREATE OR REPLACE FUNCTION @schema@.given_sql(kind @schema@.types) RETURNS text LANGUAGE sql STABLE
 RETURN (
-    SELECT coalesce('WITH ' || string_agg(format('%s AS (SELECT * FROM %s)', name, @schema@.source_sql(
-        coalesce(pg_partition_root(written), written), CASE level WHEN 'ROW' THEN given ELSE name END
-    )), ', ') || ' ', '')
-    FROM (VALUES ('old_rows', '(SELECT ($1).*)', 'DELETE'), ('new_rows', '(SELECT ($2).*)', 'INSERT'))
-        AS side (name, given, alone)
-    WHERE operation IN (alone, 'UPDATE')
+    SELECT format('(SELECT %s FROM json_to_recordset($1) given (%s)) r',
+        string_agg(format('%s AS %I', CASE WHEN identifies THEN quote_ident(field) ELSE 'NULL::text' END, attname), ', '),
+        string_agg(format('%I %s', field, format_type(atttypid, atttypmod)), ', ') FILTER (WHERE identifies))
+    FROM @schema@.naming_columns(kind) JOIN pg_attribute ON (attrelid, attname) = (kind.relation, name)
 );

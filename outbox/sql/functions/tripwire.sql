@@ -3,7 +3,8 @@
 -- for a partition and fails, before the event can pass one that was left out.
 
 -- Ties the wire to the publication as it is now. Without that publication it costs writers nothing.
-CREATE OR REPLACE PROCEDURE @schema@.set_tripwire(publication name) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE PROCEDURE @schema@.set_tripwire(publication name)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     body text;
 BEGIN

@@ -104,7 +104,8 @@ ON CONFLICT DO NOTHING;
 CREATE TYPE @schema@.change AS (
     subject text, tenant text, own_lane text, link_key text, deleted boolean, payload text);
 
-DROP FUNCTION IF EXISTS @schema@.capture_sql, @schema@.shortcut_sql, @schema@.probe_sql;
+DROP FUNCTION IF EXISTS @schema@.capture_sql, @schema@.mark_sql, @schema@.shortcut_sql, @schema@.probe_sql,
+    @schema@.follow, @schema@.restate_documents;
 
 -- The rest stops writers until the commit. It takes its locks in the order in which `publish` does.
 

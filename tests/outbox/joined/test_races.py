@@ -89,7 +89,7 @@ def test_a_job_gets_versioned_documents_and_no_event_is_written(sales):
     held = publish(sales.connect(), "note", {"id": 1}, link_key="sale:3")
     query = (
         "SELECT subject, deleted, payload, version > %s, metadata IS NOT NULL"
-        " FROM laneway.restate_documents('sale', %s, %s, false)"
+        " FROM laneway.snapshot_documents('sale', %s, %s, false)"
     )
     keys = '[{"id": "1"}, {"id": "2"}, {"id": "3"}, {"id": "9"}]'
     rows = sales.db.execute(query, [held, keys, 10_000]).fetchall()

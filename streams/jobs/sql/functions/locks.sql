@@ -13,7 +13,8 @@ END $$;
 
 -- Lock the lanes that are free, and return the others. A job never waits, so that the application is never
 -- the victim of a deadlock with it. After many failures, all that is left counts as busy.
-CREATE OR REPLACE FUNCTION @schema@.try_lanes(lanes bigint[]) RETURNS bigint[] LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
+CREATE OR REPLACE FUNCTION @schema@.try_lanes(lanes bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SET lock_timeout = '1ms' AS $$
 DECLARE
     busy bigint[] := '{}';
     first integer := 1;

@@ -1,21 +1,8 @@
--- The one place where a job reads the present state of records: a query with the columns of changes_sql, and
--- `stamp`, which differs between two readings only if an event of the record came, or will come, after the first.
-CREATE OR REPLACE FUNCTION @schema@.states_sql(kind @schema@.types, source text) RETURNS text LANGUAGE sql STABLE
-RETURN format(
-    'SELECT c.*, concat(md5(c.payload), c.deleted, (SELECT r.xmin FROM %s r WHERE %s LIMIT 1)) AS stamp FROM (%s) c',
-    kind.relation,
-    (SELECT string_agg(format(
-        '%s %s c.k%s', @schema@.value_sql(kind, field), @schema@.equals_sql(kind, field), n), ' AND ')
-     FROM unnest(kind.key) WITH ORDINALITY AS part (field, n)) || coalesce((
-        SELECT format(' AND r.%I %s c.kt', attname, @schema@.equals_sql(kind, kind.tenant)) FROM pg_attribute
-        WHERE attrelid = kind.relation AND attname = @schema@.column_of(kind, kind.tenant) AND attnotnull
-    ), ''),
-    @schema@.changes_sql(kind, ARRAY[source], true));
-
--- Lock these records as a live write would, read them, and give them fresh versions. `keys` is a list of objects
--- with the key's fields and the tenant's. The version is null for a record that was busy, or is past `max_bytes`.
+-- Lock these records as a live write would, read them, and give them fresh versions. `keys` is as given_sql takes
+-- it. The version is null for a record that was busy, or is past `max_bytes`. Its `stamp` differs between two
+-- readings only if an event of the record came, or will come, after the first.
 -- The settings are those of the trigger functions, so that it writes the same JSON.
-CREATE OR REPLACE FUNCTION @schema@.restate(type text, keys json, max_bytes bigint, stamped boolean)
+CREATE OR REPLACE FUNCTION @schema@.snapshot_rows(type text, keys json, max_bytes bigint, stamped boolean)
 RETURNS TABLE (
     subject text, tenant text, link_key text, deleted boolean, payload text, size integer, stamp text, version bigint
 ) LANGUAGE plpgsql
@@ -31,15 +18,7 @@ BEGIN
     SELECT * INTO STRICT kind FROM @schema@.types t WHERE t.folded = type;
     -- Before any lane, as TRUNCATE takes them in this order.
     EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE', kind.relation);
-    SELECT format(
-        '(SELECT %s FROM json_to_recordset($1) given (%s)) r',
-        string_agg(format('%s AS %I', CASE WHEN named THEN quote_ident(field) ELSE 'NULL::text' END, attname), ', '),
-        string_agg(format('%I %s', field, format_type(atttypid, atttypmod)), ', ') FILTER (WHERE named))
-    INTO source
-    FROM (
-        SELECT DISTINCT field, field = ANY (array_remove(kind.key || kind.tenant, NULL)) AS named
-        FROM unnest(kind.key || kind.tenant || kind.link_fields) AS field
-    ) fields JOIN pg_attribute ON attrelid = kind.relation AND attname = @schema@.column_of(kind, field);
+    source := @schema@.given_sql(kind);
 
     -- A record's own lane keeps its state still. Only then can its link key be read, and that lane be locked.
     EXECUTE format('SELECT @schema@.try_lanes(array_agg(@schema@.lane_id(%s))) FROM %s',
@@ -49,7 +28,7 @@ BEGIN
         WITH states AS MATERIALIZED (
             SELECT subject, tenant, own_lane, link_key, deleted, octet_length(payload) AS size, %2$s AS stamp, %3$s,
                 CASE WHEN octet_length(payload) <= $4 THEN payload ELSE '' END AS payload
-            FROM (%1$s) s
+            FROM (%1$s) o
         ), busy AS MATERIALIZED (
             SELECT unnest($2 || @schema@.try_lanes(array_agg(DISTINCT @schema@.lane_id(link_key)))) AS lane
             FROM states WHERE link_key <> own_lane
@@ -61,12 +40,14 @@ BEGIN
                 AND sum(octet_length(payload)) OVER earlier - octet_length(payload) < $3 AS free
             FROM states WINDOW earlier AS (ORDER BY deleted DESC, %3$s ROWS UNBOUNDED PRECEDING)
             ORDER BY deleted DESC, %3$s OFFSET 0
-        ) judged
+        ) measured
     $query$,
-        @schema@.states_sql(kind, source),
-        CASE WHEN stamped THEN 'stamp' ELSE 'NULL::text' END,
+        @schema@.changes_sql(kind, ARRAY[source], true),
+        CASE WHEN NOT stamped THEN 'NULL::text' ELSE format(
+            'concat(md5(o.payload), o.deleted, (SELECT r.xmin FROM %s r WHERE %s LIMIT 1))',
+            kind.relation, @schema@.lookup_sql(kind)) END,
         (SELECT string_agg('k' || n, ', ' ORDER BY n) FROM generate_subscripts(kind.key, 1) AS n),
         '@schema@.versions'
     ) USING keys, busy, max_bytes, (SELECT max_event_bytes FROM @schema@.deployment);
 END $$;
-REVOKE ALL ON FUNCTION @schema@.restate FROM PUBLIC;
+REVOKE ALL ON FUNCTION @schema@.snapshot_rows FROM PUBLIC;

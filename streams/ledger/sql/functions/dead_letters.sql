@@ -9,21 +9,6 @@ BEGIN
         FROM held h WHERE (h.lane_id, h.id) = (lane, held_id));
 END $$;
 
--- Whatever its last try failed on, such a letter is named for what matters most about it.
-CREATE OR REPLACE FUNCTION @schema@.dead_letters_name_doubt() RETURNS trigger
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
-BEGIN
-    IF EXISTS (SELECT FROM effect_targets WHERE target_id = NEW.target_id)
-        AND (doubted_link(NEW.target_id, NEW.lane_id, NEW.held_id)).record IS NOT NULL
-    THEN
-        NEW.error_code := 'uncertain';
-    END IF;
-    RETURN NEW;
-END $$;
-CREATE OR REPLACE TRIGGER name_doubt BEFORE INSERT ON @schema@.dead_letters
-FOR EACH ROW WHEN (NEW.error_code NOT IN ('uncertain', 'link_conflict'))
-EXECUTE FUNCTION @schema@.dead_letters_name_doubt();
-
 CREATE OR REPLACE FUNCTION @schema@.in_doubt(letter @schema@.dead_letters) RETURNS boolean LANGUAGE sql STABLE
 RETURN letter.error_code IN ('uncertain', 'link_conflict')
     AND (@schema@.doubted_link(letter.target_id, letter.lane_id, letter.held_id)).record IS NOT NULL;
@@ -38,7 +23,7 @@ CREATE OR REPLACE TRIGGER owe_notice BEFORE UPDATE OF status ON @schema@.dead_le
 FOR EACH ROW WHEN (OLD.status = 'dead' AND NEW.status <> 'dead')
 EXECUTE FUNCTION @schema@.dead_letters_owe_notice();
 
--- Requeue or discard those of the dead letters that are still open. Returns how many were.
+-- Requeue or discard those of the dead letters that are still open. The caller holds the owners' rows.
 CREATE OR REPLACE FUNCTION @schema@.dead_letters_close(ids bigint[], outcome text, actor text) RETURNS bigint
 LANGUAGE plpgsql SET search_path = @schema@, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -48,10 +33,6 @@ BEGIN
     IF outcome NOT IN ('requeued', 'discarded') THEN
         RAISE EXCEPTION 'a dead letter is requeued or discarded, not %', outcome;
     END IF;
-    PERFORM FROM owners
-    WHERE (target_id, partition) IN (SELECT DISTINCT target_id, partition FROM dead_letters WHERE id = ANY (ids) OFFSET 0)
-    ORDER BY target_id, partition FOR NO KEY UPDATE;
-
     WITH resolved AS (
         UPDATE dead_letters SET status = outcome, resolved_at = now(), resolved_by = actor
         WHERE id = ANY (ids) AND resolved_at IS NULL

@@ -4,11 +4,6 @@
 -- exactly when it matters, and a join planned on them can be quadratic. Hence loops over lookups by key,
 -- with sequential scans turned off.
 
--- Whether a later version may be tried in a failed event's place. One that only waits for a lock, or for other
--- writers of its record, has nothing to correct, and so lets nothing go ahead of its lane.
-CREATE OR REPLACE FUNCTION @schema@.needs_healing(error_code text, due_at timestamptz) RETURNS boolean
-LANGUAGE sql IMMUTABLE RETURN due_at IS NULL OR coalesce(error_code, '') NOT IN ('locked', 'conflict');
-
 -- Bring lanes in line with their events, of which each has gained `changes` (a lane may be listed often):
 -- drop the empty ones, write the dead letter of a head that has been given up, and say when each is due.
 CREATE OR REPLACE FUNCTION @schema@.lanes_refresh(lane_ids bigint[], changes integer[]) RETURNS void
@@ -24,9 +19,8 @@ DECLARE
     growth integer[];
 BEGIN
     FOR change IN SELECT id, coalesce(sum(n), 0) AS n FROM unnest(lane_ids, changes) c (id, n) GROUP BY 1 ORDER BY 1 LOOP
-        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healing, h.dead_letter_id,
-               h.error_code IS DISTINCT FROM 'uncertain' AS certain, needs_healing(h.error_code, h.due_at) AS flawed
-        INTO head
+        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healing, h.healable, h.dead_letter_id,
+               h.error_code IS DISTINCT FROM 'uncertain' AS certain INTO head
         FROM held h WHERE h.lane_id = change.id ORDER BY h.id LIMIT 1;
         IF NOT FOUND THEN
             DELETE FROM lanes WHERE id = change.id RETURNING * INTO lane;
@@ -38,7 +32,7 @@ BEGIN
                 head.due_at := '-infinity';
             END IF;
             due := head.due_at;
-            IF due IS DISTINCT FROM '-infinity' AND head.certain AND head.flawed THEN
+            IF due IS DISTINCT FROM '-infinity' AND head.certain AND head.healable THEN
                 due := least(due, (
                     SELECT h.due_at FROM held h
                     WHERE h.record = head.record AND h.lane_id + 0 = change.id AND h.version + 0 > head.version
@@ -55,7 +49,11 @@ BEGIN
                     target_id, partition, link_key, token, lane_id, held_id, event, type, tenant,
                     subject, version, kafka_offset, key, value, headers, attempts, error_code, error)
                 SELECT lane.target_id, lane.partition, lane.link_key, lane.token, lane_id, id, event, type, tenant,
-                       subject, version, kafka_offset, key, value, headers, attempts, error_code, error
+                       subject, version, kafka_offset, key, value, headers, attempts,
+                       -- Whatever its last try failed on, an open checkpoint is what matters most about it.
+                       CASE WHEN error_code <> 'link_conflict' AND lane.target_id IN (SELECT target_id FROM effect_targets)
+                           AND (doubted_link(lane.target_id, lane_id, id)).record IS NOT NULL
+                           THEN 'uncertain' ELSE error_code END, error
                 FROM held WHERE (lane_id, id) = (change.id, head.id) RETURNING id INTO letter;
                 UPDATE held SET dead_letter_id = letter WHERE (lane_id, id) = (change.id, head.id);
             END IF;

@@ -97,13 +97,14 @@ BEGIN
         FROM json_to_recordset(events) e (
             n integer, partition integer, lane uuid, event uuid, record uuid, type text, tenant text, subject text,
             version bigint, kafka_offset bigint, key text, value text, headers text,
-            attempts integer, delay float8, error_code text, error text)
+            attempts integer, delay float8, healable boolean, error_code text, error text)
     ), added AS (
         INSERT INTO held (lane_id, event, record, type, tenant, subject, version, kafka_offset, key, value, headers,
-                          attempts, due_at, error_code, error)
+                          attempts, due_at, healable, error_code, error)
         SELECT lane_id, event, record, type, tenant, subject, version, kafka_offset,
                decode(key, 'base64'), decode(value, 'base64'), decode(headers, 'base64'), coalesce(attempts, 0),
-               CASE WHEN attempts IS NULL THEN '-infinity' ELSE now() + delay * interval '1 second' END, error_code, error
+               CASE WHEN attempts IS NULL THEN '-infinity' ELSE now() + delay * interval '1 second' END,
+               healable IS NOT FALSE, error_code, error
         FROM incoming WHERE lane_id IS NOT NULL AND ended IS NULL ORDER BY n
         ON CONFLICT DO NOTHING
         RETURNING lane_id
@@ -137,10 +138,10 @@ DECLARE
 BEGIN
     FOREACH lane IN ARRAY due LOOP
         partition := (SELECT l.partition FROM lanes l WHERE l.id = lane);
-        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.error_code INTO head
+        SELECT h.id, h.record, h.version, h.attempts, h.due_at, h.healable INTO head
         FROM held h WHERE h.lane_id = lane ORDER BY h.id LIMIT 1;
         healer := NULL;
-        IF heals AND head.attempts > 0 AND needs_healing(head.error_code, head.due_at) THEN
+        IF heals AND head.attempts > 0 AND head.healable THEN
             SELECT h.id INTO healer FROM held h
             WHERE h.record = head.record AND h.lane_id + 0 = lane AND h.version + 0 > head.version
               AND h.due_at <= least(now(), head.due_at)
@@ -186,11 +187,12 @@ BEGIN
     ) ended;
 
     FOR f IN SELECT * FROM json_to_recordset(failures) failure (
-        lane bigint, id bigint, attempts integer, delay float8, healing boolean, error_code text, error text
+        lane bigint, id bigint, attempts integer, delay float8, healing boolean, healable boolean,
+        error_code text, error text
     ) LOOP
         UPDATE held
         SET attempts = f.attempts, due_at = now() + f.delay * interval '1 second', healing = f.healing,
-            error_code = f.error_code, error = f.error
+            healable = f.healable, error_code = f.error_code, error = f.error
         WHERE (lane_id, id) = (f.lane, f.id);
         failed := failed || f.lane;
     END LOOP;
@@ -199,31 +201,22 @@ BEGIN
     RETURN owner_standing(target, owned);
 END $$;
 
--- Say how the owner is doing and how far it has got. `offsets` maps partitions to their next offsets.
+-- Say how the owner is doing and how far it has got, and learn whether it must watch or pause. `offsets` maps
+-- partitions to their next offsets.
 CREATE OR REPLACE FUNCTION @schema@.owner_report(
     target integer, claims json, new_state text, new_detail text, topic text, offsets json
 ) RETURNS json LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
 DECLARE
     owned integer[] := owner_enter(target, claims);
-BEGIN
-    UPDATE owners
-    SET state = new_state, detail = new_detail, seen_at = now(),
-        topic_id = topic, next_offset = (offsets ->> partition::text)::bigint
-    WHERE target_id = target AND partition = ANY (owned);
-    RETURN owner_standing(target, owned);
-END $$;
-
--- Whether the owner must watch. It follows owner_report, in one statement. The answer stays true once more
--- than it need: an owner that has just claimed may have loaded its filter before the last lane was added.
-CREATE OR REPLACE FUNCTION @schema@.owner_watch(target integer, claims json) RETURNS boolean
-LANGUAGE plpgsql SET search_path = @schema@, pg_temp AS $$
-DECLARE
-    owned integer[] := owner_enter(target, claims);
+    -- It stays true once more than it need: an owner that has just claimed may have loaded its filter before the
+    -- last lane was added.
     watched boolean := EXISTS (
         SELECT FROM owners WHERE target_id = target AND partition = ANY (owned) AND (watching OR watch_until > now()));
 BEGIN
-    IF watched THEN
-        UPDATE owners SET watching = watch_until > now() WHERE target_id = target AND partition = ANY (owned);
-    END IF;
-    RETURN watched;
+    UPDATE owners
+    SET state = new_state, detail = new_detail, seen_at = now(), watching = watch_until > now(),
+        topic_id = topic, next_offset = (offsets ->> partition::text)::bigint
+    WHERE target_id = target AND partition = ANY (owned);
+    RETURN owner_standing(target, owned)::jsonb
+        || jsonb_build_object('watched', watched, 'hold', (SELECT hold FROM targets WHERE id = target));
 END $$;

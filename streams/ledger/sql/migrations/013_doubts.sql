@@ -82,4 +82,7 @@ CREATE TABLE @schema@.erasure_log (
 -- The digests that a record had while its key's column had another type.
 ALTER TYPE @schema@.effect_step ADD ATTRIBUTE twins uuid[];
 
-DROP FUNCTION IF EXISTS @schema@.effect_finish;
+-- Whether a later version may be tried in its place. The lane rules say so with each failure.
+ALTER TABLE @schema@.held ADD COLUMN healable boolean NOT NULL DEFAULT true;
+
+DROP FUNCTION IF EXISTS @schema@.effect_finish, @schema@.owner_watch, @schema@.dead_letters_name_doubt CASCADE;
