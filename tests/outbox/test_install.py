@@ -49,6 +49,17 @@ def test_a_disabled_trigger_is_reported_and_enabled(source):
     assert source.waiting() == 1
 
 
+def test_a_type_is_born_where_the_topic_ended_when_it_was_first_declared(source):
+    source.install()
+    source.sql("INSERT INTO laneway.relayed VALUES ('topic', 3, 70)")
+    source.install(order=ORDER)
+    source.sql("UPDATE laneway.relayed SET next_offset = 80")
+    source.install()
+    source.install(order=ORDER)
+    births = source.db.execute("SELECT * FROM laneway.births WHERE topic_id <> ''").fetchall()
+    assert births == [("order", "topic", 3, 70)]
+
+
 def test_one_schema_serves_one_deployment(source, name):
     source.install(order=ORDER)
     source.document["name"] = "other"
