@@ -21,7 +21,7 @@ from ..sinks.base import Failure
 from ..streams import ledger
 from ..streams.ledger.reports import halt_of, read_reports
 from ..streams.reports.doubts import read_shown
-from ..streams.sources.reader import Reader
+from ..streams.sources.decoder import SourceDecoder
 from ..streams.topics.history import incomparable_in
 from ..streams.topics.topic import EventsTopic
 from .requirements import require_ledger, try_kafka
@@ -194,7 +194,7 @@ def _foreign_topic(config: Config, name: str) -> list[str]:
     if not (targets := [each for each in config.target_names if config.source_of(each) == name]):
         return [f'no target reads it; give one types = ["{name}"]']
     topic = EventsTopic(config, targets[0]).topic()
-    Reader(config, targets[0], topic.partitions).close()  # It loads the schema files.
+    SourceDecoder(config, targets[0], topic.partitions).close()  # It loads the schema files.
     with closing(ledger.connect(config, timeout=10)) as connection:
         for target in targets:
             reports = read_reports(connection, config, target).values()

@@ -4,7 +4,7 @@ import threading
 
 import structlog
 
-from ...runtime.backoff import Backoff
+from ...runtime.backoff import Backoff, delay_after
 from ...runtime.child import STOP_SECONDS, Child
 from ...runtime.health import beat
 from ...schemas.config import Config
@@ -22,12 +22,13 @@ log = structlog.get_logger()
 
 def run_control(config: Config, stop: threading.Event) -> None:
     """Blocks until `stop`. Raises a ConfigError for a `[kafka]` setting that the agent cannot honour."""
-    least = patience = SILENCE_SECONDS + read_access(config).session_timeout
+    least = SILENCE_SECONDS + read_access(config).session_timeout
     threading.Thread(target=run_pruning, args=(config, stop), name="pruning", daemon=True).start()
     jobs = threading.Thread(target=run_jobs, args=(config, stop), name="jobs", daemon=True)
     jobs.start()
-    backoff = Backoff(FIRST_DELAY, MAX_DELAY)
+    backoff, hangs = Backoff(FIRST_DELAY, MAX_DELAY), 0
     while not stop.is_set():
+        patience = delay_after(hangs, least, least * MAX_PATIENCE_FACTOR)
         child = Child(config, f"{__package__}.child")
         try:
             while child.running and (silence := child.silence()) < patience and not stop.wait(0.5):
@@ -35,8 +36,7 @@ def run_control(config: Config, stop: threading.Event) -> None:
             reason = "its process ended"
             if child.running:
                 reason = f"it gave no sign of life for {patience:g} s"
-                settled = child.worked_for > least * MAX_PATIENCE_FACTOR
-                patience = least if settled else min(patience * 2, least * MAX_PATIENCE_FACTOR)
+                hangs = 0 if child.worked_for > least * MAX_PATIENCE_FACTOR else hangs + 1
         finally:
             child.end()
         if not stop.is_set():

@@ -1,5 +1,6 @@
 """When a target's next call may go out: its `rate_limit`, and what the API's own answers ask for."""
 
+from ...runtime.backoff import delay_after
 from ...sinks.base import Unavailable, Uncertain
 from ...sinks.effect import Throttled
 
@@ -17,7 +18,7 @@ class Pace:
         self._interval = 1 / rate_limit if rate_limit else 0.0
         self._next_at = 0.0
         self._throttled: set[str] = set()
-        self._doubts, self._hold = 0, FIRST_HOLD
+        self._doubts = self._holds = 0
         self._held_until = 0.0
         self._reason = ""
 
@@ -53,13 +54,12 @@ class Pace:
                 self._hold_for(self._lengthen(now), reason, now)
         elif not isinstance(answer, Unavailable):
             self._throttled.clear()
-            self._doubts, self._hold = 0, FIRST_HOLD
+            self._doubts = self._holds = 0
 
     def _lengthen(self, now: float) -> float:
         """Calls that were in flight together count once."""
-        hold = self._hold
-        if now >= self._held_until:
-            self._hold = min(hold * 2, MAX_HOLD)
+        hold = delay_after(self._holds, FIRST_HOLD, MAX_HOLD)
+        self._holds += now >= self._held_until
         return hold
 
     def _hold_for(self, seconds: float, reason: str, now: float) -> None:

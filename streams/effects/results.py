@@ -12,6 +12,7 @@ from typing import Protocol
 from confluent_kafka import KafkaException
 
 from ...runtime import deadlines, kafka
+from ...runtime.backoff import delay_after
 from ...runtime.errors import describe
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
@@ -38,13 +39,10 @@ _LEASE = f"""
         ORDER BY r.due_at LIMIT {PAGE_ROWS} FOR UPDATE SKIP LOCKED
     )
     UPDATE results SET due_at = now() + %s * interval '1 s' WHERE id = ANY (array(TABLE page))
-    RETURNING id, type, subject, tenant, version, operation, remote_id, result
+    RETURNING id, attempts, type, subject, tenant, version, operation, remote_id, result
 """
 _PUT_OFF = """
-    UPDATE results
-    SET attempts = attempts + 1, error = %s,
-        due_at = now() + least(%s * 2 ^ least(attempts, 64), %s) * interval '1 s'
-    WHERE id = %s
+    UPDATE results SET attempts = attempts + 1, error = %s, due_at = now() + %s * interval '1 s' WHERE id = %s
 """
 
 
@@ -84,18 +82,19 @@ def _deliver_page(config: Config, target: str, name: str, route: Route, books: C
         return False
     types, retry = {each.lower(): each for each in config.all_types}, config.target(target).retry
     results, parse = [], exact_json.decode
-    for _, kind, key, tenant, version, operation, remote_id, values in rows:
+    for _, _, kind, key, tenant, version, operation, remote_id, values in rows:
         record = types.get(kind) or kind, parse(key), tenant or None
         results.append(Result(target, *record, version, operation, remote_id, parse(values)))
     untried, done, ends_at = {row[0] for row in rows}, [], time.monotonic() + WORK_SECONDS
     problems = route.deliver(results, books)
     try:
-        for (id, *_), problem in zip(rows, problems, strict=True):
+        for (id, attempts, *_), problem in zip(rows, problems, strict=True):
             untried.remove(id)
             if problem is None:
                 done.append(id)
             else:
-                books.execute(_PUT_OFF, [describe(problem), retry.first_delay, retry.max_delay, id])
+                delay = delay_after(attempts, retry.first_delay, retry.max_delay)
+                books.execute(_PUT_OFF, [describe(problem), delay, id])
             if name == "write_back" and time.monotonic() > ends_at:
                 break
     finally:

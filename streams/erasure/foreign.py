@@ -18,7 +18,7 @@ from ..origins.topics import ForeignOrigin
 from ..rules.suspects import lane_token
 from ..sources.erased import place_name
 from ..sources.memory import move_digest
-from ..sources.reader import Reader
+from ..sources.decoder import SourceDecoder
 from ..topics.erasure_log import log_erasure
 
 _TARGETS = "SELECT id FROM targets WHERE deployment = %(deployment)s"
@@ -80,7 +80,7 @@ class ForeignRecord:
         #: Those of them whose Kafka key names this record and no other.
         self._own: set[tuple[int, bytes]] = set()
         self._moves: set[bytes] = set()
-        with closing(Reader(config, target, self._topic.partitions)) as reader:
+        with closing(SourceDecoder(config, target, self._topic.partitions)) as reader:
             self._require_delete(self._survey(reader))
 
     def note(self, ledger: Connection) -> None:
@@ -129,7 +129,7 @@ class ForeignRecord:
         same = (partition, lane) == (delete.partition, delete.lane)
         return delete.offset if same else self._lanes[partition, lane]
 
-    def _survey(self, reader: Reader) -> Event:
+    def _survey(self, reader: SourceDecoder) -> Event:
         """Finds its lanes. Returns its last event, or a later one in its own lane that names no record."""
         last, keyed = self.delete, self._settings.format == "debezium"
         keyed = keyed or self._settings.key_place.kind == "key"

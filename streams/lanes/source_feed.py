@@ -16,7 +16,7 @@ from ..ledger.owner import History, OwnerLedger
 from ..rules.machine import Machine
 from ..rules.steps import Held, Interrupted, Position
 from ..sources.erased import Erased
-from ..sources.reader import Reader
+from ..sources.decoder import SourceDecoder
 from ..sources.records import Record
 from ..topics.topic import EventsTopic
 from .feed import Feed
@@ -31,7 +31,7 @@ class SourceLedger(OwnerLedger):
     ) -> None:
         super().__init__(config, target, topic.id, check, heal)
         self._partitions = topic.partitions
-        self.reader = Reader(config, target, topic.partitions)
+        self.reader = SourceDecoder(config, target, topic.partitions)
 
     def failed_heads(self, partitions: Sequence[int], after_lane: int, limit: int) -> Sequence[Held]:
         """None is probed: that would read their whole values each second, to find their keys."""
@@ -73,7 +73,7 @@ class SourceFeed(Feed):
     ) -> None:
         assert events_topic.source is not None
         self._epoch = events_topic.source.epoch
-        self._reader, self._rereader = Reader(config, target, topic.partitions), ledger.reader
+        self._reader, self._rereader = SourceDecoder(config, target, topic.partitions), ledger.reader
         #: Fetched and not yet fed, in order. Each has its partition, the next offset and any record.
         self._queue: list[tuple[int, int, Record | None]] = []
         #: The front of the queue as the other thread was given it, and the partitions lost since.

@@ -20,7 +20,7 @@ from ...schemas.events.wire import Decoder, key_text
 from .. import ledger
 from ..ledger.erasures import Erasures
 from ..sources.erased import Erased
-from ..sources.reader import Reader
+from ..sources.decoder import SourceDecoder
 from ..sources.records import Record
 from ..topics.erasure_log import read_erasures
 from ..topics.offsets import Offsets
@@ -237,7 +237,7 @@ class ForeignOrigin(_TopicOrigin):
         epoch, topic = self.config.sources[self.types[0]].epoch, self._offsets.topic()
         records = [Record.fetched(message, epoch) for message in messages]
         erased = Erased(erasures, topic.id) if erasures else None
-        with closing(Reader(self.config, self.reading.target, topic.partitions)) as reader:
+        with closing(SourceDecoder(self.config, self.reading.target, topic.partitions)) as reader:
             while records:
                 events = reader.read(records, again=True, erased=erased)
                 yield from zip(records, events, strict=False)

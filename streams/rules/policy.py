@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from random import Random
 
+from ...runtime.backoff import MAX_GROWTHS, delay_after
 from ...runtime.errors import describe
 from ...schemas.config.settings import RetrySettings
 from ...sinks.base import Blocked, Failure, Reject
@@ -41,13 +42,13 @@ class Policy:
         code, delay = describe(failure.code)[:MAX_CODE_CHARS], None
         if isinstance(failure, Wait):
             return Attempt(earlier, failure.seconds, code, describe(failure), code not in CONTENDED)
-        counted = "attempts" in self.retry.model_fields_set
+        first, counted = self.retry.first_delay, "attempts" in self.retry.model_fields_set
         if isinstance(failure, Blocked) and not (counted and math.isfinite(failure.seconds)):
             longest = min(self.retry.max_delay, MAX_BLOCKED_DELAY)
-            waits = [min(self.retry.first_delay * 2.0**n, longest) for n in range(min(earlier, 64) + 1)]
-            if 0.75 * (sum(waits[:-1]) + max(0, earlier - 64) * longest) < failure.seconds:
+            waits = [delay_after(n, first, longest) for n in range(min(earlier, MAX_GROWTHS) + 1)]
+            if 0.75 * (sum(waits[:-1]) + max(0, earlier - MAX_GROWTHS) * longest) < failure.seconds:
                 delay = waits[-1] * random.uniform(0.5, 1)
         elif not isinstance(failure, Reject) and earlier + 1 < self.retry.attempts:
-            longest = min(self.retry.first_delay * 2.0 ** min(earlier, 64), self.retry.max_delay)
+            longest = delay_after(earlier, first, self.retry.max_delay)
             delay = longest * random.uniform(0.5, 1)  # Lanes that failed together do not return together.
         return Attempt(earlier + 1, delay, code, describe(failure), delay is None or code not in CONTENDED)

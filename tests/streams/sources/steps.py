@@ -6,7 +6,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from laneway.runtime import kafka
 from laneway.schemas.config import Config
-from laneway.streams.sources.reader import Reader
+from laneway.streams.sources.decoder import SourceDecoder
 from laneway.streams.sources.records import Record
 from tests.support.waiting import until
 
@@ -34,7 +34,7 @@ def record(value, key=b"k", offset=0, partition=0, **headers):
 
 
 def read(one, partitions=2, **source):
-    [event] = Reader(config_for(**source), "cache", partitions).read([one])
+    [event] = SourceDecoder(config_for(**source), "cache", partitions).read([one])
     return event
 
 

@@ -14,7 +14,7 @@ from confluent_kafka.serialization import SerializationContext
 
 from laneway.schemas.avro.registry import RegistryUnavailable
 from laneway.schemas.config import Config
-from laneway.streams.sources.reader import Reader
+from laneway.streams.sources.decoder import SourceDecoder
 from tests.streams.sources.steps import UNCHANGED, config_for, read, record
 from tests.support.registry import FakeRegistry
 
@@ -74,7 +74,7 @@ def registry():
 
 def reader_of(registry, **source):
     document = config_for(**source)._document | {"schema_registry": {"url": registry.url}}
-    return closing(Reader(Config(document), "cache", 1))
+    return closing(SourceDecoder(Config(document), "cache", 1))
 
 
 def avro(registry, framing, offset, key, value):

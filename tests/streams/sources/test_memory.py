@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from laneway.streams import ledger
-from laneway.streams.sources.reader import Reader
+from laneway.streams.sources.decoder import SourceDecoder
 from tests.streams.sources.steps import UNCHANGED, config_for, record
 from tests.support.deployment import query
 
@@ -20,7 +20,7 @@ def reader(database):
     config = config_for(database, **SOURCE)
     ledger.install(config)
     query(database, "SELECT laneway.owner_claim('shop', 'cache', true, 2, '{0,1}', 'host:1')")
-    with closing(Reader(config, "cache", 2)) as reader:
+    with closing(SourceDecoder(config, "cache", 2)) as reader:
         yield reader
 
 
@@ -82,13 +82,13 @@ def test_values_are_dropped_only_once_nothing_needs_them(reader, database):
     assert left() == [0, 1]
     query(database, "DELETE FROM laneway.lanes")
     assert left() == [1]
-    with closing(Reader(config_for(database, **SOURCE, remember=False), "cache", 2)) as forgetful:
+    with closing(SourceDecoder(config_for(database, **SOURCE, remember=False), "cache", 2)) as forgetful:
         forgetful.tidy()
     assert left() == []
 
 
 def test_a_row_never_gets_the_value_of_another_with_its_kafka_key(reader, database):
     log = [change(0, A, 7), change(1, UNCHANGED, 7), change(2, B, 8), change(3, UNCHANGED, 7)]
-    with closing(Reader(config_for(database, **SOURCE, key_from="value"), "cache", 2)) as wide:
+    with closing(SourceDecoder(config_for(database, **SOURCE, key_from="value"), "cache", 2)) as wide:
         found = bodies(wide, *(each._replace(key=b'{"customer":1}') for each in log))
     assert found == [A, A, B, "unavailable_value"]

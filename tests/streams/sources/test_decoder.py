@@ -21,7 +21,7 @@ from laneway.schemas.events.wire import Decoder
 from laneway.sinks.registry import sink_factory
 from laneway.streams.ledger import stored
 from laneway.streams.rules.inbox import Inbox
-from laneway.streams.sources.reader import Reader
+from laneway.streams.sources.decoder import SourceDecoder
 from laneway.streams.sources.records import Record
 from tests.streams.sources.steps import UNCHANGED, config_for, read, record
 from tests.support.paths import ROOT
@@ -244,7 +244,7 @@ VALUES = st.recursive(
 @settings(max_examples=100, deadline=None)
 @given(VALUES, VALUES, st.sampled_from(ENCODINGS))
 def test_nothing_in_a_record_raises(a, b, encoding):
-    reader = Reader(config_for(**BARE, encodings={"id": encoding.replace("N", "2")}), "cache", 1)
+    reader = SourceDecoder(config_for(**BARE, encodings={"id": encoding.replace("N", "2")}), "cache", 1)
     envelopes = [{"op": "c", "after": {"id": a}}, {"op": a, "before": b}, {"op": "d", "before": b}, a]
     wrapped = [{"schema": {"fields": [{"field": "after", "fields": [b]}]}, "payload": envelopes[0]}]
     records = [record(each, key) for each in envelopes + wrapped for key in ({"id": b}, b)]

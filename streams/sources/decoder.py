@@ -32,7 +32,7 @@ _NOT_PASSED_ON = {"ce_tenant", *SCHEMA_ID_HEADERS.values()}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-class Reader:
+class SourceDecoder:
     def __init__(self, config: Config, target: str, partitions: int) -> None:
         """Does not connect. Raises ConfigError."""
         source = config.source_of(target)
