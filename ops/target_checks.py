@@ -12,7 +12,7 @@ from ..runtime.errors import ConfigError, LanewayError, MissingVariable, nearest
 from ..runtime.postgres import connect
 from ..schemas.config import Config
 from ..sinks.reading import Readable
-from ..sinks.registry import check_names, effect_options, is_effect, sink_factory
+from ..sinks.registry import check_names, effect_options, is_effect, sink_factory, target_factory
 from ..streams.effects.needs import compile_needs
 from ..streams.effects.results import deliveries
 
@@ -84,6 +84,8 @@ def check_target(config: Config, target: str, types: Types) -> list[str]:
         with suppress(KeyError):  # It needs a type that is broken, which the source's probe reports.
             compile_needs(config, target, effect_options(config, target).needs, types.keys)
         deliveries(config, target)
+        target_factory(config, target, types.keys, timeout)
+        return []  # No request is harmless enough to be sent only as a test.
     with closing(sink_factory(config, target, types.keys, timeout)()) as sink:
         sink.open()
         advice = sink.advice()

@@ -19,7 +19,7 @@ from ..runtime.child import dismiss, spawn
 from ..runtime.errors import Halt, LanewayError, describe
 from ..runtime.health import Health, beat
 from ..schemas.config import Config
-from ..sinks.registry import is_effect, sink_factory
+from ..sinks.registry import is_effect, sink_factory, target_factory
 from ..streams import ledger
 from ..streams.effects.results import deliveries
 from ..streams.jobs.repair.watch import Watch
@@ -170,14 +170,13 @@ def _parts(
     if "lanes" in roles and targets:
         verify_targets(config, targets)
         keys = outbox.type_keys(config)
-        makers = {target: sink_factory(config, target, keys) for target in targets}
-        watch = Watch(config, {target: make_sink() for target, make_sink in makers.items()})
-        for target, make_sink in makers.items():
+        sinks = {each: sink_factory(config, each, keys) for each in targets if not is_effect(config, each)}
+        watch = Watch(config, targets, {target: make_sink() for target, make_sink in sinks.items()})
+        for target in targets:
+            make = sinks.get(target) or target_factory(config, target, keys)
             topic = EventsTopic(config, target) if config.source_of(target) else events_topic
-            parts[f"target {target}"] = partial(
-                run_target, config, target, make_sink, topic, admit=watch.admit
-            )
-            if is_effect(config, target):
+            parts[f"target {target}"] = partial(run_target, config, target, make, topic, admit=watch.admit)
+            if target not in sinks:
                 helpers |= deliveries(config, target)
         helpers["doubts"] = watch.run
         helpers["dlq"] = partial(run_dlq_publisher, config)

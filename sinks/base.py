@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic import BaseModel
 
 from ..runtime.errors import suggest
+from ..runtime.functions import load_function
 from ..schemas.config.settings import RegistrySettings
 from ..schemas.events.event import Event
 
@@ -109,6 +110,13 @@ class SinkContext:
     tabular: frozenset[str] = frozenset()
     """The types whose events are rows, which have every field. See `absent.py`."""
 
+    def function(self, option: str, reference: str) -> Callable[..., Any]:
+        """Import the user's function that an option names. Raises `OptionError`."""
+        try:
+            return load_function(reference, self.folder)
+        except ValueError as error:
+            raise OptionError(option, error) from None
+
     def require(self, option: str, field: str) -> None:
         """Raises `OptionError` if an option names a field that no payload can have."""
         if self.fields is not None and self.fields.isdisjoint([field, field.partition(".")[0]]):
@@ -117,11 +125,34 @@ class SinkContext:
             )
 
 
-class Sink(ABC):
-    """One kind of backend. An instance is used by one thread at a time, and is not reopened once closed."""
+class TargetKind(ABC):
+    """What a target's `sink` key can name: a `Sink`, or an `Effect`."""
 
     Options: ClassVar[type[BaseModel]]
-    """The sink's keys in its `[targets.X]` table."""
+    """Its keys in its `[targets.X]` table."""
+
+    loads_code: ClassVar[bool] = False
+    """Set it if the constructor imports the user's code. `laneway init` then does not call it."""
+
+    shares: ClassVar[bool] = False
+    """Set it if what it is given goes on to others. Its target must then name its `types`."""
+
+    layout: ClassVar[tuple[str, ...]] = ()
+    """The options that decide what is stored and where, and so are in the target's fingerprint.
+
+    Never a credential, an address that may hold one, or tuning.
+    """
+
+    tombstone: ClassVar[str] = "whatever its code leaves after a delete"
+    """What remains of a deleted record. `laneway erase` prints it after the words "it keeps"."""
+
+    @abstractmethod
+    def __init__(self, options: Any, context: SinkContext) -> None:
+        """Check the options, without I/O. Raises `OptionError`."""
+
+
+class Sink(TargetKind):
+    """One kind of backend. An instance is used by one thread at a time, and is not reopened once closed."""
 
     ordered: bool = False
     """Whether a batch may hold several events of one lane.
@@ -144,25 +175,6 @@ class Sink(ABC):
 
     embedded: bool = False
     """Set it if only one process can open the backend. A job then writes through the target's worker."""
-
-    loads_code: ClassVar[bool] = False
-    """Set it if the constructor imports the user's code. `laneway init` then does not call it."""
-
-    shares: ClassVar[bool] = False
-    """Set it if what it is given goes on to others. Its target must then name its `types`."""
-
-    layout: ClassVar[tuple[str, ...]] = ()
-    """The options that decide what is stored and where, and so are in the target's fingerprint.
-
-    Never a credential, an address that may hold one, or tuning.
-    """
-
-    tombstone: ClassVar[str] = "whatever its code leaves after a delete"
-    """What remains of a deleted record. `laneway erase` prints it after the words "it keeps"."""
-
-    @abstractmethod
-    def __init__(self, options: Any, context: SinkContext) -> None:
-        """Check the options, without I/O. Raises `OptionError`."""
 
     @abstractmethod
     def open(self) -> None:

@@ -1,16 +1,16 @@
-"""What an effect is: a sink whose calls cannot simply be repeated.
+"""What an effect is: a kind of target whose calls cannot simply be repeated.
 
 An effect only says which calls an event needs, and makes one when asked. The runtime commits a checkpoint
 before each call, keeps the links to remote ids, and decides what may be sent again.
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..schemas.events.event import Event, KeyValue
-from .base import Failure, Outcome, Sink, Unavailable
+from .base import Failure, TargetKind
 from .effect_options import EffectOptions
 
 MAX_RESULT_BYTES = 8192
@@ -79,25 +79,18 @@ class Result:
     """To the source database, in a transaction that commits when the function returns."""
 
 
-def _no_runtime(events: Sequence[Event]) -> Sequence[Outcome]:
-    raise Unavailable("an effect is written only by a worker, which holds its checkpoints")
-
-
-class Effect(Sink):
+class Effect(TargetKind):
     """Its async methods all run on one event loop, at most `concurrency` at once, until `aclose`."""
 
     tombstone = (
         "a link in the ledger with the key, type, tenant and version, and whatever the remote side keeps"
     )
-
-    ordered, coalesce, heal = True, False, False
     shares = True
     options: EffectOptions
     links: bool = True
     """Whether a create must give a remote id. Clear it where nothing is ever addressed again."""
     finds: bool = False
     """Whether `find` is implemented."""
-    perform: Callable[[Sequence[Event]], Sequence[Outcome]] = staticmethod(_no_runtime)
 
     @abstractmethod
     def call(self, intent: Intent) -> Call | None:
@@ -121,12 +114,3 @@ class Effect(Sink):
 
     async def aclose(self) -> None:
         """Release what `send` and `find` opened."""
-
-    def open(self) -> None:
-        """Nothing: no request is harmless enough to be sent only as a test."""
-
-    def close(self) -> None:
-        """Nothing: a call may outlive the write that began it."""
-
-    def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        return self.perform(events)

@@ -1,4 +1,4 @@
-"""Finds sinks by their entry point, and builds one for a target."""
+"""Finds sinks and effects by their entry point, and builds one for a target."""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,15 +6,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import Any
 
 from ..runtime.errors import ConfigError, MissingVariable, describe, suggest
 from ..schemas.config import Config
 from ..schemas.config.settings import TargetSettings
-from .base import OptionError, Sink, SinkContext
+from .base import OptionError, Sink, SinkContext, TargetKind
 from .effect import Effect
 from .effect_options import EffectOptions
 from .shaping.names import Fields, check_shaping, with_fields
-from .shaping.sink import shaped_factory
+from .shaping.sink import Factory, shaped_factory
 
 ENTRY_POINT_GROUP = "laneway.sinks"
 Keys = Mapping[str, Sequence[str]]
@@ -24,7 +25,7 @@ class MissingPackage(ConfigError):
     """A sink's client library cannot be imported. That is an error only where its target runs."""
 
 
-def sink_class(config: Config, target: str) -> type[Sink]:
+def sink_class(config: Config, target: str) -> type[TargetKind]:
     entry = _entry(config, target)
     try:
         found = entry.load()
@@ -32,7 +33,7 @@ def sink_class(config: Config, target: str) -> type[Sink]:
         raise _missing(config, target, error) from None
     except AttributeError:
         found = None
-    if not (isinstance(found, type) and issubclass(found, Sink) and hasattr(found, "Options")):
+    if not (isinstance(found, type) and issubclass(found, TargetKind) and hasattr(found, "Options")):
         raise config.error(
             f"targets.{target}.sink",
             f"the entry point '{entry.name}' names {entry.value}; it must name a subclass of "
@@ -68,14 +69,20 @@ def check_options(config: Config) -> None:
             config.sink_options(target, kind.Options)
 
 
-def sink_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Callable[[], Sink]:
-    """Check a target's options and import its code now, and return what makes unopened sinks for it.
+def target_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Factory[Any]:
+    """Check a target's options and import its code now, and return what makes its sinks or its effects.
 
     `keys` has the key fields of its types. `timeout` replaces the target's own.
     """
     settings = config.target(target)
     listed = {name: config.all_types[name].listed for name in settings.types}
     return _factory(config, target, settings, _context(config, target, keys, timeout), listed)
+
+
+def sink_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Callable[[], Sink]:
+    """For a target that is no effect: what makes unopened sinks, behind its shaping."""
+    factory: Factory[Sink] = target_factory(config, target, keys, timeout)
+    return lambda: factory.shaped(factory.build())
 
 
 def check_names(config: Config, target: str, keys: Keys, columns: Fields) -> frozenset[str] | None:
@@ -105,7 +112,7 @@ def check_names(config: Config, target: str, keys: Keys, columns: Fields) -> fro
 
 def _factory(
     config: Config, target: str, settings: TargetSettings, context: SinkContext, columns: Fields
-) -> Callable[[], Sink]:
+) -> Factory[Any]:
     kind = sink_class(config, target)
     options = config.sink_options(target, kind.Options)
     if settings.sink == "kafka" and (source := config.source_of(target)):

@@ -10,7 +10,6 @@ from typing import Any
 
 from pydantic import Field
 
-from ...runtime.functions import load_function
 from ...schemas.config.settings import Function
 from ...schemas.events.event import exact_encoder
 from ..base import Failure, OptionError, SinkContext, Unavailable, Uncertain
@@ -37,13 +36,8 @@ class PythonEffect(Effect):
         self.options, self.links, self.finds = options, options.links, options.lookup is not None
         if set(options.repeatable) - {"create", "update", "delete"}:
             raise OptionError("repeatable", 'list some of "create", "update" and "delete"')
-        self._functions: dict[str, Callable[[Intent], Any]] = {}
-        for option, name in {"handler": options.handler, "lookup": options.lookup}.items():
-            try:
-                if name:
-                    self._functions[name] = load_function(name, context.folder)
-            except ValueError as error:
-                raise OptionError(option, error) from None
+        named = {"handler": options.handler, "lookup": options.lookup}
+        self._functions = {name: context.function(option, name) for option, name in named.items() if name}
         # A thread cannot be cancelled, so one that outlasts its timeout keeps its place here.
         self._threads = threading.BoundedSemaphore(2 * options.concurrency)
 

@@ -6,11 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from ...runtime.functions import load_function
 from ...schemas.config.settings import Function, Settings
 from ...schemas.config.units import Count
 from ...schemas.events.event import Event
-from ..base import OptionError, Outcome, Sink, SinkContext, Unavailable
+from ..base import Outcome, Sink, SinkContext, Unavailable
 from .dispatch import Dispatch
 from .handler import Handler
 
@@ -69,10 +68,7 @@ class PythonSink(HandlerSink):
     loads_code = True
 
     def __init__(self, options: PythonOptions, context: SinkContext) -> None:
-        try:
-            function = load_function(options.handler, context.folder)
-        except ValueError as error:
-            raise OptionError("handler", error) from None
+        function = context.function("handler", options.handler)
         with _handlers_lock:
             key = (context.deployment, context.target, options)
             if key not in _handlers:

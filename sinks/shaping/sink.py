@@ -4,11 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, Generic, TypeVar, cast
 
 from msgspec import structs
 
-from ...runtime.functions import load_function
 from ...schemas.config.settings import TargetSettings
 from ...schemas.config.where import Where
 from ...schemas.events.event import Event
@@ -23,6 +22,7 @@ from ..base import (
     Retry,
     Sink,
     SinkContext,
+    TargetKind,
     Unavailable,
 )
 from ..ordering import write_around
@@ -33,6 +33,7 @@ from .transform import Transform
 
 #: The part of the target's timeout after which a write shapes no more events, and leaves them to the next.
 SHAPING_SHARE = 0.25
+Kind = TypeVar("Kind", bound=TargetKind)
 
 
 @dataclass(frozen=True)
@@ -160,31 +161,37 @@ def has_fences(sink: Sink) -> bool:
     return type(backend_of(sink)).versions is not Sink.versions
 
 
+@dataclass(frozen=True)
+class Factory(Generic[Kind]):
+    build: Callable[[], Kind]
+    shaping: Shaping | None = None
+
+    def shaped(self, sink: Sink) -> Sink:
+        wrapper = ReadableShaped if isinstance(sink, Readable) else Shaped
+        return wrapper(sink, self.shaping) if self.shaping else sink
+
+
 def shaped_factory(
-    build: Callable[[SinkContext], Sink],
+    build: Callable[[SinkContext], Kind],
     context: SinkContext,
     settings: TargetSettings,
     columns: Fields,
     max_event_bytes: int,
-) -> Callable[[], Sink]:
-    """Check the options and load the user's code now, and return what makes sinks. Raises `OptionError`."""
+) -> Factory[Kind]:
+    """Check the options and load the user's code now. Raises `OptionError`."""
     check_shaping(context, settings, columns)
     context = with_fields(context, settings, columns)
     if not (settings.where or settings.transform or settings.fields):
         build(context)
-        return lambda: build(context)
+        return Factory(lambda: build(context))
 
     where = Where(settings.where) if settings.where else None
     try:
         renamed = key_fields = key_names(settings.fields or {}, context.keys)
     except ValueError as error:
         raise OptionError("fields", error) from None
-    transform = None
-    if name := settings.transform:
-        try:
-            transform = Transform(load_function(name, context.folder), name, max_event_bytes)
-        except ValueError as error:
-            raise OptionError("transform", error) from None
+    name = settings.transform
+    transform = Transform(context.function("transform", name), name, max_event_bytes) if name else None
 
     keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
     seen = with_fields(replace(context, keys=keys), settings, columns)
@@ -194,7 +201,7 @@ def shaped_factory(
         if not renamed:
             raise
         seen, renamed, sink = context, {}, build(context)
-    shape = Shape(where, transform, settings.fields, key_fields, context.tabular, has_columns(sink))
+    columnar = isinstance(sink, Sink) and has_columns(sink)
+    shape = Shape(where, transform, settings.fields, key_fields, context.tabular, columnar)
     shaping = Shaping(shape, renamed, context.timeout * SHAPING_SHARE, settings.batch_bytes)
-    wrapper = ReadableShaped if isinstance(sink, Readable) else Shaped
-    return lambda: wrapper(build(seen), shaping)
+    return Factory(lambda: build(seen), shaping)

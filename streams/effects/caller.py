@@ -24,10 +24,12 @@ log = structlog.get_logger()
 
 
 class Caller:
-    def __init__(self, target: str, lifecycle: Lifecycle, ledger: GroupCommit) -> None:
+    def __init__(
+        self, target: str, lifecycle: Lifecycle, ledger: GroupCommit, stopping: Callable[[], bool]
+    ) -> None:
         options = lifecycle.effect.options
         self._target, self._lifecycle, self._ledger = target, lifecycle, ledger
-        self.pace = Pace(options.rate_limit)
+        self.pace, self.stopping = Pace(options.rate_limit), stopping
         self._slots = asyncio.Semaphore(options.concurrency)
         # Checkpoints are committed ahead, so that no slot idles. A crash makes those uncertain too.
         self._most_open = 2 * options.concurrency - 1
@@ -37,7 +39,6 @@ class Caller:
         self._tokens = itertools.count(secrets.randbits(127))  # One draw, as each is a system call.
         self.changed = asyncio.Event()
         """Set when `has_room` may have become true, and when a call has ended."""
-        self.stopping: Callable[[], bool] = lambda: False
 
     @property
     def has_room(self) -> bool:

@@ -16,9 +16,9 @@ from ..origins.scope import Scope
 from ..origins.subject import typed_key
 from ..origins.topics import ForeignOrigin
 from ..rules.suspects import lane_token
+from ..sources.decoder import SourceDecoder
 from ..sources.erased import place_name
 from ..sources.memory import move_digest
-from ..sources.decoder import SourceDecoder
 from ..topics.erasure_log import log_erasure
 
 _TARGETS = "SELECT id FROM targets WHERE deployment = %(deployment)s"

@@ -23,10 +23,9 @@ from ...runtime.kafka import Topic
 from ...schemas.config import Config
 from ...sinks.base import Sink
 from ...sinks.effect import Effect
-from ...sinks.shaping.sink import backend_of
+from ...sinks.shaping.sink import Factory
 from ..doubts.marks import Marks
-from ..effects.enrolment import enrol
-from ..effects.runtime import Runtime
+from ..effects.runtime import Runtime, act_under
 from ..ledger.owner import History, OwnerLedger, record_halt
 from ..rules.machine import Machine
 from ..rules.steps import Ask, Interrupted, Prove, Step, Write
@@ -52,7 +51,7 @@ log = structlog.get_logger()
 def run_target(
     config: Config,
     target: str,
-    make_sink: Callable[[], Sink],
+    make: Callable[[], Sink] | Factory[Effect],
     events_topic: EventsTopic,
     stop: threading.Event,
     admit: Admit = lambda target: None,
@@ -63,7 +62,7 @@ def run_target(
         try:
             topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
-            agent = _Agent(config, target, make_sink, events_topic, topic, admit)
+            agent = _Agent(config, target, make, events_topic, topic, admit)
             partitions = topic.partitions
             agent.run(stop)
         except TopicReplaced:
@@ -83,7 +82,7 @@ class _Agent:
         self,
         config: Config,
         target: str,
-        make_sink: Callable[[], Sink],
+        make: Callable[[], Sink] | Factory[Effect],
         events_topic: EventsTopic,
         topic: Topic,
         admit: Admit,
@@ -91,11 +90,14 @@ class _Agent:
         self._config, self._target, self._topic = config, target, topic
         #: Whether the step that runs is ours, and not the rules'. And when the next one may.
         self._knocking, self._knock_at = False, 0.0
-        settings, sink = config.target(target), make_sink()
-        backend, heal = backend_of(sink), heals(settings, sink)
-        enrolment = enrol(config, target, backend.links) if isinstance(backend, Effect) else None
+        self._effects: Runtime | None = None
+        if isinstance(make, Factory):
+            self._effects = Runtime(config, target, make)
+            make = self._effects.intake
+        settings, sink = config.target(target), make()
+        heal = heals(settings, sink)
         self._marks = marks = admit(target)
-        self._machine = Machine(policy_for(target, settings, sink), Random())
+        self._machine = Machine(policy_for(target, settings, sink, self._effects is not None), Random())
         self._running: Writer | Background | None = None
         self._pause: str | None = None
         self._halt: Halt | None = None
@@ -109,12 +111,11 @@ class _Agent:
             self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
             self._ledger = OwnerLedger(config, target, topic.id, self._check_history, heal)
         self._feed.marks = marks
-        self._writer = Writer(target, make_sink, settings.timeout, marks)
+        self._writer = Writer(target, make, settings.timeout, marks)
         self._clerk = Background(f"ledger {target}")
-        self._effects: Runtime | None = None
-        if enrolment and isinstance(backend, Effect):
-            self._feed.skips = enrolment.past.test(topic.id)
-            self._effects = Runtime(config, target, backend, enrolment)
+        if self._effects:
+            self._feed.skips = self._effects.enrolment.past.test(topic.id)
+            self._effects.start()
 
     def run(self, stop: threading.Event) -> None:
         with ExitStack() as closing:
@@ -168,8 +169,7 @@ class _Agent:
             self._clerk.submit(partial(step.call, self._ledger))
         elif step is not None:
             self._running = self._writer
-            attach = partial(self._effects.attach, claims=self._machine.claims) if self._effects else None
-            self._writer.submit(step, attach)
+            self._writer.submit(step, partial(act_under, self._machine.claims) if self._effects else None)
 
     def _collect(self, timeout: float) -> None:
         """A halt is kept for the main loop, as this also runs inside the consumer's callbacks."""

@@ -2,7 +2,6 @@
 
 from ...schemas.config.settings import TargetSettings
 from ...sinks.base import Sink
-from ...sinks.effect import Effect
 from ...sinks.shaping.sink import backend_of, has_fences
 from ..rules.policy import Policy
 
@@ -12,8 +11,7 @@ def heals(settings: TargetSettings, sink: Sink) -> bool:
     return sink.heal and (has_fences(sink) if settings.heal is None else settings.heal)
 
 
-def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
-    backend = backend_of(sink)
+def policy_for(target: str, settings: TargetSettings, sink: Sink, checkpoints: bool = False) -> Policy:
     return Policy(
         target=target,
         retry=settings.retry,
@@ -23,6 +21,6 @@ def policy_for(target: str, settings: TargetSettings, sink: Sink) -> Policy:
         max_parked=settings.max_parked,
         batch_size=settings.batch_size,
         batch_bytes=settings.batch_bytes,
-        checkpoints=isinstance(backend, Effect),
-        interval=backend.interval,
+        checkpoints=checkpoints,
+        interval=backend_of(sink).interval,
     )

@@ -15,8 +15,8 @@ from ...schemas.events.event import Event, unpack_headers
 from ..ledger.owner import History, OwnerLedger
 from ..rules.machine import Machine
 from ..rules.steps import Held, Interrupted, Position
-from ..sources.erased import Erased
 from ..sources.decoder import SourceDecoder
+from ..sources.erased import Erased
 from ..sources.records import Record
 from ..topics.topic import EventsTopic
 from .feed import Feed

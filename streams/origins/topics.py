@@ -19,8 +19,8 @@ from ...schemas.events.event import Event
 from ...schemas.events.wire import Decoder, key_text
 from .. import ledger
 from ..ledger.erasures import Erasures
-from ..sources.erased import Erased
 from ..sources.decoder import SourceDecoder
+from ..sources.erased import Erased
 from ..sources.records import Record
 from ..topics.erasure_log import read_erasures
 from ..topics.offsets import Offsets

@@ -54,12 +54,12 @@ log = structlog.get_logger()
 
 
 class Watch:
-    def __init__(self, config: Config, sinks: Mapping[str, Sink]) -> None:
-        """`sinks` are never opened."""
+    def __init__(self, config: Config, targets: Sequence[str], sinks: Mapping[str, Sink]) -> None:
+        """`sinks` are those of the targets that are no effects. They are never opened."""
         self._config, self._sinks = config, sinks
         #: Those that were admitted.
         self._targets: list[str] = []
-        self._fingerprints = {each: Fingerprint.of(config, each) for each in sinks}
+        self._fingerprints = {each: Fingerprint.of(config, each) for each in targets}
         self._writer = f"{os.getpid()} {secrets.token_hex(4)}"
         self._jobs = Jobs(config)
         embedded = {each.lower() for each, sink in sinks.items() if backend_of(sink).embedded}
@@ -221,7 +221,7 @@ class Watch:
         self, source: Connection, ledger: Connection, target: str, doubts: Sequence[store.Doubt]
     ) -> None:
         config, settings = self._config, self._config.target(target)
-        backend = backend_of(self._sinks[target])
+        backend = backend_of(self._sinks[target]) if target in self._sinks else None
         stores = isinstance(backend, Readable) and backend.stores
         held = {d.type for d in doubts if d.blocks}
         held |= {d.type for d in doubts if d.cause == store.SETTINGS and settings.on_change == "report"}

@@ -7,7 +7,7 @@ from laneway.schemas.config import Config
 from laneway.schemas.events.event import exact_encoder
 from laneway.schemas.events.wire import make_event
 from laneway.sinks.effect import Intent
-from laneway.sinks.registry import sink_factory
+from laneway.sinks.registry import target_factory
 from tests.support.crm import Crm
 
 
@@ -21,8 +21,7 @@ def build(columns=None, **options):
     contact = {"key": ["id"]} | ({"table": "contacts", "columns": columns} if columns else {})
     target = {"sink": "http", "start": "now"} | {k: v for k, v in options.items() if v is not None}
     config = Config({"name": "shop", "types": {"contact": contact}, "targets": {"crm": target}})
-    sink = sink_factory(config, "crm", {"contact": ["id"]})()
-    return getattr(sink, "inner", sink)
+    return target_factory(config, "crm", {"contact": ["id"]}).build()
 
 
 class Target:

@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 from standardwebhooks import Webhook
@@ -12,7 +13,8 @@ from laneway.schemas.config import Config
 from laneway.sinks.effect import Intent, Reply
 from laneway.sinks.effect_options import EffectOptions
 from laneway.sinks.http.options import AuthOptions, HttpOptions, WebhookOptions
-from laneway.sinks.registry import sink_factory
+from laneway.sinks.registry import target_factory
+from laneway.streams.effects.runtime import Intake
 from tests.sinks.http.conftest import build, intent
 from tests.sinks.http.test_auth import SECRETS
 from tests.support.paths import ROOT
@@ -76,9 +78,9 @@ def test_known_fields_are_accepted():
 def test_a_renamed_key_goes_by_either_name(name):
     target = {"sink": "http", "start": "now", "fields": {"ref": "id"}, "upsert": {"url": f"{URL}/{{{name}}}"}}
     config = Config({"name": "shop", "types": {"contact": {"key": ["id"]}}, "targets": {"crm": target}})
-    shaped, calls = sink_factory(config, "crm", {"contact": ["id"]})(), []
-    shaped.inner.perform = lambda events: calls.extend(shaped.inner.call(Intent(e)) for e in events) or []
-    shaped.write([intent({"id": 1}).event])
+    factory = target_factory(config, "crm", {"contact": ["id"]})
+    runtime = SimpleNamespace(write=lambda _, events: [factory.build().call(Intent(e)) for e in events])
+    calls = factory.shaped(Intake(runtime)).write([intent({"id": 1}).event])
     assert [call.request.target for call in calls] == [b"/c/1"]
 
 

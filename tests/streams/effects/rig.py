@@ -10,11 +10,9 @@ from laneway.outbox.capture import install as outbox
 from laneway.schemas.commands import Command
 from laneway.schemas.config import Config
 from laneway.schemas.events.wire import make_event
-from laneway.sinks.registry import sink_factory
-from laneway.sinks.shaping.sink import backend_of
+from laneway.sinks.registry import target_factory
 from laneway.streams import ledger
-from laneway.streams.effects.enrolment import enrol
-from laneway.streams.effects.runtime import Runtime
+from laneway.streams.effects.runtime import Runtime, act_under
 from laneway.streams.lanes.policies import policy_for
 from laneway.streams.ledger.commands import execute
 from laneway.streams.ledger.owner import OwnerLedger
@@ -38,11 +36,11 @@ def http_target(url, kind="contact", **options):
 
 class Worker:
     def __init__(self, config, target, log):
-        self.sink = sink_factory(config, target, outbox.type_keys(config))()
-        effect = backend_of(self.sink)
-        self.runtime = Runtime(config, target, effect, enrol(config, target, effect.links))
+        self.runtime = Runtime(config, target, target_factory(config, target, outbox.type_keys(config)))
+        self.runtime.start()
+        self.sink = self.runtime.intake()
         self.ledger = OwnerLedger(config, target, "topic", lambda history: None, heal=False)
-        self.machine = Machine(policy_for(target, config.target(target), self.sink), Random(0))
+        self.machine = Machine(policy_for(target, config.target(target), self.sink, True), Random(0))
         self.machine.assign({0: Position(0, 0)})
         self._log, self._types, self._read = log, config.target(target).types, 0
 
@@ -58,7 +56,7 @@ class Worker:
 
     def _perform(self, step):
         if isinstance(step, Write):
-            self.runtime.attach(self.sink, self.machine.claims)
+            act_under(self.machine.claims, self.sink)
             return list(self.sink.write(step.events)) if step.events else []
         try:
             return step.call(self.ledger) if isinstance(step, Ask) else None
@@ -73,6 +71,7 @@ class Worker:
 class Rig:
     def __init__(self, database):
         self.database, self.log, self.workers, self._commands = database, [], {}, 0
+        self.late_waits = 0
 
     def start(self, types=None, **targets):
         types = types or {name: {"key": ["id"]} for name in ("contact", "company", "deal")}
@@ -108,10 +107,22 @@ class Rig:
         """Until every event is read, and only so many are left in the ledger."""
 
         def settled():
+            self._skip_late_requests()
             offsets = {each.machine.positions.get(0, (0,))[0] for each in self.workers.values()}
             return offsets == {len(self.log)} and self.sql("SELECT count(*) FROM laneway.held") == [(held,)]
 
         self.until(settled)
+
+    def _skip_late_requests(self):
+        """An event that waits for an earlier request to land would do so for the target's whole timeout."""
+        late = "strpos(error, 'can no longer land') > 0 AND due_at > now()"
+        if self.sql(f"SELECT true FROM laneway.held WHERE {late}"):
+            self.late_waits += 1
+            self.sql(
+                "WITH quiet AS (UPDATE laneway.links SET quiet_at = now() WHERE quiet_at > now()),"
+                f" due AS (UPDATE laneway.held SET due_at = now() WHERE {late} RETURNING lane_id)"
+                " UPDATE laneway.lanes SET due_at = now() WHERE id IN (TABLE due)"
+            )
 
     def sql(self, statement, *arguments):
         return query(self.database, statement, *arguments)

@@ -11,7 +11,7 @@ import pytest
 from laneway.schemas.config import Config
 from laneway.sinks.effect_options import EffectOptions
 from laneway.sinks.python.effect import PythonEffectOptions
-from laneway.sinks.registry import sink_factory
+from laneway.sinks.registry import target_factory
 from tests.streams.effects.rig import http_target
 from tests.support.crm import Fault
 from tests.support.paths import ROOT
@@ -125,4 +125,5 @@ def test_the_page_lists_each_key_and_the_dependency_example_loads():
     assert listed == {"types", *EffectOptions.model_fields, *PythonEffectOptions.model_fields}
     types = {"deal": {"key": ["id"]}}
     config = Config({"name": "docs", "types": types, "targets": targets("links.md", "https://crm.example")})
-    assert sink_factory(config, "deals", {"deal": ["id"]})().options.needs["company"].key == ("company_id",)
+    effect = target_factory(config, "deals", {"deal": ["id"]}).build()
+    assert effect.options.needs["company"].key == ("company_id",)

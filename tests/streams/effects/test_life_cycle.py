@@ -132,6 +132,7 @@ def test_a_repeatable_call_is_sent_again(rig, crm):
         rig.send(1, n=n)
     rig.settle()
     assert applied(crm) == [("create", 0), ("update", 1), ("update", 1), ("update", 2)]
+    assert rig.late_waits == 1
 
 
 def test_a_key_makes_a_resend_safe_only_within_its_lifetime(rig, crm):
