@@ -1,4 +1,4 @@
-"""Logging: readable on a terminal, JSON lines elsewhere, and never a secret in either."""
+"""Logging: plain lines in a command, JSON lines in a service that has no terminal, and never a secret."""
 
 import logging
 import sys
@@ -6,21 +6,27 @@ from typing import Any
 
 import structlog
 
-from ..runtime.errors import redact
+from ..runtime.errors import printable, redact
 
 
 def _redacted(_: Any, __: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
     return {key: redact(value) if isinstance(value, str) else value for key, value in entry.items()}
 
 
-def configure_logging(level: int = logging.INFO) -> None:
+def _plain(_: Any, __: str, entry: structlog.typing.EventDict) -> str:
+    details = [f"{key}: {it}" for key, it in entry.items() if key not in ("level", "event", "timestamp")]
+    return printable("; ".join([f"{entry['level']}: {entry['event']}", *details]))
+
+
+def configure_logging(level: int = logging.INFO, plain: bool = False) -> None:
     shared: list[structlog.typing.Processor] = [
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
         _redacted,
     ]
-    renderer = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    service = structlog.dev.ConsoleRenderer() if sys.stderr.isatty() else structlog.processors.JSONRenderer()
+    renderer: structlog.typing.Processor = _plain if plain else service
     structlog.configure(
         processors=[*shared, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Callable
 from importlib.metadata import version
+from types import ModuleType
 from typing import Annotated
 
 import typer
@@ -11,52 +12,66 @@ import typer
 from ...runtime.errors import ConfigError, LanewayError, redact
 from ..signals import end_on
 from . import (
-    accept,
-    adopt,
-    backfill,
-    check,
-    console,
-    demo,
     dev,
     dlq,
     erase,
-    init,
     jobs,
+    lifecycle,
     links,
     mutate,
-    new,
-    pause,
-    retire,
-    rewind,
-    run,
+    repair,
     schema,
+    serve,
+    setup,
     spool,
     status,
+    targets,
     trace,
-    verify,
-    wait,
 )
-from .options import ConfigPath
+from .options import ConfigPath, configured
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Set up and run": [new.new, init.init, check.check, run.run, demo.demo],
-    "Look": [status.status, console.console, trace.trace, trace.tail, wait.wait, pause.audit],
-    "Repair": [pause.pause, pause.resume, backfill.backfill, verify.verify, rewind.rewind, accept.accept],
+    "Set up and run": [setup.new, setup.init, setup.check, serve.run, dev.demo],
+    "Look": [status.status, serve.console, trace.trace, trace.tail, targets.wait, status.audit],
+    "Repair": [targets.pause, targets.resume, repair.backfill, repair.verify, targets.rewind, targets.accept],
     "Change for good": [
         mutate.mutate,
         erase.erase,
-        adopt.adopt,
-        retire.repartition,
-        retire.remove,
-        retire.uninstall,
+        lifecycle.adopt,
+        lifecycle.repartition,
+        lifecycle.remove,
+        lifecycle.uninstall,
     ],
 }
+#: A command is named by the first word of its function.
+_GROUPS: dict[ModuleType, list[Callable[..., None]]] = {
+    dlq: [dlq.list_letters, dlq.show, dlq.resolve, dlq.requeue, dlq.discard],
+    jobs: [jobs.list_jobs, jobs.show, jobs.pause, jobs.resume, jobs.cancel, jobs.ack],
+    links: [links.list_links, links.import_links],
+    spool: [
+        spool.status,
+        spool.forward,
+        spool.show,
+        spool.purge,
+        spool.retry,
+        spool.reject,
+        spool.serve,
+        spool.pull,
+    ],
+    schema: [schema.infer, schema.check],
+    dev: [dev.up, dev.env, dev.down],
+}
+#: Their standard error is a log, and not a person's screen.
+_SERVICES = ("run", "console", "spool")
 for _panel, _commands in _PANELS.items():
     for _command in _commands:
-        app.command(rich_help_panel=_panel)(_command)
-for _group in (dlq, jobs, links, spool, schema, dev):
-    app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2], rich_help_panel="Groups")
+        app.command(_command.__name__, rich_help_panel=_panel)(configured(_command))
+for _module, _commands in _GROUPS.items():
+    _group = typer.Typer(no_args_is_help=True, help=_module.HELP)
+    app.add_typer(_group, name=_module.__name__.rpartition(".")[2], rich_help_panel="Groups")
+    for _command in _commands:
+        _group.command(_command.__name__.partition("_")[0])(configured(_command))
 
 
 def _show_version(asked: bool) -> None:
@@ -76,7 +91,7 @@ def _root(
     """Carry every committed Postgres change to every backend, in order per key."""
     from ..logs import configure_logging
 
-    configure_logging()
+    configure_logging(plain=context.invoked_subcommand not in _SERVICES)
     context.obj = path
 
 

@@ -1,9 +1,9 @@
-"""`laneway dev`: local servers, in the background."""
+"""`laneway dev` and `demo`: local servers."""
 
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -12,8 +12,7 @@ from ...runtime.errors import LanewayError
 if TYPE_CHECKING:
     from ..stack import Stack
 
-app = typer.Typer(help="Run Postgres, Kafka, Debezium and Redis on this machine.", no_args_is_help=True)
-
+HELP = "Run Postgres, Kafka, Debezium and Redis on this machine."
 Directory = Annotated[
     Path | None,
     typer.Option(
@@ -22,9 +21,9 @@ Directory = Annotated[
         show_default="laneway/dev in your user state directory",
     ),
 ]
+Relay = Literal["debezium", "builtin"]
 
 
-@app.command()
 def up(
     directory: Directory = None,
     extras: Annotated[
@@ -51,15 +50,17 @@ def up(
     typer.echo(f'Ready. To set their addresses in this shell:\n  eval "$({_command("env", directory)})"')
 
 
-@app.command()
 def env(
     directory: Directory = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Print the servers' addresses as shell exports."""
+    from ..stack.registry import DEFAULT
+
     stack = _stack(directory)
     status = stack.status()
-    fix = f"Run `{_command('up', directory)}`."
+    only = ["--only", *status] if status and not status.keys() >= set(DEFAULT) else []
+    fix = f"Run `{_command('up', directory, *only)}`."
     if not any(status.values()):
         raise LanewayError(f"No stack is running in {stack.directory}. {fix}")
     if stopped := [name for name, running in status.items() if not running]:
@@ -68,7 +69,6 @@ def env(
     typer.echo(json.dumps(stack.env(), indent=2) if as_json else "\n".join(exports))
 
 
-@app.command()
 def down(
     directory: Directory = None,
     erase: Annotated[bool, typer.Option("--erase", help="Also delete the servers' data and logs.")] = False,
@@ -87,5 +87,28 @@ def _stack(directory: Path | None) -> "Stack":
     return Stack(directory or platformdirs.user_state_path("laneway") / "dev")
 
 
-def _command(verb: str, directory: Path | None) -> str:
-    return shlex.join(["laneway", "dev", verb, *(["--dir", str(directory)] if directory else [])])
+def _command(verb: str, directory: Path | None, *more: str) -> str:
+    return shlex.join(["laneway", "dev", verb, *(["--dir", str(directory)] if directory else []), *more])
+
+
+def demo(
+    relay: Annotated[
+        Relay, typer.Option(case_sensitive=False, help="`builtin` needs no Kafka Connect, and starts sooner.")
+    ] = "debezium",
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the servers and a worker running.")] = False,
+    stop: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Stop and erase a demo that was kept.")
+    ] = None,
+) -> None:
+    """Watch a small shop park a lane and recover, on real servers that it starts itself."""
+    if stop is None:
+        from ..demo.run import run_demo
+
+        run_demo(relay, keep)
+    elif keep:
+        raise typer.BadParameter("give either --keep or --stop, not both")
+    else:
+        from ..demo.playground import Playground
+
+        Playground.find(stop).remove()
+        typer.echo(f"Stopped the demo, and erased {stop}.")

@@ -2,30 +2,29 @@
 
 import uuid
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from ...runtime.errors import ConfigError, LanewayError, suggest
 from . import dlq_output as output
-from .options import AsJson, ConfigPath, load, target_option, type_option, whoever
+from .options import AsJson, Config, ledger_of, once, target_option, type_option, whoever
+from .output import Limit, exact, listing, say
 
 if TYPE_CHECKING:
     from ...schemas.commands import Model
-    from ...schemas.config import Config
 
-TABLE_ROWS = 100
-app = typer.Typer(no_args_is_help=True, help="List, show, requeue, discard and resolve dead letters.")
+
+HELP = "List, show, requeue, discard and resolve dead letters."
 
 
 def _filter(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Filters")
 
 
-# Lists, because a single option that is given twice would silently keep only its last value.
+# Lists, for the sake of `once`.
 Words = list[str] | None
 Target = Annotated[Words, target_option("Of this target.", rich_help_panel="Filters")]
 Type = Annotated[Words, type_option("Of this type.", rich_help_panel="Filters")]
@@ -45,13 +44,11 @@ def _filters(ids: Words, **options: Words) -> dict[str, Any]:
 
     given: dict[str, Any] = {"ids": [id.strip() for each in ids for id in each.split(",")]} if ids else {}
     for name, values in options.items():
-        if values and len(set(values)) > 1:
-            raise ConfigError(f"--{name.replace('_', '-')} takes one value; run the command once for each")
-        if values:
-            given[name] = values[0]
+        if (value := once(f"--{name.replace('_', '-')}", values)) is not None:
+            given[name] = value
             if name in ("before", "after"):
                 with suppress(ValueError):
-                    given[name] = datetime.now(UTC) - timedelta(seconds=parse_duration(values[0]))
+                    given[name] = datetime.now(UTC) - timedelta(seconds=parse_duration(value))
     return given
 
 
@@ -66,9 +63,8 @@ def _checked(model: "type[Model]", fields: dict[str, Any]) -> "Model":
         raise ConfigError(f"--{option}: {problem}" if problem else field) from None
 
 
-@app.command("list")
 def list_letters(
-    context: typer.Context,
+    config: Config,
     target: Target = None,
     type: Type = None,
     tenant: Tenant = None,
@@ -78,49 +74,37 @@ def list_letters(
     before: Before = None,
     after: After = None,
     resolved: Annotated[bool, typer.Option("--all", help="Also the requeued, discarded and healed.")] = False,
-    limit: Annotated[
-        int | None,
-        typer.Option(min=0, max=10**9, help="0 lists all.", show_default=f"{TABLE_ROWS}, or all with --json"),
-    ] = None,
+    limit: Limit = None,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """List the open dead letters, oldest first."""
     from ...schemas.commands import Selection
-    from ...streams import ledger
     from ...streams.ledger import dead_letters
 
-    config = load(context, path)
     words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key, "error_code": error_code}
     selection = _checked(Selection, _filters(ids, before=before, after=after, **words))
-    if limit is None and not as_json:
-        limit = TABLE_ROWS
     if selection.type and selection.type not in map(str.lower, config.all_types):
-        output.note(
-            f"{config.source} has no type '{selection.type}'; {suggest(selection.type, config.all_types)}"
+        say(
+            f"{config.source} has no type '{selection.type}'; {suggest(selection.type, config.all_types)}",
+            err=True,
         )
-    with closing(ledger.connect(config)) as connection:
+    with ledger_of(config) as connection:
         letters = dead_letters.listing(config, connection, selection, resolved)
-        (output.json_list if as_json else output.table)(islice(letters, limit or None))
-        if next(letters, None):
+        if shown := listing(letters, limit, as_json, output.LISTED, "dead letters"):
             total = dead_letters.count(config, connection, selection, resolved)
-            output.note(f"These are the first {limit} of {total}. Add filters, or --limit 0 for all.")
+            say(f"These are the first {shown} of {total}. Add filters, or --limit 0 for all.", err=True)
 
 
-@app.command()
 def show(
-    context: typer.Context,
+    config: Config,
     id: Annotated[int, typer.Argument(min=1, max=2**63 - 1, help="From `laneway dlq list`.")],
     limit: Annotated[int, typer.Option(min=0, max=10_000, help="How many waiting events to show.")] = 20,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Show a dead letter: the failed event, its error, and what waits behind it."""
-    from ...streams import ledger
     from ...streams.ledger import dead_letters
 
-    config = load(context, path)
-    with closing(ledger.connect(config)) as connection:
+    with ledger_of(config) as connection:
         letter = dead_letters.show(config, connection, id, limit)
     if letter is None:
         raise LanewayError(
@@ -130,7 +114,7 @@ def show(
 
 
 def _send(
-    config: "Config", fields: dict[str, Any], actor: str | None, id: str | None, timeout: float, as_json: bool
+    config: Config, fields: dict[str, Any], actor: str | None, id: str | None, timeout: float, as_json: bool
 ) -> None:
     from ...schemas.commands import Command
     from ...streams.control.client import send_command
@@ -138,16 +122,15 @@ def _send(
     sender = {"id": str(uuid.uuid4()) if id is None else id, "actor": whoever() if actor is None else actor}
     receipt = send_command(config, _checked(Command, fields | sender), timeout)
     if as_json:
-        output.json_document(receipt.model_dump(exclude_defaults=True))
+        typer.echo(exact(receipt.model_dump(exclude_defaults=True)))
     else:
         output.receipt(fields["command"], receipt)
     if receipt.status != "done":
         raise typer.Exit(1)
 
 
-@app.command()
 def resolve(
-    context: typer.Context,
+    config: Config,
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `laneway dlq list`.")],
     applied: Annotated[bool, typer.Option("--applied", help="It took effect. The lane goes on.")] = False,
     remote_id: Annotated[str | None, typer.Option(metavar="X", help="What a create made.")] = None,
@@ -157,19 +140,18 @@ def resolve(
     command_id: CommandId = None,
     timeout: Timeout = 30,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Say whether an uncertain call took effect, once you have checked the remote side."""
     if applied == not_applied:
         raise ConfigError("say whether the call took effect: either --applied or --not-applied")
     fields = {"command": "resolve", "select": _filters(ids), "applied": applied}
     fields |= {"remote_id": remote_id, "discard": discard}
-    _send(load(context, path), fields, actor, command_id, timeout, as_json)
+    _send(config, fields, actor, command_id, timeout, as_json)
 
 
-def _action(name: str) -> Callable[..., None]:
+def _action(name: str, help: str) -> Callable[..., None]:
     def act(
-        context: typer.Context,
+        config: Config,
         target: Target = None,
         type: Type = None,
         tenant: Tenant = None,
@@ -184,9 +166,7 @@ def _action(name: str) -> Callable[..., None]:
         command_id: CommandId = None,
         timeout: Timeout = 30,
         as_json: AsJson = False,
-        path: ConfigPath = None,
     ) -> None:
-        config = load(context, path)
         words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key}
         select = _filters(ids, error_code=error_code, before=before, after=after, **words)
         if bool(select) == everything:
@@ -196,10 +176,9 @@ def _action(name: str) -> Callable[..., None]:
         fields = {"command": name, "select": select or None, "all": everything, "dry_run": dry_run}
         _send(config, fields, actor, command_id, timeout, as_json)
 
+    act.__name__, act.__doc__ = name, help
     return act
 
 
-app.command("requeue", help="Try dead letters again, in place, ahead of what waits behind them.")(
-    _action("requeue")
-)
-app.command("discard", help="Give dead letters up for good, and let their lanes go on.")(_action("discard"))
+requeue = _action("requeue", "Try dead letters again, in place, ahead of what waits behind them.")
+discard = _action("discard", "Give dead letters up for good, and let their lanes go on.")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from ...runtime.errors import ConfigError, LanewayError
-from .options import AsJson, ConfigPath, DryRun, Yes, audit, load, once, say, type_option, whoever
+from .options import AsJson, Config, DryRun, Key, RecordType, Tenant, Yes, audit, once, refusing, whoever
+from .output import say, say_json
 
 if TYPE_CHECKING:
-    from ...schemas.config import Config
     from ...streams.erasure.erase import Erasure
 
 _ROW = "the source still has this row, so its next change, a backfill or a repair would bring it back"
@@ -24,34 +24,27 @@ _ENDLESS = {
 
 
 def erase(
-    context: typer.Context,
-    type: Annotated[list[str], type_option("The record's type.")],
-    key: Annotated[list[str], typer.Option("--key", metavar="KEY", help="A value, or a JSON object.")],
-    tenant: Annotated[
-        list[str] | None, typer.Option("--tenant", metavar="TENANT", help="Its tenant.")
-    ] = None,
+    config: Config,
+    type: RecordType,
+    key: Key,
+    tenant: Tenant = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     keep_row: Annotated[bool, typer.Option("--keep-row", help="Even if the source row exists.")] = False,
     timeout: Annotated[float, typer.Option(min=0, max=86_400, help="Seconds to wait for the targets.")] = 60,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Delete one record from every target and from the ledger, and report what remains."""
-    from ...schemas.commands import Refusal
     from ...streams.erasure.erase import Erasure
     from ...streams.origins.scope import parse_key
 
-    config = load(context, path)
     written = parse_key("--key", once("--key", key) or "")
     if written == "":
         raise ConfigError('--key is empty; for a key that really is, write an object such as {"id": ""}')
-    try:
+    with refusing():
         erasure = Erasure(
             config, once("--type", type) or "", written, once("--tenant", tenant), whoever() or "erase"
         )
-    except Refusal as refusal:
-        raise ConfigError(str(refusal)) from None
     with closing(erasure):
         examples = erasure.preview()
         report = _report(config, erasure, examples)
@@ -67,7 +60,7 @@ def erase(
             audit(config, "erase", type=erasure.type, version=erasure.version)
             report = _report(config, erasure, examples)
     if as_json:
-        typer.echo(json.dumps(report, default=str))
+        say_json(report)
     else:
         _show(report)
     if not dry_run and any(each.state != "erased" for each in erasure.outcomes.values()):
@@ -75,7 +68,7 @@ def erase(
         raise typer.Exit(1)
 
 
-def _report(config: "Config", erasure: "Erasure", examples: int) -> dict[str, Any]:
+def _report(config: Config, erasure: "Erasure", examples: int) -> dict[str, Any]:
     from ...schemas.events.event import exact_json
     from ...streams.erasure.leftovers import in_kafka, in_target
 

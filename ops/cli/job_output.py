@@ -9,7 +9,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from ...runtime.errors import printable, redact
-from .options import say
+from .output import say
 
 if TYPE_CHECKING:
     from ...streams.jobs import Job

@@ -1,6 +1,5 @@
 """`laneway jobs`, and what the commands that start a job share. They need no control agent."""
 
-import json
 import secrets
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,13 +8,13 @@ import typer
 
 from ...runtime.errors import ConfigError
 from . import job_output as output
-from .options import AsJson, ConfigPath, audit, load, say, whoever
+from .options import AsJson, Config, audit, whoever
+from .output import aligned, say, say_json
 
 if TYPE_CHECKING:
-    from ...schemas.config import Config
     from ...streams.jobs import Job, Jobs
 
-app = typer.Typer(no_args_is_help=True, help="List, show, pause, resume, cancel and acknowledge jobs.")
+HELP = "List, show, pause, resume, cancel and acknowledge jobs."
 Id = Annotated[str, typer.Argument(help="From `laneway jobs list`.")]
 NewId = Annotated[
     str | None,
@@ -28,7 +27,7 @@ Detach = Annotated[bool, typer.Option("--detach", help="Only start it, for the c
 
 
 def carry_out(
-    config: "Config",
+    config: Config,
     intent: Mapping[str, Any],
     id: str | None,
     rate: int | None,
@@ -63,7 +62,7 @@ def carry_out(
     if show and job.state == "completed":
         show(job)
     elif as_json:
-        typer.echo(json.dumps(output.document(job)))
+        say_json(output.document(job))
     else:
         state = "started" if job.runnable else output.state(job)
         say(": ".join(filter(None, [f"job {id}", state, job.reason, output.counts(job)])))
@@ -74,19 +73,18 @@ def carry_out(
     return job
 
 
-def _jobs(context: typer.Context, path: ConfigPath) -> "Jobs":
+def _jobs(config: Config) -> "Jobs":
     from ...streams.jobs import Jobs
 
-    return Jobs(load(context, path))
+    return Jobs(config)
 
 
-@app.command("list")
-def list_jobs(context: typer.Context, as_json: AsJson = False, path: ConfigPath = None) -> None:
+def list_jobs(config: Config, as_json: AsJson = False) -> None:
     """List the jobs that have not been acknowledged, oldest first."""
     from ...streams.jobs import Refusal
 
     documents, rows = [], [["ID", "KIND", "STATE", "PROGRESS", ""]]
-    with _jobs(context, path) as jobs:
+    with _jobs(config) as jobs:
         for id in jobs.ids():
             try:
                 job = jobs.get(id)
@@ -98,57 +96,51 @@ def list_jobs(context: typer.Context, as_json: AsJson = False, path: ConfigPath 
                 pace = "; ".join(filter(None, [output.pace(job), job.reason]))
                 rows.append([id, job.kind, output.state(job), output.bar(job), pace])
     if as_json:
-        typer.echo(json.dumps(documents))
+        say_json(documents)
     elif not documents:
         typer.echo("There are no jobs.")
     else:
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            say("  ".join(map(str.ljust, row, widths)).rstrip())
+        for line in aligned(rows):
+            say(line)
 
 
-@app.command()
-def show(context: typer.Context, id: Id, as_json: AsJson = False, path: ConfigPath = None) -> None:
+def show(config: Config, id: Id, as_json: AsJson = False) -> None:
     """Show a job: its intent, its progress, and what it waits for."""
-    with _jobs(context, path) as jobs:
+    with _jobs(config) as jobs:
         job = jobs.get(id)
     if as_json:
-        typer.echo(json.dumps(output.document(job)))
+        say_json(output.document(job))
     else:
         output.details(job)
 
 
-@app.command()
-def pause(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
+def pause(config: Config, id: Id) -> None:
     """Take no more steps until it is resumed."""
-    with _jobs(context, path) as jobs:
+    with _jobs(config) as jobs:
         jobs.pause(id)
-    audit(jobs.config, "job pause", job=id)
+    audit(config, "job pause", job=id)
     say(f"job {id}: paused")
 
 
-@app.command()
-def resume(context: typer.Context, id: Id, rate: Rate = None, path: ConfigPath = None) -> None:
+def resume(config: Config, id: Id, rate: Rate = None) -> None:
     """Let a paused job go on, or change a job's throttle."""
-    with _jobs(context, path) as jobs:
+    with _jobs(config) as jobs:
         job = jobs.resume(id, rate=rate)
-    audit(jobs.config, "job resume", job=id)
+    audit(config, "job resume", job=id)
     say(f"job {id}: active" + (f", at most {job.rate:,} keys a second" if job.rate else ""))
 
 
-@app.command()
-def cancel(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
+def cancel(config: Config, id: Id) -> None:
     """End a job where it is. A mutation can be cancelled only before its first step."""
-    with _jobs(context, path) as jobs:
+    with _jobs(config) as jobs:
         jobs.cancel(id)
-    audit(jobs.config, "job cancel", job=id)
+    audit(config, "job cancel", job=id)
     say(f"job {id}: cancelled")
 
 
-@app.command()
-def ack(context: typer.Context, id: Id, path: ConfigPath = None) -> None:
+def ack(config: Config, id: Id) -> None:
     """Remove a job that has ended."""
-    with _jobs(context, path) as jobs:
+    with _jobs(config) as jobs:
         jobs.acknowledge(id)
-    audit(jobs.config, "job ack", job=id)
+    audit(config, "job ack", job=id)
     say(f"job {id}: removed")

@@ -7,7 +7,8 @@ import typer
 
 from ...runtime.errors import ConfigError
 from .jobs import Detach, NewId, Rate, carry_out
-from .options import AsJson, ConfigPath, load, once, say
+from .options import AsJson, Config, once, refusing
+from .output import say, say_json
 
 
 def parse_filters(written: list[str]) -> dict[str, Any]:
@@ -45,7 +46,7 @@ def parse_assignments(written: list[str]) -> dict[str, str | None]:
 
 
 def mutate(
-    context: typer.Context,
+    config: Config,
     type: Annotated[list[str], typer.Option(metavar="TYPE", help="The type whose table is changed.")],
     assignments: Annotated[list[str], typer.Option("--set", metavar="COLUMN=VALUE", help="Repeatable.")],
     where: Annotated[
@@ -60,15 +61,13 @@ def mutate(
     rate: Rate = None,
     detach: Detach = False,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Give every matching source row the same values, in short transactions, and wait for the end."""
-    from ...schemas.commands import Refusal, validated
+    from ...schemas.commands import validated
     from ...streams.jobs import Jobs
     from ...streams.jobs.mutate import Change, Mutation
     from ...streams.origins.base import Reading
 
-    config = load(context, path)
     if bool(where) == everything:
         raise ConfigError("say which rows to change: either with --where, or with --all")
     change = {
@@ -80,13 +79,10 @@ def mutate(
     if not dry_run:
         carry_out(config, {"kind": "mutate", **change}, id, rate, detach, as_json)
         return
-    with Jobs(config) as jobs:
-        try:
-            count, examples = Mutation(Reading(config, jobs.source), validated(Change, change)).preview()
-        except Refusal as refusal:
-            raise ConfigError(str(refusal)) from None
+    with Jobs(config) as jobs, refusing():
+        count, examples = Mutation(Reading(config, jobs.source), validated(Change, change)).preview()
     if as_json:
-        typer.echo(json.dumps({"dry_run": True, "matched": count, "examples": examples}))
+        say_json({"dry_run": True, "matched": count, "examples": examples})
     else:
         such = (
             f", such as {', '.join(json.dumps(key, ensure_ascii=False) for key in examples)}" if count else ""

@@ -1,23 +1,27 @@
 """What the commands share. Heavy imports stay inside functions, so that `--help` is quick."""
 
 import getpass
-import json
+import inspect
 import socket
 import sys
-from collections.abc import Iterable
-from datetime import datetime
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...runtime.errors import ConfigError, LanewayError, printable, redact
+from ...runtime.errors import ConfigError, LanewayError
+from .output import say
 
 if TYPE_CHECKING:
-    from ...schemas.config import Config
+    from ...runtime.postgres import Connection
+    from ...schemas.config import Config as Config
+else:
+    Config = Any
 
 
-def _declared(context: typer.Context) -> "Config | None":
+def _declared(context: typer.Context) -> Config | None:
     from ...schemas.config import load_config
 
     try:
@@ -47,22 +51,52 @@ ConfigPath = Annotated[
     typer.Option("--config", "-c", help="The configuration.", show_default="$LANEWAY_CONFIG or laneway.toml"),
 ]
 Targets = Annotated[list[str] | None, target_option("Repeatable.", show_default="every target")]
+RecordType = Annotated[list[str], type_option("The record's type.")]
+Key = Annotated[list[str], typer.Option("--key", metavar="KEY", help="A value, or a JSON object.")]
+Tenant = Annotated[list[str] | None, typer.Option("--tenant", metavar="TENANT", help="Its tenant.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 
-def load(context: typer.Context, path: Path | None) -> "Config":
-    """`--config` may stand before the command or after it."""
-    from ...schemas.config import load_config
-    from ...sinks.registry import check_options
+def configured(command: Callable[..., None]) -> Callable[..., None]:
+    """A command that takes `config` first gets the option `--config`, which may also stand before it."""
+    own = dict(inspect.signature(command).parameters)
+    if not own.pop("config", None):
+        return command
 
-    config = load_config(path or context.find_root().obj)
-    check_options(config)
-    return config
+    def run(context: typer.Context, path: ConfigPath = None, **given: Any) -> None:
+        from ...schemas.config import load_config
+        from ...sinks.registry import check_options
+
+        config = load_config(path or context.find_root().obj)
+        check_options(config)
+        command(config, **given)
+
+    context, path, _ = inspect.signature(run).parameters.values()
+    run.__signature__ = inspect.Signature([context, *own.values(), path])  # type: ignore[attr-defined]
+    run.__doc__ = command.__doc__
+    return run
 
 
-def chosen_targets(config: "Config", written: list[str] | None) -> list[str]:
+def ledger_of(config: Config, **options: Any) -> "closing[Connection]":
+    from ...streams import ledger
+
+    return closing(ledger.connect(config, **options))
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    """What the block refuses is a wrong command line."""
+    from ...schemas.commands import Refusal
+
+    try:
+        yield
+    except Refusal as refusal:
+        raise ConfigError(str(refusal)) from None
+
+
+def chosen_targets(config: Config, written: list[str] | None) -> list[str]:
     return list(dict.fromkeys(map(config.target_name, written or config.target_names)))
 
 
@@ -80,18 +114,10 @@ def whoever() -> str:
         return socket.gethostname()
 
 
-def audit(config: "Config", command: str, **details: Any) -> None:
+def audit(config: Config, command: str, **details: Any) -> None:
     from ...streams.ledger.audit import note
 
     note(config, command, whoever(), **details)
-
-
-def say(text: str, err: bool = False) -> None:
-    typer.echo(printable(redact(text)), err=err)
-
-
-def say_json(value: object) -> None:
-    typer.echo(json.dumps(value, default=lambda it: it.isoformat() if isinstance(it, datetime) else str(it)))
 
 
 def agreed(preview: Iterable[str], dry_run: bool, yes: bool) -> bool:

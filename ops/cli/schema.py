@@ -1,42 +1,31 @@
 """`laneway schema`."""
 
 import json
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from ...runtime.errors import ConfigError, LanewayError, printable, suggest
-from .check import report
-from .options import AsJson, ConfigPath, load
+from ...runtime.errors import ConfigError, printable, suggest
+from .options import AsJson, Config
+from .output import write_new
+from .setup import report
 
-if TYPE_CHECKING:
-    from ...schemas.config import Config
-
-app = typer.Typer(no_args_is_help=True, help="Write and check the types' Avro schemas.")
-
-
-class Level(StrEnum):
-    backward = "backward"
-    forward = "forward"
-    full = "full"
+HELP = "Write and check the types' Avro schemas."
+Level = Literal["backward", "forward", "full"]
 
 
-@app.command()
 def infer(
-    context: typer.Context,
+    config: Config,
     type: Annotated[str, typer.Argument(help="A type that has a table.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="A new file.", show_default="standard output")
     ] = None,
-    path: ConfigPath = None,
 ) -> None:
     """Write a schema from the columns of a type's table."""
     from ...outbox.capture import inference
     from ...runtime.postgres import connect
 
-    config = load(context, path)
     name = _declared(config, type)
     with connect(config.source_dsn, "schema infer") as connection:
         schema, guessed = inference.infer(connection, config, name)
@@ -44,11 +33,7 @@ def infer(
     if output is None:
         typer.echo(text, nl=False)
     else:
-        try:
-            with output.open("x") as file:
-                file.write(text)
-        except OSError as error:
-            raise LanewayError(f"{output}: {error.strerror}; name a new file in a writable folder") from None
+        write_new(output, text)
         typer.echo(f"Wrote {output}. Name it as `schema` in [types.{name}], and run `laneway init`.")
     for column in guessed:
         typer.echo(
@@ -59,23 +44,20 @@ def infer(
         )
 
 
-@app.command()
 def check(
-    context: typer.Context,
+    config: Config,
     types: Annotated[list[str] | None, typer.Argument(show_default="every type")] = None,
     level: Annotated[
         Level, typer.Option(case_sensitive=False, help="backward: the new schema must read old data.")
-    ] = Level.backward,
+    ] = "backward",
     against: Annotated[
         Path | None, typer.Option(help="Compare one type with this file, and ask no server.")
     ] = None,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Refuse an incompatible change. Run it before `laneway init`."""
     from ..schema_checks import check_schemas
 
-    config = load(context, path)
     names = [_declared(config, each) for each in types or config.types]
     typed = [name for name in names if config.types[name].schema_file]
     if types and (bare := [name for name in names if name not in typed]):
@@ -88,7 +70,7 @@ def check(
         typer.echo("No type has a schema. Write one with `laneway schema infer`.")
 
 
-def _declared(config: "Config", written: str) -> str:
+def _declared(config: Config, written: str) -> str:
     for name in config.types:
         if name.lower() == written.strip().lower():
             return name

@@ -6,28 +6,26 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ...runtime.errors import LanewayError, describe, printable
-from .options import AsJson, ConfigPath, DryRun, load
+from .options import AsJson, Config, DryRun
 from .status import _age
 
 if TYPE_CHECKING:
     from ...outbox.spool.file import File
     from ...outbox.spool.reading import SpoolRow
 
-app = typer.Typer(no_args_is_help=True, help="The edge spool: store and forward on a node without Postgres.")
+HELP = "The edge spool: store and forward on a node without Postgres."
 _ABANDONED = "see `laneway spool show --state push_abandoned`"
 
 
 @contextmanager
-def _opened(context: typer.Context, path: Path | None) -> Iterator["File"]:
+def _opened(config: Config) -> Iterator["File"]:
     from ...outbox.spool.file import File, path_of
 
-    config = load(context, path)
     with closing(File(path_of(config), config.name)) as file:
         try:
             yield file
@@ -49,17 +47,15 @@ def _json(value: object) -> str:
     return exact_encoder.encode(value).decode()
 
 
-@app.command()
 def status(
-    context: typer.Context,
+    config: Config,
     check: Annotated[bool, typer.Option("--check", help="Also read the whole file for damage.")] = False,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Show how much is owed, for how long, and how many rows are in each state."""
     from ...outbox.spool import reading
 
-    with _opened(context, path) as file:
+    with _opened(config) as file:
         if check:
             reading.check(file)
         found = reading.status(file)
@@ -77,20 +73,18 @@ def status(
         typer.echo(f"{found.held} pending rows wait behind the abandoned ones; {_ABANDONED}")
 
 
-@app.command()
 def forward(
-    context: typer.Context,
+    config: Config,
     once: Annotated[
         bool, typer.Option("--once", help="Push what is due, and end. An outage exits 1.")
     ] = False,
-    path: ConfigPath = None,
 ) -> None:
     """Push the spool to the events topic, through any outage, until SIGTERM or Ctrl-C."""
     from ...outbox.spool import reading
     from ...outbox.spool.forwarder import Forwarder
 
     stop = _stop_on_signal()
-    with closing(Forwarder(load(context, path), stop)) as forwarder:
+    with closing(Forwarder(config, stop)) as forwarder:
         if not once:
             forwarder.run()
             return
@@ -102,9 +96,8 @@ def forward(
             raise LanewayError("interrupted; the rest stays in the spool")
 
 
-@app.command()
 def show(
-    context: typer.Context,
+    config: Config,
     id: Annotated[str | None, typer.Argument(help="One row, in full.", show_default=False)] = None,
     correlation_id: Annotated[
         str | None, typer.Option("--correlation-id", "--execution-id", help="The rows of one execution.")
@@ -113,7 +106,6 @@ def show(
     state: Annotated[str | None, typer.Option(help="Such as pending, push_abandoned or rejected.")] = None,
     limit: Annotated[int | None, typer.Option(min=1, max=2**53, show_default="every row")] = None,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Show one row, or list those that pass the filters, oldest first."""
     from ...outbox.spool import reading
@@ -129,7 +121,7 @@ def show(
         except ValueError as error:
             raise typer.BadParameter(str(error)) from None
 
-    with _opened(context, path) as file:
+    with _opened(config) as file:
         if id is not None:
             if (row := next(rows(file), None)) is None:
                 raise LanewayError(f"no row has the id {id!r}; it may have been purged")
@@ -148,16 +140,14 @@ def show(
             typer.echo(("]" if count else "[]") if as_json else "No rows.")
 
 
-@app.command()
 def purge(
-    context: typer.Context,
+    config: Config,
     older_than: Annotated[
         str | None, typer.Option(metavar="DURATION", help="Since delivery.", show_default="spool.retention")
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="However recently they were delivered.")] = False,
     rejected: Annotated[bool, typer.Option("--rejected", help="Rejected rows too: the only copy.")] = False,
     dry_run: DryRun = False,
-    path: ConfigPath = None,
 ) -> None:
     """Drop forwarded and reconciled rows, in pages. A row that is still owed is never dropped."""
     from ...outbox.spool import backlog
@@ -166,54 +156,48 @@ def purge(
     if every and older_than is not None:
         raise typer.BadParameter("give --all or --older-than, not both")
     try:
-        seconds = load(context, path).spool.retention if older_than is None else parse_duration(older_than)
+        seconds = config.spool.retention if older_than is None else parse_duration(older_than)
     except ValueError as error:
         raise typer.BadParameter(f"{error}, or --all", param_hint="--older-than") from None
-    with _opened(context, path) as file:
+    with _opened(config) as file:
         count = backlog.purge(file, 0 if every else seconds, rejected, dry_run)
     typer.echo(f"{'Would purge' if dry_run else 'Purged'} {count} rows.")
 
 
-@app.command()
 def retry(
-    context: typer.Context,
+    config: Config,
     ids: Annotated[list[str] | None, typer.Argument(show_default="every abandoned row")] = None,
-    path: ConfigPath = None,
 ) -> None:
     """Make abandoned rows pending again, once their cause is repaired."""
     from ...outbox.spool import backlog
 
-    with _opened(context, path) as file:
+    with _opened(config) as file:
         typer.echo(f"{backlog.retry(file, ids or None)} rows are pending again.")
 
 
-@app.command()
 def reject(
-    context: typer.Context,
+    config: Config,
     ids: list[str],
     reason: Annotated[str, typer.Option(help="Kept with the rows.")] = "rejected by an operator",
-    path: ConfigPath = None,
 ) -> None:
     """Give abandoned rows up for good. They stay readable, and their lanes go on without them."""
     from ...outbox.spool import backlog
 
-    with _opened(context, path) as file:
+    with _opened(config) as file:
         typer.echo(f"Rejected {backlog.reject(file, ids, reason)} rows.")
 
 
-@app.command()
 def serve(
-    context: typer.Context,
+    config: Config,
     listen: Annotated[
         str, typer.Option(metavar="[HOST:]PORT", help="Beyond loopback it needs `LANEWAY_SPOOL_TOKEN`.")
     ] = "127.0.0.1:8378",
-    path: ConfigPath = None,
 ) -> None:
     """Let a centre pull from this node, until SIGTERM or Ctrl-C."""
     from ...outbox.spool.listener import Listener, read_token
 
     stop = _stop_on_signal()
-    with Listener(load(context, path), listen, read_token()) as listener:
+    with Listener(config, listen, read_token()) as listener:
         threading.Thread(target=listener.serve_forever, args=(0.1,), daemon=True).start()
         typer.echo(f"Serving at {listener.url}")
         while not stop.wait(1):
@@ -221,17 +205,15 @@ def serve(
         listener.shutdown()
 
 
-@app.command()
 def pull(
-    context: typer.Context,
+    config: Config,
     sources: Annotated[list[str], typer.Argument(help="Each a node's URL, or the path of a spool.")],
-    path: ConfigPath = None,
 ) -> None:
     """At the centre: put what nodes still owe on the events topic, and reconcile it."""
     from ...outbox.spool import puller
     from ...outbox.spool.listener import read_token
 
-    config, token, sound = load(context, path), read_token(), True
+    token, sound = read_token(), True
     config.kafka  # noqa: B018 - a mistake there is no node's failure
     for source in sources:
         try:

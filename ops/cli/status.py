@@ -1,4 +1,4 @@
-"""`laneway status`. It prints plain lines: nothing in them is markup, and they survive a pipe uncut."""
+"""`laneway status` and `audit`. They print plain lines, which are no markup and survive a pipe uncut."""
 
 import json
 import sys
@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .options import AsJson, ConfigPath, load, say
+from .options import AsJson, Config, ledger_of
+from .output import aligned, cell, say, say_json
 
 if TYPE_CHECKING:
     from ...streams.reports.status import Status
@@ -29,16 +30,14 @@ _HEADINGS = (
 
 
 def status(
-    context: typer.Context,
+    config: Config,
     watch: Annotated[bool, typer.Option("--watch", help="Again and again, until Ctrl-C.")] = False,
     interval: Annotated[float, typer.Option(min=0.1, max=86_400, help="Seconds between two looks.")] = 2,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Show the roles, the outbox, and each target's state, lag, parked lanes, dead letters and doubts."""
     from ...streams.reports.status import read_status
 
-    config = load(context, path)
     while True:
         found = read_status(config)
         if as_json:
@@ -105,7 +104,7 @@ def _columns(found: "Status") -> Iterator[str]:
         yield f"columns of {name} that stay in the database until `laneway init`: {', '.join(columns)}"
 
 
-def _table(found: "Status") -> Iterator[str]:
+def _table(found: "Status") -> list[str]:
     rows: list[tuple[str, ...]] = [_HEADINGS]
     for name, target in found.targets.items():
         cells = (
@@ -114,10 +113,8 @@ def _table(found: "Status") -> Iterator[str]:
             *(target.parked_lanes, target.parked_events, target.dead_letters),
             None if target.doubts is None else len(target.doubts),
         )
-        rows.append(tuple("?" if cell is None else str(cell) for cell in cells))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        rows.append(tuple("?" if each is None else str(each) for each in cells))
+    return aligned(rows)
 
 
 def _details(found: "Status") -> Iterator[str]:
@@ -152,3 +149,24 @@ def _details(found: "Status") -> Iterator[str]:
             yield f"  {group.count} x {kind}, {group.error_code}; such as {group.example_id}: {group.example}"
         if more := (target.dead_letters or 0) - sum(group.count for group in groups):
             yield f"  and {more} in smaller groups: see `laneway dlq list`"
+
+
+def audit(
+    config: Config,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to show.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List who did what, newest first."""
+    from ...streams.ledger.audit import page
+
+    with ledger_of(config) as connection:
+        rows = page(config, connection, limit)
+    if as_json:
+        say_json(rows)
+        return
+    for row in rows:
+        matched = "" if row["matched"] is None else f"  matched {row['matched']}"
+        details = json.dumps(row["details"], ensure_ascii=False)
+        say(f"{cell(row['at'])}  {row['actor'] or '-'}  {row['command']}  {details:.300}{matched}")
+    if not rows:
+        say("Nothing is recorded.")

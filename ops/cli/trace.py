@@ -6,36 +6,29 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ...runtime.errors import ConfigError
-from .options import AsJson, ConfigPath, load, once, say, say_json, type_option
+from .options import AsJson, Config, Key, RecordType, Tenant, once, refusing, type_option
+from .output import cut, exact, say, say_json
 
 if TYPE_CHECKING:
     from ...schemas.events.event import Event
 
 SEARCH_SECONDS, PAYLOAD_CHARS = 10.0, 200
-_KEY = "A value, or a JSON object."
 
 
 def trace(
-    context: typer.Context,
-    type: Annotated[list[str], type_option("The record's type.")],
-    key: Annotated[list[str], typer.Option("--key", metavar="KEY", help=_KEY)],
-    tenant: Annotated[
-        list[str] | None, typer.Option("--tenant", metavar="TENANT", help="Its tenant.")
-    ] = None,
+    config: Config,
+    type: RecordType,
+    key: Key,
+    tenant: Tenant = None,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Show where one record stands in the source, the outbox and each target, and what blocks it."""
-    from ...schemas.commands import Refusal
     from ...streams.origins.scope import parse_key
     from ...streams.reports import trace as tracing
 
-    config, written = load(context, path), parse_key("--key", once("--key", key) or "")
-    try:
+    written = parse_key("--key", once("--key", key) or "")
+    with refusing():
         found = tracing.trace(config, once("--type", type) or "", written, once("--tenant", tenant))
-    except Refusal as refusal:
-        raise ConfigError(str(refusal)) from None
     if as_json:
         say_json(asdict(found))
     else:
@@ -59,9 +52,11 @@ def trace(
 
 
 def tail(
-    context: typer.Context,
+    config: Config,
     types: Annotated[list[str] | None, type_option("Repeatable.", show_default="every type")] = None,
-    key: Annotated[str | None, typer.Option("--key", metavar="KEY", help=_KEY)] = None,
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="A value, or a JSON object.")
+    ] = None,
     link_key: Annotated[str | None, typer.Option(metavar="KEY", help="Only this lane.")] = None,
     last: Annotated[
         int, typer.Option("--last", "-n", min=0, max=10_000, help="Earlier events to show.")
@@ -70,20 +65,15 @@ def tail(
     as_json: Annotated[
         bool, typer.Option("--json", help="A JSON object to a line, payload and all.")
     ] = False,
-    path: ConfigPath = None,
 ) -> None:
     """Print the newest events of the topic, and those that follow."""
-    from ...schemas.commands import Refusal
     from ...schemas.events.wire import key_text
     from ...streams.origins.scope import parse_key
     from ...streams.origins.tables import type_name
     from ...streams.topics.recent import Recent
 
-    config = load(context, path)
-    try:
+    with refusing():
         recent = Recent(config, [type_name(config, each) for each in types or config.types])
-    except Refusal as refusal:
-        raise ConfigError(str(refusal)) from None
     written = None if key is None else parse_key("--key", key)
 
     def wanted(event: "Event") -> bool:
@@ -108,15 +98,13 @@ def _line(event: "Event") -> None:
     what = f"{'delete' if event.deleted else 'upsert'} {event.type} "
     what += record_parts(event.record)[2] if event.record else "?"
     text = getattr(event, "reason", None) or event.payload[: PAYLOAD_CHARS * 4].decode(errors="replace")
-    cut = text if len(text) <= PAYLOAD_CHARS else text[: PAYLOAD_CHARS - 3] + "..."
-    say(f"{time}  {event.version}  {what}  lane {event.link_key}  {cut}")
+    say(f"{time}  {event.version}  {what}  lane {event.link_key}  {cut(text, PAYLOAD_CHARS)}")
 
 
 def _json_line(event: "Event") -> None:
     import msgspec
 
     from ...schemas.events.event import Unreadable, exact_encoder
-    from .dlq_output import json_document
 
     fields = ("time", "version", "type", "tenant", "link_key", "partition", "offset")
     line = {name: getattr(event, name) for name in fields}
@@ -126,4 +114,4 @@ def _json_line(event: "Event") -> None:
         line["error"] = event.reason
     else:
         line["payload"] = msgspec.Raw(msgspec.json.format(event.payload, indent=-1))
-    json_document(line)
+    typer.echo(exact(line))

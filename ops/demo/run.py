@@ -33,7 +33,7 @@ THINGS_TO_TRY = (
 
 def run_demo(relay: str, keep: bool) -> None:
     """Raises unless every check holds. Nothing is left behind, except after a success with `keep`."""
-    configure_logging(logging.WARNING)
+    configure_logging(logging.WARNING, plain=True)
     screen = Screen()
     with unwinding(), ExitStack() as cleanup:
         with deferred():

@@ -27,7 +27,7 @@ def laneway(shop, monkeypatch):
     monkeypatch.setenv("LANEWAY_CONFIG", shop.environment["LANEWAY_CONFIG"])
     # As in a real process, the log stays out of what a command prints.
     quiet = partial(structlog.configure, logger_factory=structlog.PrintLoggerFactory(sys.__stderr__))
-    monkeypatch.setattr(logs, "configure_logging", quiet)
+    monkeypatch.setattr(logs, "configure_logging", lambda **_: quiet())
 
     def run(*arguments, expect=0):
         shop.save()

@@ -1,18 +1,21 @@
-"""`laneway verify`."""
+"""`laneway backfill` and `verify`: the jobs that make a copy equal to its origin."""
 
 import json
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from ...runtime.errors import ConfigError
 from .job_output import document
 from .jobs import Detach, NewId, Rate, carry_out
-from .options import AsJson, ConfigPath, load, once, say, target_option, type_option
+from .options import AsJson, Config, once, target_option, type_option
+from .output import say, say_json
 
 if TYPE_CHECKING:
-    from ...schemas.config import Config
     from ...streams.jobs import Job
 
+MAX_KEYS_FILE_BYTES = 1_000_000
 _ASIDES = {
     "in_flight": "kept changing or stayed locked, and were not compared",
     "parked": "wait in parked lanes; see `laneway dlq list`",
@@ -25,8 +28,60 @@ _ASIDES = {
 }
 
 
+def _scope(name: str, metavar: str, help: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Scope")
+
+
+def _listed(file: Path) -> list[str]:
+    try:
+        with file.open("rb") as stream:
+            raw = stream.read(MAX_KEYS_FILE_BYTES + 1)
+        if len(raw) > MAX_KEYS_FILE_BYTES:
+            raise ConfigError(f"--keys-from: {file} has over {MAX_KEYS_FILE_BYTES} bytes; split it")
+        lines = [line.removesuffix("\r") for line in raw.decode("utf-8-sig").split("\n")]
+    except (OSError, UnicodeDecodeError) as error:
+        raise ConfigError(f"--keys-from: {file} cannot be read as UTF-8 text: {error}") from None
+    if not (keys := [line for line in lines if line.strip()]):
+        raise ConfigError(f"--keys-from: {file} has no keys; write one on each line")
+    return keys
+
+
+def backfill(
+    config: Config,
+    target: Annotated[list[str], target_option("It alone gets the rows.")],
+    type: Annotated[list[str] | None, type_option("Only this type.", rich_help_panel="Scope")] = None,
+    tenant: Annotated[list[str] | None, _scope("--tenant", "TENANT", "Only this tenant.")] = None,
+    keys: Annotated[
+        list[str] | None, _scope("--key", "KEY", "A value, or a JSON object. Repeatable.")
+    ] = None,
+    keys_from: Annotated[Path | None, _scope("--keys-from", "FILE", "One key on each line.")] = None,
+    first: Annotated[list[str] | None, _scope("--from", "KEY", "The first key of a range.")] = None,
+    last: Annotated[list[str] | None, _scope("--to", "KEY", "Its last key.")] = None,
+    id: NewId = None,
+    rate: Rate = None,
+    detach: Detach = False,
+    as_json: AsJson = False,
+) -> None:
+    """Send a target the rows as they are now, beside its live events, and wait for the end."""
+    from ...streams.origins.scope import parse_key
+
+    intent: dict[str, Any] = {
+        "kind": "backfill",
+        "target": config.target_name(once("--target", target) or ""),
+    }
+    for field, option, values in (("type", "--type", type), ("tenant", "--tenant", tenant)):
+        if (value := once(option, values)) is not None:
+            intent[field] = value
+    for field, option, values in (("first", "--from", first), ("last", "--to", last)):
+        if (value := once(option, values)) is not None:
+            intent[field] = parse_key(option, value)
+    if listed := [*(keys or ()), *(_listed(keys_from) if keys_from else ())]:
+        intent["keys"] = [parse_key("--key", key) for key in listed]
+    carry_out(config, intent, id, rate, detach, as_json)
+
+
 def verify(
-    context: typer.Context,
+    config: Config,
     target: Annotated[list[str], target_option("The copy to compare.")],
     type: Annotated[list[str] | None, type_option("Only this type.")] = None,
     sample: Annotated[
@@ -40,12 +95,10 @@ def verify(
     rate: Rate = None,
     detach: Detach = False,
     as_json: AsJson = False,
-    path: ConfigPath = None,
 ) -> None:
     """Compare a target with its source, in both directions. Exits 1 if drift remains."""
     from ...streams.jobs.repair.findings import remaining
 
-    config = load(context, path)
     name = config.target_name(once("--target", target) or "")
     given = {"kind": "verify", "target": name, "type": once("--type", type), "sample": sample}
     intent = {field: value for field, value in given.items() if value is not None} | {"repair": repair}
@@ -55,7 +108,7 @@ def verify(
         raise typer.Exit(1)
 
 
-def _show(config: "Config", job: "Job", as_json: bool) -> None:
+def _show(config: Config, job: "Job", as_json: bool) -> None:
     from ...streams.jobs import Jobs
     from ...streams.jobs.repair.findings import COUNTS, examples, remaining
 
@@ -64,8 +117,7 @@ def _show(config: "Config", job: "Job", as_json: bool) -> None:
     counts = {name: job.progress.counts.get(name, 0) for name in COUNTS}
     left, target = remaining(counts), config.target_name(job.intent["target"])
     if as_json:
-        report = document(job) | {"counts": counts, "drift": left, "examples": found}
-        typer.echo(json.dumps(report, default=str))
+        say_json(document(job) | {"counts": counts, "drift": left, "examples": found})
         return
     shown = [*COUNTS[:4], *["repaired"] * bool(job.intent.get("repair"))]
     say(f"{target}: " + ", ".join(f"{counts[name]:,} {name}" for name in shown))

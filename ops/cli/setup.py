@@ -1,0 +1,105 @@
+"""`laneway new`, `init` and `check`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ...runtime.errors import printable
+from .options import AsJson, Config
+from .output import say, say_json, write_new
+
+if TYPE_CHECKING:
+    from ..checks import Finding
+Part = StrEnum("Part", ["sql", "ledger", "topics", "connector"])
+_COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
+
+
+def new(
+    dsn: Annotated[str, typer.Option(envvar="DATABASE_URL", help="The database. It is only read.")],
+    tables: Annotated[
+        list[str] | None, typer.Option("--table", help="Repeatable.", show_default="all with a primary key")
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="The deployment's.", show_default="the database's")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new file, or `-`.")] = Path(
+        "laneway.toml"
+    ),
+) -> None:
+    """Write a configuration that keeps a database's tables in Redis."""
+    from ..scaffold import scaffold
+
+    text, notes = scaffold(dsn, name, tables or ())
+    for note in notes:
+        say(note, err=True)
+    if str(output) == "-":
+        typer.echo(text, nl=False)
+        return
+    write_new(output, text)
+    say(f"Wrote {output}, which takes the database from DATABASE_URL. Read it, and then run `laneway init`.")
+
+
+def init(
+    config: Config,
+    only: Annotated[
+        list[Part] | None,
+        typer.Option(case_sensitive=False, help="Repeatable. `sql` includes `ledger`.", show_default="all"),
+    ] = None,
+    show: Annotated[bool, typer.Option("--print", help="Print it for your own tools instead.")] = False,
+) -> None:
+    """Create or migrate the SQL objects, triggers, topics and connector. Safe to repeat."""
+    from ...outbox.capture.fields import summary
+    from ...outbox.capture.install import left_to_owners
+    from ..setup import PARTS, initialise
+
+    parts = set[str](only or PARTS)
+    if not show:
+        initialise(config, parts)
+        for line in summary(config) if "sql" in parts else ():
+            typer.echo(printable(line))
+        if "sql" in parts and (statements := left_to_owners(config)):
+            typer.echo("`laneway wait` will not succeed until the tables' owner has run this:", err=True)
+            typer.echo("\n".join(f"{printable(each)};" for each in statements), err=True)
+        done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
+        typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
+        return
+    from ..scripts import render
+
+    sections = list(render(config, parts))
+    for heading, text in sections:
+        typer.echo(f"{heading}\n{text}\n" if sections[1:] else text)
+    if not sections:
+        typer.echo("The built-in relay has no connector.", err=True)
+    if parts == {"sql"} and config.ledger_dsn != config.source_dsn:
+        typer.echo("The ledger is in another database. Print its part with --only ledger.", err=True)
+
+
+def check(config: Config, as_json: AsJson = False) -> None:
+    """Test every assumption. Each failure names its fix."""
+    from ..checks import run_checks
+
+    report(run_checks(config), as_json)
+
+
+def report(findings: "Iterable[Finding]", as_json: bool) -> None:
+    counts: Counter[str] = Counter()
+    misconfigured, documents = False, []
+    for finding in findings:
+        counts[finding.verdict] += len(finding.messages) if finding.verdict == "warning" else 1
+        misconfigured |= finding.misconfigured
+        if as_json:
+            documents.append({name: getattr(finding, name) for name in ("subject", "verdict", "messages")})
+            continue
+        verdict = typer.style(f"{finding.verdict:<8}", fg=_COLOURS[finding.verdict])
+        for ending in [f": {printable(message)}" for message in finding.messages] or [""]:
+            typer.echo(f"{verdict}{finding.subject}{ending}")
+    if as_json:
+        say_json(documents)
+    else:
+        typer.echo(
+            "\n" + ", ".join(f"{counts[verdict]} {verdict}" for verdict in _COLOURS if counts[verdict])
+        )
+    if counts["failed"]:
+        raise typer.Exit(2 if misconfigured else 1)
