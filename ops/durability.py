@@ -8,6 +8,7 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # type: ignore[attr-defined]
 
 from ..runtime import kafka
+from ..runtime.errors import LanewayError
 from ..schemas.config import Config
 
 MAX_REPLICAS = 3
@@ -62,34 +63,25 @@ def replicas_of(admin: AdminClient, name: str) -> tuple[int, int]:
 
 def weaknesses(
     config: Config, admin: AdminClient, cluster: Cluster, name: str, settings: dict[str, str]
-) -> Iterator[tuple[bool, str]]:
-    """Each says whether it is a failure, or else a warning."""
+) -> Iterator[LanewayError | str]:
+    """Failures, and warnings as text."""
     replicas, in_sync = replicas_of(admin, name)
     if replicas < (wanted := config.replication_factor or cluster.replicas):
-        yield (
-            True,
-            (
-                f"{name} has a replication factor of {replicas} where {wanted} is due, so a lost broker "
-                "can lose events; add replicas with kafka-reassign-partitions, or accept that with "
-                f"replication_factor = {replicas}"
-            ),
+        yield LanewayError(
+            f"{name} has a replication factor of {replicas} where {wanted} is due, so a lost broker "
+            "can lose events; add replicas with kafka-reassign-partitions, or accept that with "
+            f"replication_factor = {replicas}"
         )
     elif replicas < cluster.replicas:
-        yield (
-            False,
-            f"{name} has a replication factor of {replicas}, and the cluster allows {cluster.replicas}",
-        )
+        yield f"{name} has a replication factor of {replicas}, and the cluster allows {cluster.replicas}"
     for setting, right in corrections(cluster, replicas, settings).items():
         too_high = setting == IN_SYNC and int(settings.get(setting) or 1) > replicas
         harm = "which is more than it has" if too_high else "so a lost broker can lose events"
-        yield (
-            True,
-            (
-                f"{setting} of {name} is {settings.get(setting)}, {harm}; "
-                f"run `laneway init`, or set it to {right} with kafka-configs"
-            ),
+        yield LanewayError(
+            f"{setting} of {name} is {settings.get(setting)}, {harm}; "
+            f"run `laneway init`, or set it to {right} with kafka-configs"
         )
     if in_sync < min(int(settings.get(IN_SYNC) or 1), replicas):
-        yield True, f"{name} has too few replicas in sync to take writes; bring the brokers back"
+        yield LanewayError(f"{name} has too few replicas in sync to take writes; bring the brokers back")
     elif in_sync < replicas:
-        yield False, f"a partition of {name} has {in_sync} of {replicas} replicas in sync; check the brokers"
+        yield f"a partition of {name} has {in_sync} of {replicas} replicas in sync; check the brokers"

@@ -1,6 +1,5 @@
 """A worker's `/metrics`, `/livez` and `/readyz`."""
 
-import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from wsgiref.types import StartResponse, WSGIEnvironment
@@ -8,9 +7,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 from prometheus_client import disable_created_metrics, make_wsgi_app
 
 from ..runtime.health import Health
+from ..runtime.listening import Address, open_server, reply_json
 from ..schemas.config import Config
 from ..streams.rules.observers import OBSERVERS
-from .listening import Address, open_server
 from .metrics import Meter, make_registry
 
 #: The states of a part at which each probe fails.
@@ -37,8 +36,7 @@ def serve(
         states = {name: health.state for name, health in health_of.items()}
         ok = PROBES[path].isdisjoint(state for state, _ in states.values())
         parts = {name: {"state": state, "reason": reason} for name, (state, reason) in states.items()}
-        respond("200 OK" if ok else "503 Service Unavailable", [("Content-Type", "application/json")])
-        return [json.dumps({"ok": ok, "parts": parts}).encode() + b"\n"]
+        return reply_json(respond, 200 if ok else 503, {"ok": ok, "parts": parts})
 
     server, bound = open_server(application, address, threads=4)
     threading.Thread(target=server.run, name="endpoint", daemon=True).start()

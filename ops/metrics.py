@@ -63,28 +63,18 @@ class Meter(Observer):
         self._held[target].inc(events)
 
 
-class _Parts(Collector):
-    def __init__(self, deployment: str, health_of: Mapping[str, Health]) -> None:
-        self._deployment, self._pulses = deployment, health_of
+class _States(Collector):
+    """This worker's parts, and what `laneway status` shows. What could not be read is left out, never 0."""
+
+    def __init__(self, config: Config, health_of: Mapping[str, Health], whole: bool) -> None:
+        self._config, self._health_of = config, health_of
+        self._sampler = Sampler(config, STATUS_INTERVAL) if whole else None
 
     def collect(self) -> Iterator[Metric]:
-        labels = ["deployment", "part", "state"]
-        family = GaugeMetricFamily("laneway_part_state", "1 for the state of each part.", labels=labels)
-        for name, health in self._pulses.items():
-            now = health.state[0]
-            for state in _PART_STATES:
-                family.add_metric([self._deployment, name, state], state == now)
-        yield family
-
-
-class _Deployment(Collector):
-    """What `laneway status` shows. A value that could not be read is left out, never given as 0."""
-
-    def __init__(self, config: Config) -> None:
-        self._config, self._sampler = config, Sampler(config, STATUS_INTERVAL)
-
-    def collect(self) -> Iterator[Metric]:
-        if status := self._sampler.latest(PATIENCE_SECONDS):
+        now = {name: health.state[0] for name, health in self._health_of.items()}
+        states = {(name, state): state == now[name] for name in now for state in _PART_STATES}
+        yield self._gauge("part_state", "1 for the state of each part.", states, "part", "state")
+        if self._sampler and (status := self._sampler.latest(PATIENCE_SECONDS)):
             yield from self._source(status)
             yield from self._targets(status)
 
@@ -145,7 +135,5 @@ def make_registry(config: Config, health_of: Mapping[str, Health], whole: bool) 
     """With `whole` it also has the deployment's state, which costs queries and is the same everywhere."""
     registry = CollectorRegistry(auto_describe=False)
     ProcessCollector(registry=registry)
-    registry.register(_Parts(config.name, health_of))
-    if whole:
-        registry.register(_Deployment(config))
+    registry.register(_States(config, health_of, whole))
     return registry

@@ -1,6 +1,5 @@
 """Raises the partition count. Lanes move, so every event in the topic must be finished first."""
 
-import time
 from contextlib import closing
 
 import structlog
@@ -12,6 +11,7 @@ from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.debezium import slot
 from ..runtime import kafka, postgres
 from ..runtime.errors import ConfigError, LanewayError
+from ..runtime.waiting import until
 from ..schemas.config import Config
 from ..streams import ledger
 from ..streams.ledger.reports import read_reports
@@ -69,16 +69,12 @@ class Repartition:
         if self._count > self.before:
             admin, wanted = kafka.admin(config), NewPartitions(config.events_topic, self._count)
             try:
-                admin.create_partitions([wanted], request_timeout=CREATE_SECONDS)[
-                    config.events_topic
-                ].result()
+                admin.create_partitions([wanted], request_timeout=CREATE_SECONDS)[wanted.topic].result()
             except KafkaException as error:
                 raise LanewayError(
                     f"Kafka refused to add partitions: {kafka.reason(error)}; add them with your own tools, "
                     "and run this again"
                 ) from None
-        deadline = time.monotonic() + CREATE_SECONDS
-        while self._offsets.topic().partitions != self._count and time.monotonic() < deadline:
-            time.sleep(0.05)
+        until(lambda: self._offsets.topic().partitions == self._count, CREATE_SECONDS)
         with closing(ledger.connect(config)) as connection:
             connection.execute(_PLACE, [self._count, config.name, self._targets])

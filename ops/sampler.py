@@ -28,17 +28,18 @@ class Sampler:
     def __init__(self, config: Config, interval: float) -> None:
         self._config, self._interval = config, interval
         self._changed = threading.Condition()
-        self._asked_at = self._due_at = self._read_at = -math.inf
+        self._asked_at = self._read_at = -math.inf
         self._status: Status | None = None
-        self._closed = False
+        self._running = False
         self._history = {name: deque[Point](maxlen=HISTORY) for name in config.target_names}
-        threading.Thread(target=self._run, name="status", daemon=True).start()
 
     def latest(self, patience: float) -> Status | None:
         """Waits at most `patience` seconds, and only if it has nothing recent."""
         with self._changed:
             self._asked_at = time.monotonic()
-            self._changed.notify_all()
+            if not self._running:
+                threading.Thread(target=self._run, name="status", daemon=True).start()
+                self._running = True
             recent = self._changed.wait_for(lambda: self.age < STALE_SECONDS, patience)
             return self._status if recent else None
 
@@ -51,12 +52,10 @@ class Sampler:
             return list(self._history[target])
 
     def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
+        self._asked_at = -math.inf
 
     def _run(self) -> None:
-        while self._await_turn():
+        while self._wanted():
             began = time.monotonic()
             try:
                 status = read_status(self._config)
@@ -69,15 +68,9 @@ class Sampler:
                         self._history[name].append(Point(self._read_at, target.lag, target.position))
                     self._changed.notify_all()
             # A large ledger makes it slow, and is then asked less often.
-            now = time.monotonic()
-            self._due_at = now + max(self._interval, min(3 * (now - began), STALE_SECONDS / 3))
+            time.sleep(max(self._interval, min(3 * (time.monotonic() - began), STALE_SECONDS / 3)))
 
-    def _await_turn(self) -> bool:
+    def _wanted(self) -> bool:
         with self._changed:
-            while not self._closed:
-                now = time.monotonic()
-                wanted = now - self._asked_at < INTEREST_SECONDS
-                if wanted and now >= self._due_at:
-                    return True
-                self._changed.wait(self._due_at - now if wanted else None)
-        return False
+            self._running = time.monotonic() - self._asked_at < INTEREST_SECONDS
+            return self._running

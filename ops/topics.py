@@ -1,6 +1,5 @@
 """The deployment's Kafka topics."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -17,6 +16,7 @@ from confluent_kafka.cimpl import NewTopic
 from ..outbox.relays.debezium.properties import heartbeat_topic
 from ..runtime import kafka
 from ..runtime.errors import LanewayError
+from ..runtime.waiting import until
 from ..schemas.config import Config
 from ..sinks.registry import effect_options, is_effect
 from .durability import IN_SYNC, MAX_REPLICAS, Cluster, corrections, replicas_of, survey, weaknesses
@@ -100,22 +100,19 @@ def verify_topics(config: Config) -> list[str]:
         found = [each for plan in wanted for each in _faults(config, admin, cluster, plan)]
     except KafkaException as error:
         raise kafka.unreachable(config, error) from None
-    if failures := [text for failed, text in found if failed]:
-        raise LanewayError(". ".join(failures))
-    return [text for _, text in found]
+    if failures := [each for each in found if isinstance(each, LanewayError)]:
+        raise LanewayError(". ".join(map(str, failures)))
+    return list(map(str, found))
 
 
-def _faults(config: Config, admin: AdminClient, cluster: Cluster, plan: Plan) -> Iterator[tuple[bool, str]]:
+def _faults(config: Config, admin: AdminClient, cluster: Cluster, plan: Plan) -> Iterator[LanewayError | str]:
     settings = kafka.topic_settings(admin, plan.name)
     if not _fits(plan, settings):
-        yield True, f"{_SIZE} of {plan.name} is too low for max_event_bytes; run `laneway init`"
+        yield LanewayError(f"{_SIZE} of {plan.name} is too low for max_event_bytes; run `laneway init`")
     if "compact" in (policy := settings["cleanup.policy"]):
-        yield (
-            True,
-            (
-                f"cleanup.policy of {plan.name} is '{policy}', which keeps only the last record of each key; "
-                "set it to 'delete' with kafka-configs"
-            ),
+        yield LanewayError(
+            f"cleanup.policy of {plan.name} is '{policy}', which keeps only the last record of each key; "
+            "set it to 'delete' with kafka-configs"
         )
     yield from weaknesses(config, admin, cluster, plan.name, settings)
 
@@ -155,12 +152,9 @@ def _code(error: BaseException | None) -> int | None:
 
 def _ready(config: Config, admin: AdminClient, plan: Plan) -> kafka.Topic:
     """Brokers learn of a new topic a moment after it was created."""
-    deadline = time.monotonic() + CREATE_SECONDS
-    while (topic := _existing(config, admin, plan)) is None:
-        if time.monotonic() > deadline:
-            raise LanewayError(f"the topic {plan.name} was created but does not appear; run this again")
-        time.sleep(0.05)
-    return topic
+    if topic := until(lambda: _existing(config, admin, plan), CREATE_SECONDS):
+        return topic
+    raise LanewayError(f"the topic {plan.name} was created but does not appear; run this again")
 
 
 def _fits(plan: Plan, settings: dict[str, str]) -> bool:

@@ -1,6 +1,5 @@
 """Keeps a migration from running under the workers of the release before."""
 
-import time
 from contextlib import suppress
 
 import structlog
@@ -10,6 +9,7 @@ from ..outbox.capture import install as outbox
 from ..outbox.relays.lease import LEASE_SECONDS
 from ..runtime import postgres
 from ..runtime.errors import LanewayError
+from ..runtime.waiting import until
 from ..schemas.config import Config
 from ..streams import ledger
 from ..streams.jobs import store as jobs
@@ -32,17 +32,14 @@ log = structlog.get_logger()
 
 def await_old_workers(config: Config) -> None:
     """Returns once nothing is to be migrated or no worker runs. A deployment may be stopping them now."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
     if running := _old_workers(config):
         log.warning("the upgrade waits for the workers to stop", running=running)
-    while running:
-        if time.monotonic() > deadline:
+        until(lambda: not _old_workers(config), PATIENCE_SECONDS, LOOK_INTERVAL)
+        if running := _old_workers(config):
             raise LanewayError(
                 f"workers of the earlier release still run ({', '.join(running)}), so nothing was migrated; "
                 "stop them, and run `laneway init` again"
             )
-        time.sleep(LOOK_INTERVAL)
-        running = _old_workers(config)
 
 
 def _old_workers(config: Config) -> list[str]:

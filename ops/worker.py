@@ -18,6 +18,7 @@ from ..runtime import sharing
 from ..runtime.child import dismiss, spawn
 from ..runtime.errors import Halt, LanewayError, describe
 from ..runtime.health import Health, beat
+from ..runtime.listening import Address
 from ..schemas.config import Config
 from ..sinks.registry import is_effect, sink_factory, target_factory
 from ..streams import ledger
@@ -28,7 +29,6 @@ from ..streams.lanes.dlq import run_dlq_publisher
 from ..streams.lanes.notices import run_notices
 from ..streams.rules.observers import OBSERVERS
 from ..streams.topics.topic import EventsTopic
-from .listening import Address
 from .signals import end_on
 from .target_checks import verify_targets
 

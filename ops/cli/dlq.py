@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -18,38 +18,47 @@ if TYPE_CHECKING:
 
 
 HELP = "List, show, requeue, discard and resolve dead letters."
+Words = list[str] | None
 
 
 def _filter(name: str, metavar: str, help: str) -> Any:
     return typer.Option(name, metavar=metavar, help=help, rich_help_panel="Filters")
 
 
-# Lists, for the sake of `once`.
-Words = list[str] | None
-Target = Annotated[Words, target_option("Of this target.", rich_help_panel="Filters")]
-Type = Annotated[Words, type_option("Of this type.", rich_help_panel="Filters")]
-Tenant = Annotated[Words, _filter("--tenant", "TENANT", "Of this tenant.")]
-LinkKey = Annotated[Words, _filter("--link-key", "KEY", "In this lane.")]
-ErrorCode = Annotated[Words, _filter("--error-code", "CODE", "With this error code.")]
-Ids = Annotated[Words, _filter("--id", "ID", "With this id. Repeatable, or separated by commas.")]
-Before = Annotated[Words, _filter("--before", "TIME", "Given up before 2026-01-31T09:30Z, or `2h` ago.")]
-After = Annotated[Words, _filter("--after", "TIME", "Given up after such a time.")]
-Actor = Annotated[str | None, typer.Option(help="Who to record.", show_default="user@host")]
-CommandId = Annotated[str | None, typer.Option(help="Makes it safe to repeat.", show_default="a new one")]
-Timeout = Annotated[float, typer.Option(min=0, help="Seconds to wait for the receipt.")]
+class Filters(NamedTuple):
+    target: Annotated[Words, target_option("Of this target.", rich_help_panel="Filters")] = None
+    type: Annotated[Words, type_option("Of this type.", rich_help_panel="Filters")] = None
+    tenant: Annotated[Words, _filter("--tenant", "TENANT", "Of this tenant.")] = None
+    link_key: Annotated[Words, _filter("--link-key", "KEY", "In this lane.")] = None
+    error_code: Annotated[Words, _filter("--error-code", "CODE", "With this error code.")] = None
+    ids: Annotated[Words, _filter("--id", "ID", "With this id. Repeatable, or separated by commas.")] = None
+    before: Annotated[
+        Words, _filter("--before", "TIME", "Given up before 2026-01-31T09:30Z, or `2h` ago.")
+    ] = None
+    after: Annotated[Words, _filter("--after", "TIME", "Given up after such a time.")] = None
+
+    def given(self) -> dict[str, Any]:
+        from ...schemas.config.units import parse_duration
+
+        given: dict[str, Any] = {}
+        for name, values in self._asdict().items():
+            if name == "ids" and values:
+                given[name] = [id.strip() for each in values for id in each.split(",")]
+            elif (value := once(f"--{name.replace('_', '-')}", values)) is not None:
+                given[name] = value
+                if name in ("before", "after"):
+                    with suppress(ValueError):
+                        given[name] = datetime.now(UTC) - timedelta(seconds=parse_duration(value))
+        return given
 
 
-def _filters(ids: Words, **options: Words) -> dict[str, Any]:
-    from ...schemas.config.units import parse_duration
-
-    given: dict[str, Any] = {"ids": [id.strip() for each in ids for id in each.split(",")]} if ids else {}
-    for name, values in options.items():
-        if (value := once(f"--{name.replace('_', '-')}", values)) is not None:
-            given[name] = value
-            if name in ("before", "after"):
-                with suppress(ValueError):
-                    given[name] = datetime.now(UTC) - timedelta(seconds=parse_duration(value))
-    return given
+class Sending(NamedTuple):
+    actor: Annotated[str | None, typer.Option(help="Who to record.", show_default="user@host")] = None
+    command_id: Annotated[
+        str | None, typer.Option(help="Makes it safe to repeat.", show_default="a new one")
+    ] = None
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds to wait for the receipt.")] = 30
+    as_json: AsJson = False
 
 
 def _checked(model: "type[Model]", fields: dict[str, Any]) -> "Model":
@@ -65,14 +74,7 @@ def _checked(model: "type[Model]", fields: dict[str, Any]) -> "Model":
 
 def list_letters(
     config: Config,
-    target: Target = None,
-    type: Type = None,
-    tenant: Tenant = None,
-    link_key: LinkKey = None,
-    error_code: ErrorCode = None,
-    ids: Ids = None,
-    before: Before = None,
-    after: After = None,
+    filters: Filters,
     resolved: Annotated[bool, typer.Option("--all", help="Also the requeued, discarded and healed.")] = False,
     limit: Limit = None,
     as_json: AsJson = False,
@@ -81,8 +83,7 @@ def list_letters(
     from ...schemas.commands import Selection
     from ...streams.ledger import dead_letters
 
-    words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key, "error_code": error_code}
-    selection = _checked(Selection, _filters(ids, before=before, after=after, **words))
+    selection = _checked(Selection, filters.given())
     if selection.type and selection.type not in map(str.lower, config.all_types):
         say(
             f"{config.source} has no type '{selection.type}'; {suggest(selection.type, config.all_types)}",
@@ -113,12 +114,11 @@ def show(
     (output.json_letter if as_json else output.letter)(letter)
 
 
-def _send(
-    config: Config, fields: dict[str, Any], actor: str | None, id: str | None, timeout: float, as_json: bool
-) -> None:
+def _send(config: Config, fields: dict[str, Any], sending: Sending) -> None:
     from ...schemas.commands import Command
     from ...streams.control.client import send_command
 
+    actor, id, timeout, as_json = sending
     sender = {"id": str(uuid.uuid4()) if id is None else id, "actor": whoever() if actor is None else actor}
     receipt = send_command(config, _checked(Command, fields | sender), timeout)
     if as_json:
@@ -131,50 +131,36 @@ def _send(
 
 def resolve(
     config: Config,
+    sending: Sending,
     ids: Annotated[list[str], typer.Argument(metavar="ID...", help="From `laneway dlq list`.")],
     applied: Annotated[bool, typer.Option("--applied", help="It took effect. The lane goes on.")] = False,
     remote_id: Annotated[str | None, typer.Option(metavar="X", help="What a create made.")] = None,
     not_applied: Annotated[bool, typer.Option("--not-applied", help="It did not. Send it again.")] = False,
     discard: Annotated[bool, typer.Option("--discard", help="With --not-applied: give it up.")] = False,
-    actor: Actor = None,
-    command_id: CommandId = None,
-    timeout: Timeout = 30,
-    as_json: AsJson = False,
 ) -> None:
     """Say whether an uncertain call took effect, once you have checked the remote side."""
     if applied == not_applied:
         raise ConfigError("say whether the call took effect: either --applied or --not-applied")
-    fields = {"command": "resolve", "select": _filters(ids), "applied": applied}
+    fields = {"command": "resolve", "select": Filters(ids=ids).given(), "applied": applied}
     fields |= {"remote_id": remote_id, "discard": discard}
-    _send(config, fields, actor, command_id, timeout, as_json)
+    _send(config, fields, sending)
 
 
 def _action(name: str, help: str) -> Callable[..., None]:
     def act(
         config: Config,
-        target: Target = None,
-        type: Type = None,
-        tenant: Tenant = None,
-        link_key: LinkKey = None,
-        error_code: ErrorCode = None,
-        ids: Ids = None,
-        before: Before = None,
-        after: After = None,
+        filters: Filters,
+        sending: Sending,
         everything: Annotated[bool, typer.Option("--all", help="Every open dead letter.")] = False,
         dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count what matches.")] = False,
-        actor: Actor = None,
-        command_id: CommandId = None,
-        timeout: Timeout = 30,
-        as_json: AsJson = False,
     ) -> None:
-        words = {"target": target, "type": type, "tenant": tenant, "link_key": link_key}
-        select = _filters(ids, error_code=error_code, before=before, after=after, **words)
+        select = filters.given()
         if bool(select) == everything:
             raise ConfigError(
                 f"say what to {name}: either with filters such as --target or --id, or with --all"
             )
         fields = {"command": name, "select": select or None, "all": everything, "dry_run": dry_run}
-        _send(config, fields, actor, command_id, timeout, as_json)
+        _send(config, fields, sending)
 
     act.__name__, act.__doc__ = name, help
     return act

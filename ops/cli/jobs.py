@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
@@ -16,29 +16,33 @@ if TYPE_CHECKING:
 
 HELP = "List, show, pause, resume, cancel and acknowledge jobs."
 Id = Annotated[str, typer.Argument(help="From `laneway jobs list`.")]
-NewId = Annotated[
-    str | None,
-    typer.Option("--id", help="The same id and options are the same job.", show_default="a new one"),
-]
 Rate = Annotated[
     int | None, typer.Option(min=0, max=2**31 - 1, help="The most keys a second. 0 is no limit.")
 ]
-Detach = Annotated[bool, typer.Option("--detach", help="Only start it, for the control role to run.")]
+
+
+class Running(NamedTuple):
+    """The options of a command that starts a job."""
+
+    id: Annotated[
+        str | None,
+        typer.Option("--id", help="The same id and options are the same job.", show_default="a new one"),
+    ] = None
+    rate: Rate = None
+    detach: Annotated[bool, typer.Option("--detach", help="Only start it, for the control role to run.")] = (
+        False
+    )
+    as_json: AsJson = False
 
 
 def carry_out(
-    config: Config,
-    intent: Mapping[str, Any],
-    id: str | None,
-    rate: int | None,
-    detach: bool,
-    as_json: bool,
-    show: Callable[["Job"], None] | None = None,
+    config: Config, intent: Mapping[str, Any], running: Running, show: Callable[["Job"], None] | None = None
 ) -> "Job":
     """Start a job, run it or follow the process that does, and exit unless it completes."""
     from ...streams.jobs import Conflict, Jobs, Refusal, run_job
     from ...streams.jobs.runner import tune_process
 
+    id, rate, detach, as_json = running
     id = f"{intent['kind']}-{secrets.token_hex(4)}" if id is None else id
     with Jobs(config) as jobs:
         try:

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from ...runtime.errors import ConfigError
-from .jobs import Detach, NewId, Rate, carry_out
-from .options import AsJson, Config, once, refusing
+from .jobs import Running, carry_out
+from .options import Config, once, refusing
 from .output import say, say_json
 
 
@@ -47,6 +47,7 @@ def parse_assignments(written: list[str]) -> dict[str, str | None]:
 
 def mutate(
     config: Config,
+    running: Running,
     type: Annotated[list[str], typer.Option(metavar="TYPE", help="The type whose table is changed.")],
     assignments: Annotated[list[str], typer.Option("--set", metavar="COLUMN=VALUE", help="Repeatable.")],
     where: Annotated[
@@ -57,10 +58,6 @@ def mutate(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only count the rows that would change.")
     ] = False,
-    id: NewId = None,
-    rate: Rate = None,
-    detach: Detach = False,
-    as_json: AsJson = False,
 ) -> None:
     """Give every matching source row the same values, in short transactions, and wait for the end."""
     from ...schemas.commands import validated
@@ -77,11 +74,11 @@ def mutate(
         "set": parse_assignments(assignments),
     }
     if not dry_run:
-        carry_out(config, {"kind": "mutate", **change}, id, rate, detach, as_json)
+        carry_out(config, {"kind": "mutate", **change}, running)
         return
     with Jobs(config) as jobs, refusing():
         count, examples = Mutation(Reading(config, jobs.source), validated(Change, change)).preview()
-    if as_json:
+    if running.as_json:
         say_json({"dry_run": True, "matched": count, "examples": examples})
     else:
         such = (

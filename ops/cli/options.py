@@ -60,10 +60,19 @@ Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
 
 
 def configured(command: Callable[..., None]) -> Callable[..., None]:
-    """A command that takes `config` first gets the option `--config`, which may also stand before it."""
+    """The command as Typer takes it, if its first parameter is `config`.
+
+    That becomes the option `--config`, which may also stand before the command. A parameter that is a named
+    tuple becomes the options that are its fields, so that several commands can share them.
+    """
     own = dict(inspect.signature(command).parameters)
     if not own.pop("config", None):
         return command
+    groups = {
+        name: own.pop(name).annotation for name in list(own) if hasattr(own[name].annotation, "_fields")
+    }
+    for group in groups.values():
+        own |= inspect.signature(group).parameters
 
     def run(context: typer.Context, path: ConfigPath = None, **given: Any) -> None:
         from ...schemas.config import load_config
@@ -71,7 +80,8 @@ def configured(command: Callable[..., None]) -> Callable[..., None]:
 
         config = load_config(path or context.find_root().obj)
         check_options(config)
-        command(config, **given)
+        shared = {name: group(*map(given.pop, group._fields)) for name, group in groups.items()}
+        command(config, **given, **shared)
 
     context, path, _ = inspect.signature(run).parameters.values()
     run.__signature__ = inspect.Signature([context, *own.values(), path])  # type: ignore[attr-defined]

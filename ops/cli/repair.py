@@ -8,8 +8,8 @@ import typer
 
 from ...runtime.errors import ConfigError
 from .job_output import document
-from .jobs import Detach, NewId, Rate, carry_out
-from .options import AsJson, Config, once, target_option, type_option
+from .jobs import Running, carry_out
+from .options import Config, once, target_option, type_option
 from .output import say, say_json
 
 if TYPE_CHECKING:
@@ -48,6 +48,7 @@ def _listed(file: Path) -> list[str]:
 
 def backfill(
     config: Config,
+    running: Running,
     target: Annotated[list[str], target_option("It alone gets the rows.")],
     type: Annotated[list[str] | None, type_option("Only this type.", rich_help_panel="Scope")] = None,
     tenant: Annotated[list[str] | None, _scope("--tenant", "TENANT", "Only this tenant.")] = None,
@@ -57,10 +58,6 @@ def backfill(
     keys_from: Annotated[Path | None, _scope("--keys-from", "FILE", "One key on each line.")] = None,
     first: Annotated[list[str] | None, _scope("--from", "KEY", "The first key of a range.")] = None,
     last: Annotated[list[str] | None, _scope("--to", "KEY", "Its last key.")] = None,
-    id: NewId = None,
-    rate: Rate = None,
-    detach: Detach = False,
-    as_json: AsJson = False,
 ) -> None:
     """Send a target the rows as they are now, beside its live events, and wait for the end."""
     from ...streams.origins.scope import parse_key
@@ -77,11 +74,12 @@ def backfill(
             intent[field] = parse_key(option, value)
     if listed := [*(keys or ()), *(_listed(keys_from) if keys_from else ())]:
         intent["keys"] = [parse_key("--key", key) for key in listed]
-    carry_out(config, intent, id, rate, detach, as_json)
+    carry_out(config, intent, running)
 
 
 def verify(
     config: Config,
+    running: Running,
     target: Annotated[list[str], target_option("The copy to compare.")],
     type: Annotated[list[str] | None, type_option("Only this type.")] = None,
     sample: Annotated[
@@ -91,10 +89,6 @@ def verify(
     remove_kept: Annotated[
         bool, typer.Option("--remove-kept", help="With --repair, also delete what an operator has kept.")
     ] = False,
-    id: NewId = None,
-    rate: Rate = None,
-    detach: Detach = False,
-    as_json: AsJson = False,
 ) -> None:
     """Compare a target with its source, in both directions. Exits 1 if drift remains."""
     from ...streams.jobs.repair.findings import remaining
@@ -103,7 +97,7 @@ def verify(
     given = {"kind": "verify", "target": name, "type": once("--type", type), "sample": sample}
     intent = {field: value for field, value in given.items() if value is not None} | {"repair": repair}
     intent["remove_kept"] = remove_kept
-    job = carry_out(config, intent, id, rate, detach, as_json, lambda job: _show(config, job, as_json))
+    job = carry_out(config, intent, running, lambda job: _show(config, job, running.as_json))
     if job.state == "completed" and remaining(job.progress.counts):
         raise typer.Exit(1)
 

@@ -30,7 +30,7 @@ def run(
     ] = None,
 ) -> None:
     """Run the relay, the lane agents and the control agent, until SIGTERM or Ctrl-C."""
-    from ..listening import Address
+    from ...runtime.listening import Address
     from ..worker import run_worker
 
     if targets and roles and Role.lanes not in roles:
@@ -54,8 +54,8 @@ def console(
     read_only: Annotated[bool, typer.Option("--read-only", help="Offer no actions.")] = False,
 ) -> None:
     """Serve the web console. Beyond loopback it needs a token, in LANEWAY_CONSOLE_TOKEN."""
+    from ...runtime.listening import Address, open_server
     from ..console import Access, make_console
-    from ..listening import Address, open_server
 
     address = Address.parse(listen)
     access = Access(

@@ -194,15 +194,13 @@ def serve(
     ] = "127.0.0.1:8378",
 ) -> None:
     """Let a centre pull from this node, until SIGTERM or Ctrl-C."""
-    from ...outbox.spool.listener import Listener, read_token
+    from ...outbox.spool import listener
+    from ...runtime.listening import Address
 
-    stop = _stop_on_signal()
-    with Listener(config, listen, read_token()) as listener:
-        threading.Thread(target=listener.serve_forever, args=(0.1,), daemon=True).start()
-        typer.echo(f"Serving at {listener.url}")
-        while not stop.wait(1):
-            pass
-        listener.shutdown()
+    address, token = Address.parse(listen), listener.read_token()
+    listener.listen(
+        config, address, token, _stop_on_signal(), lambda it: typer.echo(f"Serving at http://{it}")
+    )
 
 
 def pull(

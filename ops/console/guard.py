@@ -13,7 +13,7 @@ from flask import Flask, Response, abort, g, redirect, render_template, request,
 from flask.typing import ResponseReturnValue
 
 from ...runtime.errors import ConfigError, printable
-from ..listening import Address
+from ...runtime.listening import Address
 
 MIN_TOKEN_CHARS, MAX_NAME_CHARS = 16, 50
 SESSION = timedelta(hours=12)

@@ -15,36 +15,30 @@ import msgspec
 
 from ...runtime.errors import LanewayError
 from ...schemas.config import Config, load_config
-from ..stack import Stack
+from ..stack import Stack, record
 from ..stack.postgres import Postgres
 from ..stack.process import POLL_SECONDS, Command, Process, failure, spawn, tail
 from ..stack.redis import Redis
 from ..stack.signals import deferred
 
 FILES = Path(__file__).parent / "files"
-FORMAT = 1
 
 
-class _Header(msgspec.Struct):
+class _Record(msgspec.Struct):
     format: int
-
-
-class _Record(_Header):
     worker: Process | None
     console: Process | None = None
 
 
 class Playground:
-    def __init__(
-        self, directory: Path, worker: Process | None = None, console: Process | None = None
-    ) -> None:
-        self.stack, self._worker, self._console = Stack(directory), worker, console
+    def __init__(self, directory: Path, known: _Record) -> None:
+        self.stack, self._known = Stack(directory), known
         self.directory = self.stack.directory
         self.config_file, self.log = self.directory / "laneway.toml", self.directory / "worker.log"
 
     @classmethod
     def create(cls) -> Self:
-        playground = cls(Path(tempfile.mkdtemp(prefix="laneway-demo-")))
+        playground = cls(Path(tempfile.mkdtemp(prefix="laneway-demo-")), _Record(record.FORMAT, None))
         playground._save()
         return playground
 
@@ -53,13 +47,7 @@ class Playground:
         """Only a demo's own directory is accepted, since `remove` erases it."""
         path = directory.expanduser() / "laneway-demo.json"
         try:
-            text = path.read_bytes()
-            if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
-                raise LanewayError(
-                    f"{path} has format {found}, and this Laneway reads up to {FORMAT}. Upgrade Laneway."
-                )
-            record = msgspec.json.decode(text, type=_Record)
-            return cls(path.parent.resolve(), record.worker, record.console)
+            return cls(path.parent.resolve(), record.read(path, _Record))
         except (OSError, msgspec.DecodeError) as error:
             raise LanewayError(
                 f"There is no demo in {directory}. Name the directory that `laneway demo --keep` printed."
@@ -77,28 +65,27 @@ class Playground:
         return load_config(self.config_file)
 
     def start_worker(self) -> None:
-        with deferred():
-            self._worker = spawn(self._laneway("run"), self.log)
-            self._save()
+        self._start("worker", "run")
 
     def start_console(self) -> str:
         """Returns its address, once it listens."""
-        log = self.directory / "console.log"
-        with deferred():
-            self._console = spawn(self._laneway("console", "--listen", "0"), log)
-            self._save()
+        console, log = self._start("console", "console", "--listen", "0"), self.directory / "console.log"
         while not (found := re.search(r"http://\S+/\n", log.read_text())):
-            if not self._console.alive():
+            if not console.alive():
                 raise failure("The console ended while it was starting.", log)
             time.sleep(POLL_SECONDS)
         return found[0].strip()
 
-    def _laneway(self, *words: str) -> Command:
+    def _start(self, name: str, *words: str) -> Process:
         argv = [sys.executable, "-P", "-m", "laneway.ops", *words, "--config", str(self.config_file)]
-        return Command(argv, self.directory)
+        with deferred():
+            process = spawn(Command(argv, self.directory), self.directory / f"{name}.log")
+            setattr(self._known, name, process)
+            self._save()
+        return process
 
     def require_worker(self) -> None:
-        if not (self._worker and self._worker.alive()):
+        if not (self._known.worker and self._known.worker.alive()):
             raise LanewayError("The worker has ended.")
 
     def last_words(self) -> list[str]:
@@ -119,13 +106,11 @@ class Playground:
     def remove(self) -> None:
         with deferred():
             try:
-                for process in filter(None, (self._worker, self._console)):
+                for process in filter(None, (self._known.worker, self._known.console)):
                     process.end()
             finally:
                 self.stack.down(erase=True)
             shutil.rmtree(self.directory)
 
     def _save(self) -> None:
-        (self.directory / "laneway-demo.json").write_bytes(
-            msgspec.json.encode(_Record(FORMAT, self._worker, self._console))
-        )
+        (self.directory / "laneway-demo.json").write_bytes(msgspec.json.encode(self._known))

@@ -4,11 +4,11 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import redis
-from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 from psycopg.rows import dict_row
 
 from ...runtime import kafka
 from ...runtime.postgres import Connection
+from ...runtime.reader import NO_END, Reader
 from ...schemas.commands import Selection
 from ...schemas.config import Config
 from ...schemas.events.event import exact_json
@@ -26,8 +26,10 @@ class Witness:
         with ExitStack() as cleanup:
             self._ledger = cleanup.enter_context(closing(ledger.connect(config)))
             self._redis: Any = cleanup.enter_context(redis.Redis.from_url(redis_url, socket_timeout=30))
-            self._dlq = cleanup.enter_context(closing(kafka.consumer(config, config.group("_demo"))))
-            self._dlq.assign([TopicPartition(config.dlq_topic, 0, OFFSET_BEGINNING)])
+            self._dlq = cleanup.enter_context(
+                closing(Reader(config, config.group("_demo"), config.dlq_topic, follow=True))
+            )
+            self._dlq.begin({0: range(NO_END)})
             self.close = cleanup.pop_all().close
 
     def snapshot(self) -> Snapshot:
@@ -48,10 +50,9 @@ class Witness:
 
     def dlq_record(self) -> tuple[dict[str, Any], dict[str, Any]] | None:
         """The headers and the payload of the DLQ topic's next record."""
-        record = self._dlq.poll(0.05)
-        if record is None or record.error():
-            return None
-        return dict(kafka.headers_of(record)), exact_json.decode(record.value() or b"{}")
+        for record in self._dlq.page(1, 0.05):
+            return dict(kafka.headers_of(record)), exact_json.decode(record.value() or b"{}")
+        return None
 
     def history(self, customer: int) -> list[Change]:
         """The writes that the reporting table has taken, oldest first."""

@@ -5,12 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
-
 from . import java, kafka
 from .ports import listening
 from .process import Command
-from .service import HOST, Service, Site
+from .service import Service, Site, answers
 
 MAIN_CLASS = "org.apache.kafka.connect.cli.ConnectDistributed"
 
@@ -36,20 +34,11 @@ class Connect(Service):
         return replace(command, env={**os.environ, **password(site)})
 
     def ready(self, site: Site) -> bool:
-        if not listening(site.ports["client"]):
-            return False
-        try:
-            return httpx.get(f"{_url(site)}/health", timeout=2, trust_env=False).is_success
-        except httpx.TransportError:
-            return False
+        return listening(site.ports["client"]) and answers(f"http://{site.address}/health")
 
     def env(self, site: Site) -> dict[str, str]:
-        return {"CONNECT_URL": _url(site)}
+        return {"CONNECT_URL": f"http://{site.address}"}
 
 
 def password(site: Site) -> dict[str, str]:
     return {"LANEWAY_POSTGRES_PASSWORD": urlsplit(site.peer_env["DATABASE_URL"]).password or ""}
-
-
-def _url(site: Site) -> str:
-    return f"http://{HOST}:{site.ports['client']}"

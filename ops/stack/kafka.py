@@ -63,7 +63,7 @@ class Kafka(Service):
         if not listening(site.ports["client"]):
             return False
         # Groups work only some seconds after topics do, and not until someone has asked for one.
-        settings = {"bootstrap.servers": _address(site), "group.id": "ready", "logger": _silence}
+        settings = {"bootstrap.servers": site.address, "group.id": "ready", "logger": _silence}
         with closing(Consumer(settings)) as consumer:
             try:
                 consumer.committed([TopicPartition("ready", 0)], timeout=3)
@@ -73,7 +73,7 @@ class Kafka(Service):
         return any(broker.port == site.ports["client"] for broker in brokers)
 
     def env(self, site: Site) -> dict[str, str]:
-        return {"KAFKA_BOOTSTRAP_SERVERS": ",".join(map(_address, _nodes(site)))}
+        return {"KAFKA_BOOTSTRAP_SERVERS": ",".join(node.address for node in _nodes(site))}
 
 
 def _nodes(site: Site) -> list[Site]:
@@ -125,7 +125,3 @@ def _fence_crashed_broker(site: Site, jars: Path, config: str) -> None:
         controller.terminate()
         with suppress(subprocess.TimeoutExpired):
             controller.wait(CONTROLLER_TIMEOUT_SECONDS)
-
-
-def _address(site: Site) -> str:
-    return f"{HOST}:{site.ports['client']}"

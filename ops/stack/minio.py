@@ -3,11 +3,9 @@
 import os
 from pathlib import Path
 
-import httpx
-
 from . import cache
 from .process import Command
-from .service import HOST, Service, Site
+from .service import Service, Site, answers
 
 USER = "laneway"
 BUCKET = "laneway"
@@ -28,26 +26,17 @@ class MinIO(Service):
             "MINIO_UPDATE": "off",
             "MINIO_CALLHOME_ENABLE": "off",
         }
-        address = f"{HOST}:{site.ports['client']}"
-        return Command(
-            [self.install(), "server", "--quiet", "--address", address, "data"], site.directory, env
-        )
+        options = "--quiet", "--address", site.address
+        return Command([self.install(), "server", *options, "data"], site.directory, env)
 
     def ready(self, site: Site) -> bool:
-        try:
-            return httpx.get(f"{_url(site)}/minio/health/cluster", timeout=2, trust_env=False).is_success
-        except httpx.HTTPError:
-            return False
+        return answers(f"http://{site.address}/minio/health/cluster")
 
     def env(self, site: Site) -> dict[str, str]:
         # Not the AWS_* names: exported in a shell, they would redirect every other tool's requests.
         return {
-            "S3_ENDPOINT": _url(site),
+            "S3_ENDPOINT": f"http://{site.address}",
             "S3_BUCKET": BUCKET,
             "S3_ACCESS_KEY": USER,
             "S3_SECRET_KEY": site.secret,
         }
-
-
-def _url(site: Site) -> str:
-    return f"http://{HOST}:{site.ports['client']}"

@@ -37,7 +37,7 @@ class MongoDB(Service):
 
         if not ports.listening(site.ports["client"]):
             return False  # The client would wait for it.
-        address = f"{HOST}:{site.ports['client']}"
+        address = site.address
         try:
             with MongoClient[dict[str, object]](address, directConnection=True, timeoutMS=5000) as client:
                 hello = client.admin.command("hello")
@@ -55,4 +55,4 @@ class MongoDB(Service):
         return False
 
     def env(self, site: Site) -> dict[str, str]:
-        return {"MONGODB_URL": f"mongodb://{HOST}:{site.ports['client']}/app?directConnection=true"}
+        return {"MONGODB_URL": f"mongodb://{site.address}/app?directConnection=true"}

@@ -7,7 +7,7 @@ from pathlib import Path
 from . import java
 from .ports import listening
 from .process import Command
-from .service import HOST, Service, Site
+from .service import Service, Site
 
 HASH_ROUNDS = 1024
 FLAGS = (
@@ -37,7 +37,7 @@ class Neo4j(Service):
         return listening(site.ports["client"])  # Bolt opens once the databases have started.
 
     def env(self, site: Site) -> dict[str, str]:
-        return {"NEO4J_URL": f"bolt://{HOST}:{site.ports['client']}", "NEO4J_PASSWORD": site.secret}
+        return {"NEO4J_URL": f"bolt://{site.address}", "NEO4J_PASSWORD": site.secret}
 
 
 def _credential(password: str) -> str:

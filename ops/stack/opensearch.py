@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 
 from . import cache, java
-from .process import Command
-from .search_node import FLAGS, SearchNode, home_of, server_user, settings
+from .process import Command, server_user
+from .search_node import FLAGS, SearchNode, home_of, settings
 from .service import Site
 
 MODULES = (

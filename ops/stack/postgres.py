@@ -1,7 +1,6 @@
 """Postgres with logical WAL and two databases, `app` and `reporting`; and a standby that streams from it."""
 
 import os
-import pwd
 import shutil
 import signal
 import tempfile
@@ -16,7 +15,7 @@ from psycopg import sql
 from ...runtime.errors import LanewayError
 from . import cache
 from .ports import listening
-from .process import Command, run
+from .process import Command, run, server_user
 from .service import HOST, Service, Site
 from .versions import Releases, numbers
 
@@ -88,7 +87,7 @@ class Postgres(Service):
         )
 
     def _initialize(self, site: Site) -> None:
-        user, version = _user(), RELEASES.settle(site)
+        user, version = server_user(), RELEASES.settle(site)
         options = ["--username=postgres", "--auth=scram-sha-256", "--no-sync", "--encoding=UTF8"]
         builtin = ["--locale=C", "--locale-provider=builtin", "--builtin-locale=C.UTF-8"]
         options += builtin if numbers(version) >= (17,) else ["--locale=C.UTF-8"]
@@ -129,7 +128,7 @@ def _programs(version: str) -> Path:
 
 
 def _command(version: str, program: str, data: Path, *options: str) -> Command:
-    user = _user()
+    user = server_user()
     # The other user owns `data`, but may not be let through its parents (/root, say), and Postgres
     # makes every path absolute. This name for it has no such parents, so none has to be opened up.
     here = Path("/proc/self/cwd") if user and Path("/proc/self/cwd").exists() else data
@@ -151,15 +150,10 @@ def _draft(site: Site) -> Iterator[Path]:
     draft = site.directory / "draft"
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(mode=0o700)
-    if user := _user():
+    if user := server_user():
         os.chown(draft, user.pw_uid, user.pw_gid)
     yield draft
     draft.rename(site.directory / "data")
-
-
-def _user() -> pwd.struct_passwd | None:
-    """Postgres refuses to run as root."""
-    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
 def _url(site: Site, database: str) -> str:

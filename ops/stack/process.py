@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from ...runtime.errors import LanewayError
+from ...runtime.waiting import until
 from .signals import deferred
 
 POLL_SECONDS = 0.05
@@ -56,14 +57,14 @@ class Process:
             self.send(number)
             for member in family:
                 member.send(signal.SIGCONT)  # a frozen server cannot shut down
-            _wait([self], grace_seconds)
+            until(lambda: not self.alive(), grace_seconds)
         # Postgres gives each backend a session of its own, so a process group would miss them.
         # Freezing the parent keeps it from forking between the listing and the kill.
         self.send(signal.SIGSTOP)
         family += self._family()
         for member in family:
             member.send(signal.SIGKILL)
-        if not _wait(family, KILL_TIMEOUT_SECONDS):
+        if not until(lambda: not any(member.alive() for member in family), KILL_TIMEOUT_SECONDS):
             left = sorted({member.pid for member in family if member.alive()})
             raise LanewayError(f"Processes {left} survived SIGKILL. Look for a stuck disk, then try again.")
 
@@ -73,6 +74,11 @@ class Process:
                 pids = [child.pid for child in psutil.Process(self.pid).children(recursive=True)]
                 return [self, *(Process(pid, birth) for pid in pids if (birth := _birth(pid)))]
         return []
+
+
+def server_user() -> pwd.struct_passwd | None:
+    """For a server that refuses to run as root."""
+    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
 def spawn(command: Command, log: Path) -> Process:
@@ -152,12 +158,3 @@ def _birth(pid: int) -> str | None:
         return None if process.status() == psutil.STATUS_ZOMBIE else str(process.create_time())
     except (FileNotFoundError, ProcessLookupError, psutil.Error):
         return None
-
-
-def _wait(processes: Sequence[Process], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while any(process.alive() for process in processes):
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(POLL_SECONDS)
-    return True

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -10,7 +11,9 @@ from ...runtime.errors import LanewayError
 from .ports import pick
 from .process import Process
 
+#: Also of what the demo remembers.
 FORMAT = 1
+Stored = TypeVar("Stored")
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -32,15 +35,19 @@ def fresh(roles: Iterable[str]) -> Record:
     return Record(ports={role: pick() for role in roles}, secret=secrets.token_hex(12))
 
 
+def read(path: Path, kind: type[Stored]) -> Stored:
+    text = path.read_bytes()
+    if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
+        raise LanewayError(
+            f"{path} has format {found}, and this Laneway reads up to format {FORMAT}. Upgrade Laneway."
+        )
+    return msgspec.json.decode(text, type=kind)
+
+
 def load(directory: Path) -> Record | None:
     path = directory / "server.json"
     try:
-        text = path.read_bytes()
-        if (found := msgspec.json.decode(text, type=_Header).format) > FORMAT:
-            raise LanewayError(
-                f"{path} has format {found}, and this Laneway reads up to format {FORMAT}. Upgrade Laneway."
-            )
-        return msgspec.json.decode(text, type=Record)
+        return read(path, Record)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except PermissionError as error:

@@ -12,10 +12,13 @@ from .service import HOST, Service, Site
 
 
 class Redis(Service):
-    variable = "REDIS_URL"
+    def __init__(self, brand: str = "redis", version: str = "8.8.0") -> None:
+        """Valkey takes the same configuration."""
+        self._brand, self._version = brand, version
 
     def install(self) -> Path:
-        return cache.conda("redis", "redis-server=8.8.0") / "bin" / "redis-server"
+        program = f"{self._brand}-server"
+        return cache.conda(self._brand, f"{program}={self._version}") / "bin" / program
 
     def prepare(self, site: Site) -> Command:
         return Command([self.install(), site.render("redis.conf").name], site.directory)
@@ -28,4 +31,4 @@ class Redis(Service):
             return False
 
     def env(self, site: Site) -> dict[str, str]:
-        return {self.variable: f"redis://{HOST}:{site.ports['client']}/0"}
+        return {f"{self._brand.upper()}_URL": f"redis://{site.address}/0"}

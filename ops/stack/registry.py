@@ -13,14 +13,13 @@ from .opensearch import OpenSearch
 from .postgres import Postgres, Standby
 from .redis import Redis
 from .service import Service
-from .valkey import Valkey
 
 # In launch order: a service comes after those it needs.
 SERVICES: dict[str, Service] = {
     "postgres": Postgres(),
     "standby": Standby(),
     "redis": Redis(),
-    "valkey": Valkey(),
+    "valkey": Redis("valkey", "9.1.0"),
     "kafka": Kafka(),
     "kafka2": Kafka(),
     "kafka3": Kafka(),

@@ -1,16 +1,14 @@
 """What the servers of OpenSearch and Elasticsearch share: their settings, and a home that is not root's."""
 
 import os
-import pwd
 import shutil
 import tempfile
 from pathlib import Path
 
-import httpx
-
 from . import java
 from .ports import listening
-from .service import FILES, HOST, Service, Site
+from .process import server_user
+from .service import FILES, HOST, Service, Site, answers
 
 ROOTS_HOMES = Path("/var/lib/laneway")
 FLAGS = ("-Xms256m", "-Xmx1g", "-XX:-UsePerfData", "-XX:+ExitOnOutOfMemoryError", *java.QUICK_START)
@@ -20,16 +18,11 @@ class SearchNode(Service):
     ports = ("client", "transport")
 
     def url(self, site: Site) -> str:
-        return f"http://{HOST}:{site.ports['client']}"
+        return f"http://{site.address}"
 
     def ready(self, site: Site) -> bool:
-        if not listening(site.ports["client"]):
-            return False
-        url = f"{self.url(site)}/_cluster/health?wait_for_status=yellow&timeout=2s"
-        try:
-            return httpx.get(url, timeout=4, trust_env=False).is_success
-        except httpx.HTTPError:
-            return False
+        health = f"{self.url(site)}/_cluster/health?wait_for_status=yellow&timeout=2s"
+        return listening(site.ports["client"]) and answers(health)
 
     def erase(self, directory: Path) -> None:
         home = (directory / "home").resolve()
@@ -46,11 +39,6 @@ def settings(site: Site) -> dict[str, object]:
         # The watermarks are shares of the whole disk, so a laptop with many GB free would turn read-only.
         "cluster.routing.allocation.disk.threshold_enabled": "false",
     }
-
-
-def server_user() -> pwd.struct_passwd | None:
-    """Both refuse to run as root."""
-    return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
 def home_of(site: Site, config: dict[str, str]) -> Path:

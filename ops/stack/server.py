@@ -43,9 +43,7 @@ class Server:
         return self.service.env(self._site(known)) if known and known.process else {}
 
     def site(self) -> Site:
-        known = self.record()
-        assert known is not None
-        return self._site(known)
+        return self._site(self._known())
 
     def reserve(self) -> None:
         """Settle its ports, which its peers need before any of them is launched."""
@@ -62,9 +60,7 @@ class Server:
                 record.save(self.directory, known)
 
     def launch(self) -> None:
-        known = self.record()
-        assert known is not None
-        site = self._site(known)
+        known, site = self._known(), self.site()
         command = self.service.prepare(site)
         with deferred():  # a process that is not on record could never be stopped
             known.process = spawn(command, site.log)
@@ -75,9 +71,7 @@ class Server:
                 raise
 
     def wait_until_ready(self) -> None:
-        known = self.record()
-        assert known is not None
-        site = self._site(known)
+        known, site = self._known(), self.site()
         began = time.time()
         while not (known.running() and self.service.ready(site)):
             if not known.running():
@@ -100,6 +94,11 @@ class Server:
         if known := self.record():
             known.process = None
             record.save(self.directory, known)
+
+    def _known(self) -> Record:
+        known = self.record()
+        assert known is not None
+        return known
 
     def _create(self) -> Record:
         # `down --erase` deletes this directory, so it must hold nothing but ours.

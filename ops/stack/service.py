@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from string import Template
 
+import httpx
+
 from .process import Command
 
 HOST = "127.0.0.1"
@@ -30,6 +32,10 @@ class Site:
     def log(self) -> Path:
         return self.directory / "server.log"
 
+    @property
+    def address(self) -> str:
+        return f"{HOST}:{self.ports['client']}"
+
     def render(self, template: str, **values: str) -> Path:
         """Write `files/<template>` into the directory, filling in $host, $<name>_port and `values`."""
         ports = {f"{name}_port": port for name, port in self.ports.items()}
@@ -41,6 +47,13 @@ class Site:
         """Add to a file in which the last line for a setting wins."""
         with (self.directory / file).open("a") as lines:
             lines.writelines(f"{name}={value}\n" for name, value in settings.items())
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx.get(url, timeout=4, trust_env=False).is_success
+    except httpx.HTTPError:
+        return False
 
 
 class Service(ABC):

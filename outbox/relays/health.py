@@ -1,12 +1,12 @@
 """Read-only views of the write side. Each `check_` function raises a LanewayError that names the fix."""
 
-import time
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from ...runtime import sharing
 from ...runtime.errors import LanewayError, describe
 from ...runtime.postgres import Connection, Unreachable, connect
+from ...runtime.waiting import until
 from ...schemas.config import Config
 from ..capture.install import verify_schema, verify_triggers
 from ..queries import schema_of
@@ -114,13 +114,8 @@ def check_connector(config: Config) -> None:
         return
     status = _status(config)
     with suppress(Unreachable), connect(config.source_dsn, "check") as connection:  # That has its own check.
-        deadline = time.monotonic() + RECONNECT_SECONDS
-        while (
-            status.state == "RUNNING"
-            and not slot.attended(connection, config)
-            and time.monotonic() < deadline
-        ):
-            time.sleep(0.1)
+        if status.state == "RUNNING":
+            until(lambda: slot.attended(connection, config), RECONNECT_SECONDS, 0.1)
         status = debezium.observed(connection, config, status)
     if status.state != "RUNNING":
         cause = f" ({status.error}); fix that, and" if status.error else ";"

@@ -4,6 +4,7 @@ The patterns are kept in the file, and change there together with the class of e
 whose configurations differ still agree.
 """
 
+import fnmatch
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -15,16 +16,9 @@ from .file import File
 @lru_cache(maxsize=8)
 def matcher(stored: str) -> Callable[[str], object]:
     """Gives None for a link key of the bulk class."""
-    patterns = [_expression(pattern) for pattern in json.loads(stored)]
-    return re.compile("|".join(patterns) or "(?!)", re.DOTALL).fullmatch
-
-
-def _expression(pattern: str) -> str:
-    """Only `*` is special. Each inner part takes its first match, so nothing backtracks."""
-    first, *rest = map(re.escape, pattern.split("*"))
-    return (
-        first + "".join(f"(?>.*?{part})" for part in rest[:-1]) + "".join(f".*{part}" for part in rest[-1:])
-    )
+    # Only `*` is special. What `translate` makes of it never backtracks.
+    patterns = [fnmatch.translate(re.sub(r"[?[]", r"[\g<0>]", pattern)) for pattern in json.loads(stored)]
+    return re.compile("|".join(patterns) or "(?!)").fullmatch
 
 
 def adopt(file: File, patterns: Sequence[str]) -> None:

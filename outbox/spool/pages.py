@@ -70,6 +70,10 @@ class Retired(msgspec.Struct):
     rejected: int
 
 
+#: Over HTTP: the path of each request, and its reply.
+ROUTES = {Ask: (f"/v{PROTOCOL}/pull", Page), Confirm: (f"/v{PROTOCOL}/reconcile", Retired)}
+
+
 class _Cursor(NamedTuple):
     pull: int
     generation: int
@@ -81,6 +85,10 @@ def _parse(file: File, text: str) -> _Cursor:
     if not re.fullmatch(re.escape(file.uid) + r"(\.[0-9]{1,18}){4}", text):
         raise BadRequest("this spool did not give out that cursor; start again without one")
     return _Cursor(*map(int, text.split(".")[1:]))
+
+
+def answer(file: File, request: Ask | Confirm) -> Page | Retired:
+    return serve(file, request) if isinstance(request, Ask) else reconcile(file, request)
 
 
 def serve(file: File, ask: Ask) -> Page:

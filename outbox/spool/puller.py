@@ -1,10 +1,11 @@
 """The centre's half of a pull: fetch a page, put it on the events topic, and only then confirm it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any
 
 import httpx
 import msgspec
@@ -20,7 +21,6 @@ from .uplink import Uplink
 
 MAX_REPLY_BYTES = MAX_RECORD_BYTES + 4 * pages.PAGE_BYTES
 SILENCE_SECONDS = 60
-Reply = TypeVar("Reply")
 
 
 @dataclass
@@ -30,75 +30,50 @@ class Pulled:
     damaged: int = 0
 
 
-class Remote:
-    """A node that runs `laneway spool serve`."""
-
-    def __init__(self, url: str, token: str | None) -> None:
-        self._url = url.rstrip("/")
-        headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
-        headers |= {"Authorization": f"Bearer {token}"} if token else {}
-        # No proxy from the environment is given the token.
-        self._client = httpx.Client(headers=headers, transport=httpx.HTTPTransport(), timeout=SILENCE_SECONDS)
-
-    def serve(self, ask: pages.Ask) -> pages.Page:
-        return self._post("pull", ask, pages.Page)
-
-    def reconcile(self, confirm: pages.Confirm) -> pages.Retired:
-        return self._post("reconcile", confirm, pages.Retired)
-
-    def close(self) -> None:
-        self._client.close()
-
-    def _post(self, verb: str, request: object, kind: type[Reply]) -> Reply:
-        body, url = bytearray(), f"{self._url}/v{pages.PROTOCOL}/{verb}"
-        try:
-            with self._client.stream("POST", url, content=msgspec.json.encode(request)) as reply:
-                for chunk in reply.iter_raw():
-                    body += chunk
-                    if len(body) > MAX_REPLY_BYTES:
-                        raise LanewayError(f"its reply has over {MAX_REPLY_BYTES} bytes; is it a spool?")
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise LanewayError(
-                f"no answer from {redact(self._url)}: {describe(error)}; "
-                "check that `laneway spool serve` runs there"
-            ) from None
-        try:
-            if reply.status_code == 200:
-                return msgspec.json.decode(body, type=kind)
-            problem = msgspec.json.decode(body, type=dict[str, str])["error"]
-        except (msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
-            problem = "its reply is not a spool's; check the address"
-        raise LanewayError(f"the node answered {reply.status_code}: {describe(problem)}")
+def _post(client: httpx.Client, node: str, request: pages.Ask | pages.Confirm) -> Any:
+    body, (path, kind) = bytearray(), pages.ROUTES[type(request)]
+    try:
+        with client.stream("POST", node + path, content=msgspec.json.encode(request)) as reply:
+            for chunk in reply.iter_raw():
+                body += chunk
+                if len(body) > MAX_REPLY_BYTES:
+                    raise LanewayError(f"its reply has over {MAX_REPLY_BYTES} bytes; is it a spool?")
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise LanewayError(
+            f"no answer from {redact(node)}: {describe(error)}; check that `laneway spool serve` runs there"
+        ) from None
+    try:
+        if reply.status_code == 200:
+            return msgspec.json.decode(body, type=kind)
+        problem = msgspec.json.decode(body, type=dict[str, str])["error"]
+    except (msgspec.MsgspecError, KeyError, UnicodeError, RecursionError):
+        problem = "its reply is not a spool's; check the address"
+    raise LanewayError(f"the node answered {reply.status_code}: {describe(problem)}")
 
 
-class Local:
-    """A spool's file, such as one that was carried here."""
-
-    def __init__(self, path: Path, deployment: str) -> None:
-        self._file = File(path.expanduser().resolve(), deployment)
-
-    def serve(self, ask: pages.Ask) -> pages.Page:
-        return pages.serve(self._file, ask)
-
-    def reconcile(self, confirm: pages.Confirm) -> pages.Retired:
-        return pages.reconcile(self._file, confirm)
-
-    def close(self) -> None:
-        self._file.close()
+def _node(source: str, deployment: str, token: str | None, cleanup: ExitStack) -> Callable[[Any], Any]:
+    """What answers requests: a node that runs `laneway spool serve`, or a file that was carried here."""
+    if "://" not in source:
+        file = File(Path(source).expanduser().resolve(), deployment)
+        return partial(pages.answer, cleanup.enter_context(closing(file)))
+    headers = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    headers |= {"Authorization": f"Bearer {token}"} if token else {}
+    # No proxy from the environment is given the token.
+    client = httpx.Client(headers=headers, transport=httpx.HTTPTransport(), timeout=SILENCE_SECONDS)
+    return partial(_post, cleanup.enter_context(client), source.rstrip("/"))
 
 
 def pull(config: Config, source: str, token: str | None = None) -> Pulled:
     """Bring in what a node owes. After a failure, call it again: at most a page is repeated."""
     pulled, cursor, uplink = Pulled(), None, None
     with ExitStack() as cleanup:
-        node = Remote(source, token) if "://" in source else Local(Path(source), config.name)
-        cleanup.callback(node.close)
+        ask = _node(source, config.name, token, cleanup)
         while True:
-            page = node.serve(pages.Ask(config.name, cursor))
+            page: pages.Page = ask(pages.Ask(config.name, cursor))
             if rows := list(_verified(page)):
                 name = f"pull.{rows[0][1].node[:100]}.{page.spool[:16]}"
                 uplink = uplink or cleanup.enter_context(closing(Uplink(config, name)))
-                retired = node.reconcile(
+                retired: pages.Retired = ask(
                     pages.Confirm(config.name, page.cursor, _deliver(config, uplink, rows))
                 )
                 pulled.reconciled += retired.reconciled

@@ -3,11 +3,11 @@
 import asyncio
 import os
 import threading
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
+from queue import SimpleQueue
 from typing import Any
 
 from ...schemas.config.settings import SpoolSettings
@@ -45,11 +45,10 @@ class Writer:
             with file.explained():
                 pages = max(settings.max_bytes // file.one("PRAGMA page_size")[0], 1)
                 file.one(f"PRAGMA max_page_count = {min(pages, 2**31 - 1)}")
-        self._queue: deque[Write] = deque()
+        #: None ends it.
+        self._queue: SimpleQueue[Write | None] = SimpleQueue()
         self._rows = self._bytes = 0  # Queued, or being committed.
-        self._closing = self._idle = False
-        self._lock, self._wake = threading.Lock(), threading.Lock()
-        self._wake.acquire()
+        self._closing, self._lock = False, threading.Lock()
         self.pid = os.getpid()
         self.thread = threading.Thread(target=self._run, name="laneway-spool", daemon=True)
         self.thread.start()
@@ -68,41 +67,31 @@ class Writer:
                 )
             self._rows += 1
             self._bytes += size
-            self._queue.append(write)
-            if self._idle:
-                self._idle = False
-                self._wake.release()
+            self._queue.put(write)
 
     def close(self) -> None:
         """Returns once every queued write has its answer."""
         with self._lock:
             self._closing = True
-            if self._idle:
-                self._idle = False
-                self._wake.release()
+        self._queue.put(None)
         if threading.current_thread() is not self.thread:
             self.thread.join()
 
     def _run(self) -> None:
-        try:
-            while True:
-                with self._lock:
-                    if self._closing and not self._queue:
-                        return
-                    idle = self._idle = not self._queue
-                if idle:
-                    self._wake.acquire()
-                else:
-                    self._commit_group()
-        finally:
-            self._file.close()
+        queue = self._queue
+        with closing(self._file):
+            group: list[Write] = []
+            size = 0
+            while write := queue.get():
+                group.append(write)
+                size += len(write.draft[2])
+                if queue.empty() or len(group) >= GROUP_ROWS or size >= GROUP_BYTES:
+                    self._commit(group, size)
+                    group, size = [], 0
+            if group:
+                self._commit(group, size)
 
-    def _commit_group(self) -> None:
-        group: list[Write] = []
-        size, queue = 0, self._queue
-        while queue and len(group) < GROUP_ROWS and size < GROUP_BYTES:
-            group.append(write := queue.popleft())
-            size += len(write.draft[2])
+    def _commit(self, group: list[Write], size: int) -> None:
         outcomes: Sequence[Outcome]
         try:
             outcomes = store(self._file, [write.draft for write in group])

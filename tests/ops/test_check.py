@@ -2,9 +2,11 @@ import threading
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
+import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from laneway.ops import checks
+from laneway.ops.cli.setup import report
 from laneway.runtime import kafka
 from laneway.sinks.redis.sink import RedisSink
 from tests.ops.steps import NOTE, own_partitions
@@ -105,6 +107,12 @@ def test_a_probe_that_hangs_is_given_up(shop, laneway, monkeypatch):
     monkeypatch.setattr(RedisSink, "advice", lambda _: released.wait())
     assert "no answer in 0.2 s" in failures(laneway)["target cache"]
     released.set()
+
+
+@pytest.mark.quick
+def test_each_warning_is_counted(capsys):
+    report([checks.Finding("ledger", "ok"), checks.Finding("topics", "warning", ["one", "two"])], False)
+    assert capsys.readouterr().out.endswith("1 ok, 2 warning\n")
 
 
 def test_a_wrong_configuration_exits_2_without_a_traceback(shop):

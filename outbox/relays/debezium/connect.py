@@ -104,6 +104,11 @@ class Connector:
         self.stop()
         self._request("DELETE", "/offsets")
 
+    def remove(self) -> None:
+        if self.status().state != "MISSING":
+            self.forget()
+            self.delete()
+
     def delete(self) -> None:
         self._request("DELETE", "")
         self.wait(lambda status: status.state == "MISSING", "go away")

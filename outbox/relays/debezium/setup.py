@@ -75,9 +75,7 @@ def leave(config: Config, former: str) -> None:
     """For `adopt`: the connector's place in the log of the database `former` means nothing here."""
     if config.relay.managed:
         with closing(connector_of(config)) as connector:
-            if connector.status().state != "MISSING":
-                connector.forget()
-                connector.delete()
+            connector.remove()
     with connect(config.source_dsn, "adopt") as connection:
         slot.drop(connection, config, former)
 
@@ -211,9 +209,7 @@ def take_away(config: Config) -> None:
                 with closing(
                     Connector(config.relay.connect_url if given else url, connector_name(config))
                 ) as old:
-                    if old.status().state != "MISSING":
-                        old.forget()
-                        old.delete()
+                    old.remove()
                 connection.execute(f"UPDATE {table} SET connect_url = NULL")
         except ConnectUnreachable:
             log.warning(

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from laneway.ops.console import Access, make_console
-from laneway.ops.listening import Address
+from laneway.runtime.listening import Address
 from tests.support.programs import debian
 
 QUIET = (

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from laneway.ops.console import Access, site
-from laneway.ops.listening import Address
 from laneway.runtime.errors import ConfigError
+from laneway.runtime.listening import Address
 from laneway.schemas.events.wire import make_event
 from laneway.streams import ledger
 from laneway.streams.ledger.commands import execute

@@ -42,6 +42,8 @@ def test_only_the_named_servers_start(stack):
     assert dev("up", "--only", "redis", "standby").returncode == 0
     assert stack.status() == {"postgres": True, "standby": True, "redis": True}
     assert query(stack.env()["STANDBY_URL"], "SELECT pg_is_in_recovery()") == [(True,)]
+    stack.stop("redis", kill=True)
+    assert "`laneway dev up --only postgres standby redis`" in dev("env").stderr
 
 
 def test_the_manual_and_a_broker_crash(stack):

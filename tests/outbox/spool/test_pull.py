@@ -1,13 +1,19 @@
+import json
 import os
+import queue
+import select
+import socket
 import threading
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
 
-from laneway.outbox.spool import backlog, pages, puller
-from laneway.outbox.spool.listener import Listener, read_token
+from laneway.outbox.spool import backlog, listener, pages, puller
+from laneway.outbox.spool.listener import read_token
 from laneway.runtime.errors import ConfigError, LanewayError
+from laneway.runtime.listening import Address
 from tests.outbox.spool.conftest import alter, fill, states
 from tests.outbox.spool.test_forward import drain, lanes
 from tests.support.waiting import until
@@ -17,13 +23,16 @@ TOKEN = "a-token-of-some-length"
 
 @contextmanager
 def listening(node, token=None):
-    with Listener(node.config, "0", token) as listener:
-        assert listener.server_address[0] == "127.0.0.1"
-        threading.Thread(target=listener.serve_forever, args=(0.02,)).start()
+    stop, bound = threading.Event(), queue.SimpleQueue()
+    with ThreadPoolExecutor(1) as pool:
+        serving = pool.submit(listener.listen, node.config, Address.parse("0"), token, stop, bound.put)
         try:
-            yield listener.url
+            address = bound.get(timeout=60)
+            assert address.host == "127.0.0.1"
+            yield f"http://{address}"
         finally:
-            listener.shutdown()
+            stop.set()
+        serving.result()
 
 
 def serve(file, cursor=None, limit=100):
@@ -107,9 +116,9 @@ def test_the_listener_refuses_what_it_should(node, monkeypatch):
     spool, ask = node.open(), {"deployment": node.config.name}
     fill(spool, [1])
     with pytest.raises(ConfigError, match="set LANEWAY_SPOOL_TOKEN"):
-        Listener(node.config, "0.0.0.0:0", None)
+        listener.listen(node.config, Address("0.0.0.0", 0), None, threading.Event(), print)
     with pytest.raises(ConfigError, match="HOST:PORT"):
-        Listener(node.config, "70000", None)
+        Address.parse("70000")
     monkeypatch.setenv("LANEWAY_SPOOL_TOKEN", "short")
     with pytest.raises(ConfigError, match="16 to 1024"):
         read_token()
@@ -131,3 +140,33 @@ def test_the_listener_refuses_what_it_should(node, monkeypatch):
             with pytest.raises(LanewayError, match="401: the token is missing or wrong"):
                 puller.pull(node.config, url, token)
     assert states(spool) == {"pending": 1}
+
+
+@pytest.mark.quick
+def test_the_listener_bounds_its_requests_and_its_peers(node, monkeypatch):
+    monkeypatch.setattr("laneway.runtime.listening.SILENCE_SECONDS", 2)
+    monkeypatch.setattr(listener, "MAX_CONNECTIONS", 2)
+    node.document["max_event_bytes"] = "16MB"
+    fill(node.open(), [1], text="x" * 12_000_000)
+    ask = json.dumps({"deployment": node.config.name}).encode()
+    with listening(node) as url, ExitStack() as peers:
+
+        def connect(length=None, body=b""):
+            peer = peers.enter_context(socket.create_connection(Address.parse(url.partition("//")[2]), 60))
+            if length is not None:
+                peer.sendall(
+                    b"POST /v1/pull HTTP/1.0\r\nContent-Length: %d\r\nHost: localhost\r\n\r\n" % length + body
+                )
+            return peer
+
+        def pulled():
+            largest = ask.ljust(listener.MAX_REQUEST_BYTES)
+            return httpx.post(f"{url}/v1/pull", content=largest, trust_env=False, timeout=60).json()["rows"]
+
+        assert b" 413 " in connect(listener.MAX_REQUEST_BYTES + 1).recv(100)
+        silent = [connect(), connect()]
+        assert pulled()
+        assert select.select(silent, [], [], 0)[0], "it got its turn only once another was dropped"
+        for _ in range(2):  # These never take their replies.
+            assert connect(len(ask), ask).recv(1)
+        assert pulled()
