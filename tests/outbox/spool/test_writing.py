@@ -225,6 +225,11 @@ def test_a_star_is_any_text(pattern, key):
     assert bool(classes.matcher(f'["{pattern}"]')(key)) == fnmatchcase(key, pattern)
 
 
+def test_only_the_star_is_special_in_a_pattern():
+    matches = classes.matcher('["a?[b]*", "[!c"]')
+    assert [key for key in ("a?[b]\n", "axb", "a?b", "[!c", "d") if matches(key)] == ["a?[b]\n", "[!c"]
+
+
 def test_purging_goes_in_pages_and_spares_what_is_owed(node, monkeypatch):
     monkeypatch.setattr(backlog, "PURGE_ROWS", 4)
     spool = node.open()
