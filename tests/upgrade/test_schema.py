@@ -23,7 +23,7 @@ SERIES = pytest.mark.parametrize(
 )
 #: For each component: its last migration, and a digest of the functions that go with it.
 FUNCTIONS = {
-    "outbox": (10, "3e0c705dded6"),
+    "outbox": (10, "c8afba8c399a"),
     "ledger": (13, "d8f845319cd7"),
     "job store": (3, "07b6f83a434f"),
 }

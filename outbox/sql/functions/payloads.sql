@@ -10,12 +10,13 @@
 --
 -- Until the event is written, the metadata follows the payload after U+0001, which no JSON text can hold.
 
-CREATE OR REPLACE FUNCTION @schema@.base_of(type oid) RETURNS pg_type LANGUAGE sql STABLE
-RETURN (
-    WITH RECURSIVE under AS (
-        SELECT t FROM pg_type t WHERE oid = type
-        UNION ALL SELECT b FROM under JOIN pg_type b ON b.oid = (t).typbasetype)
-    SELECT t FROM under WHERE (t).typtype <> 'd');
+-- The type under any domains. In plain SQL it would be planned anew for each column of each write that asks.
+CREATE OR REPLACE FUNCTION @schema@.base_of(type oid) RETURNS pg_type LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    base constant pg_type := (SELECT t FROM pg_type t WHERE t.oid = type);
+BEGIN
+    RETURN CASE base.typtype WHEN 'd' THEN @schema@.base_of(base.typbasetype) ELSE base END;
+END $$;
 
 CREATE OR REPLACE FUNCTION @schema@.amount(value money, digits integer) RETURNS numeric LANGUAGE sql STABLE
 RETURN round(value::numeric * 10::numeric ^ (scale(value::numeric) - digits), digits);
