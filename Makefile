@@ -27,7 +27,7 @@ cases: .venv/installed
 
 # Three at a time on two cores, as most tests spend their time waiting for a server.
 test: lint types compiled
-	$(BIN)/pytest -n 3 --dist loadfile -m "not alone" $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not alone" $(ARGS)
 	$(if $(ARGS),,$(BIN)/pytest -m alone)
 
 quick: compiled

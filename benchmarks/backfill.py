@@ -18,7 +18,7 @@ from benchmarks.cases.load import fill as fill_table
 from benchmarks.cases.shop import PATIENCE_SECONDS, deployment
 from laneway.ops.stack import Stack
 from laneway.streams.jobs import Jobs
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import LANEWAY
 from tests.support.servers import Servers
 from tests.support.waiting import until
 

@@ -14,6 +14,11 @@ from tests.support.containers import ContainerStack, engine_answers
 from tests.support.servers import Servers
 
 KINDS = {"local": Stack, "docker": ContainerStack}
+#: These servers live for minutes. They never earn back the optimising compiler, or a check of their code.
+THRIFTY_JAVA = (
+    "-XX:+NeverActAsServerClassMachine -XX:TieredStopAtLevel=1"
+    " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
+)
 STACK = pytest.StashKey[tuple[str, str]]()
 
 
@@ -23,6 +28,7 @@ def pytest_configure(config):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
 
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", THRIFTY_JAVA)
     if hasattr(config, "workerinput"):
         kind, directory = config.workerinput["stack"]
     elif directory := os.environ.get("LANEWAY_TEST_STACK"):
@@ -38,6 +44,12 @@ def pytest_configure(config):
         if kind == "docker":
             cleanup.callback(ContainerStack(directory).down)
     config.stash[STACK] = (kind, directory)
+
+
+def pytest_collection_modifyitems(items):
+    """Files with a slow test go first, so that no core idles at the end."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -57,7 +69,7 @@ def _as_in_a_new_process():
 @pytest.fixture(scope="session")
 def servers(pytestconfig):
     kind, directory = pytestconfig.stash[STACK]
-    return Servers(KINDS[kind](directory))
+    return Servers(KINDS[kind](directory), thrifty=True)
 
 
 @pytest.fixture

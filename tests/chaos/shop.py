@@ -20,7 +20,8 @@ from tests.chaos.ambush import AmbushProxy
 from tests.chaos.api import REFUSED, Api
 from tests.chaos.checker.evidence import Target
 from tests.chaos.workers import Workers
-from tests.support.deployment import LANEWAY, query
+from tests.support.deployment import query
+from tests.support.launcher import LANEWAY
 from tests.support.servers import Servers
 
 PARTITIONS = 6

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from contextlib import suppress
 
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import LANEWAY
 
 COUNT = 3
 #: The one halt that a run provokes: the relay of a process that has the configuration from before a switch.

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import LANEWAY
 
 ROLES = ("relay", "lanes")
 PATIENCE_SECONDS = 120

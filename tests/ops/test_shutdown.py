@@ -5,7 +5,7 @@ import sys
 import psutil
 import pytest
 
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import LANEWAY
 
 #: A part that blocks in a C call without releasing the GIL, so that no Python code can end the process.
 DEADLOCKED = """

@@ -8,8 +8,6 @@ import json
 import os
 import re
 import signal
-import subprocess
-import sys
 import threading
 from contextlib import ExitStack, closing, suppress
 
@@ -22,9 +20,9 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaException, TopicPartition
 from laneway.ops.setup import initialise
 from laneway.runtime import kafka
 from laneway.schemas.config import Config
+from tests.support.launcher import kill, launch, run
 from tests.support.waiting import until
 
-LANEWAY = [sys.executable, "-m", "laneway.ops"]
 ORDERS = "CREATE TABLE orders (id bigint PRIMARY KEY, customer_id bigint, status text, total numeric)"
 ORDER_VIEW = """
     CREATE TABLE order_view (
@@ -53,15 +51,8 @@ class Worker:
 
     def __init__(self, arguments, environment, log_file):
         self._log_file = log_file
-        with log_file.open("w") as log:
-            self.process = subprocess.Popen(
-                [*LANEWAY, *arguments],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+        log_file.write_text("")
+        self.process = launch(arguments, environment, log_file, log_file)
 
     @property
     def log(self):
@@ -85,10 +76,7 @@ class Worker:
         return self.process.wait(60)
 
     def kill(self):
-        if self.process.returncode is None:
-            with suppress(ProcessLookupError):
-                os.killpg(self.process.pid, signal.SIGKILL)
-            self.process.wait()
+        kill(self.process)
 
 
 class Deployment:
@@ -150,10 +138,7 @@ class Deployment:
     def cli(self, *arguments, expect=0):
         """Run a command, and check its exit code unless `expect` is None."""
         self.save()
-        command = [*LANEWAY, *map(str, arguments)]
-        done = subprocess.run(
-            command, env=self.environment, input="", capture_output=True, text=True, timeout=120
-        )
+        done = run(arguments, self.environment)
         assert expect in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}{done.stderr}"
         assert "Traceback" not in done.stderr, done.stderr
         return done

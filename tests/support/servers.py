@@ -10,8 +10,9 @@ from tests.support.waiting import until
 
 
 class Servers:
-    def __init__(self, stack):
-        self._stack = stack
+    def __init__(self, stack, thrifty=False):
+        """A `thrifty` Postgres syncs nothing. That takes a crash of the machine to notice, or a benchmark."""
+        self._stack, self._thrifty = stack, thrifty
         self._started = set()
 
     def env(self, *services):
@@ -24,7 +25,13 @@ class Servers:
     @property
     def postgres(self):
         """A superuser's URL. Tables belong in a `database()` of the test's own."""
-        return self.env("postgres")["DATABASE_URL"]
+        url = self.env("postgres")["DATABASE_URL"]
+        if self._thrifty:
+            self._thrifty = False
+            with psycopg.connect(url, autocommit=True) as admin:
+                admin.execute("ALTER SYSTEM SET fsync = off")
+                admin.execute("SELECT pg_reload_conf()")
+        return url
 
     @property
     def redis(self):

@@ -20,6 +20,7 @@ from laneway.ops.stack import Stack
 from laneway.ops.stack.postgres import Postgres
 from laneway.runtime import kafka
 from tests.support import deployment
+from tests.support.launcher import LANEWAY
 from tests.support.servers import Servers
 from tests.support.waiting import until
 
@@ -92,7 +93,7 @@ def in_kafka(shop):
 
 
 def main(release, python):
-    deployment.LANEWAY[:1] = [python, "-P"]
+    LANEWAY[:1] = [python, "-P"]
     kept = os.environ.get("LANEWAY_TEST_STACK")
     with (
         nullcontext(Stack(kept)) if kept else Stack.temporary() as stack,

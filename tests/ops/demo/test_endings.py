@@ -12,7 +12,8 @@ import psycopg
 import pytest
 
 from laneway.ops.stack import Stack
-from tests.support.deployment import LANEWAY, query
+from tests.support.deployment import query
+from tests.support.launcher import LANEWAY
 from tests.support.waiting import until
 
 # The refund reaches the table only after the repair, so nothing is wrong until the last comparison.

@@ -1,5 +1,4 @@
 import os
-import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,7 +7,7 @@ import tomli_w
 from laneway.outbox import Spool
 from laneway.outbox.spool.file import File, path_of
 from laneway.schemas.config import Config
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import run
 
 
 class Node:
@@ -44,8 +43,7 @@ class Node:
 
     def cli(self, *arguments, expect=0):
         self.save()
-        command = [*LANEWAY, "spool", *map(str, arguments)]
-        done = subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=120)
+        done = run(["spool", *arguments], self.environment)
         assert done.returncode == expect, done.stdout + done.stderr
         assert "Traceback" not in done.stderr, done.stderr
         return done.stdout + done.stderr

@@ -17,7 +17,8 @@ from laneway.ops.stack.signals import unwinding
 from laneway.outbox import Spool
 from laneway.runtime import kafka
 from tests.outbox.spool.till import LANES, NOTE, acknowledged
-from tests.support.deployment import LANEWAY, Deployment
+from tests.support.deployment import Deployment
+from tests.support.launcher import LANEWAY
 from tests.support.servers import Servers
 from tests.support.waiting import until
 from tests.test_imports import ROOT

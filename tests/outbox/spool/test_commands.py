@@ -10,7 +10,7 @@ import tomllib
 from tests.conftest import STACK
 from tests.outbox.spool.conftest import fill, states
 from tests.outbox.spool.test_pull import TOKEN
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import LANEWAY
 from tests.test_imports import ROOT
 
 PAGE = (ROOT / "docs" / "spool.md").read_text()

@@ -9,7 +9,7 @@ import pytest
 
 from laneway.streams.jobs import Jobs, Refusal, Waiting
 from tests.streams.jobs.steps import cache, finish, old_orders, orders, step
-from tests.support.deployment import LANEWAY
+from tests.support.launcher import LANEWAY
 from tests.support.untracked import untracked
 from tests.support.waiting import until
 
