@@ -22,7 +22,7 @@ from ..streams import ledger
 from ..streams.ledger.reports import halt_of, read_reports
 from ..streams.reports.doubts import read_shown
 from ..streams.sources.decoder import SourceDecoder
-from ..streams.topics.history import incomparable_in
+from ..streams.topics.continuity import incomparable_in
 from ..streams.topics.topic import EventsTopic
 from .requirements import require_ledger, try_kafka
 from .target_checks import Types, check_target

@@ -14,7 +14,7 @@ from ..runtime import kafka, postgres
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
 from ..streams import ledger
-from ..streams.doubts.settings import Fingerprint
+from ..streams.doubts.fingerprint import Fingerprint
 from ..streams.doubts.survey import Survey
 from ..streams.effects.enrolment import enrol
 from ..streams.effects.identity import require_same_records

@@ -131,7 +131,7 @@ def wait(
     as_json: AsJson = False,
 ) -> None:
     """Wait until a version, or everything committed so far, is in the targets, and no copy is in doubt."""
-    from ...streams.doubts.truth import Truth
+    from ...streams.doubts.wait import Truth
 
     if not (chosen := chosen_targets(config, targets)):
         raise config.error("targets", "there is nothing to wait for; add a [targets.NAME] table")

@@ -16,7 +16,7 @@ from ..doubts.survey import Survey
 from ..jobs import store as jobs
 from ..ledger.reports import Report, read_reports, statement
 from ..rules.steps import Position
-from ..topics.history import incomparable_in
+from ..topics.continuity import incomparable_in
 from ..topics.offsets import Offsets
 
 _FORGET_VALUES = """

@@ -26,9 +26,9 @@ from ..origins import origins_of
 from ..origins.base import Reading
 from ..origins.topics import born_at
 from ..topics.offsets import Offsets
+from .fingerprint import Fingerprint
 from .marks import Marks, load_marks
 from .remedies import compares
-from .settings import Fingerprint
 from .store import (
     COLUMNS,
     GAP,

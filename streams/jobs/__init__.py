@@ -3,7 +3,7 @@
 from ...schemas.commands import Refusal
 from ..origins.base import Waiting
 from .engine import Jobs
-from .records import Conflict, Job, StaleSequence, StepReceipt
 from .runner import run_job
+from .store import Conflict, Job, StaleSequence, StepReceipt
 
 __all__ = ["Conflict", "Job", "Jobs", "Refusal", "StaleSequence", "StepReceipt", "Waiting", "run_job"]

@@ -1,6 +1,7 @@
 """Carries out a job command. It only records intent, so the commands behind it never wait for a job."""
 
 from datetime import timedelta
+from functools import partial
 
 import psycopg
 from psycopg.types.json import Jsonb
@@ -11,7 +12,7 @@ from ...schemas.commands import Receipt, Refusal
 from ...schemas.config import Config
 from ...schemas.job_commands import JobCommand, JobReceipt
 from .engine import Jobs
-from .records import Conflict
+from .store import Conflict
 
 #: No connection, a broken one, and a server that shuts down.
 _OUTAGES = ("08", "080", "57P")
@@ -56,6 +57,7 @@ def _once(jobs: Jobs, command: JobCommand) -> Receipt:
 
 def _act(jobs: Jobs, command: JobCommand) -> JobReceipt:
     id = command.job
+    receipt = partial(JobReceipt, id=command.id, status="done", job=id)
     match command.action:
         case "start":
             job = jobs.start(id, command.intent or {}, rate=command.rate, actor=command.actor)
@@ -67,16 +69,9 @@ def _act(jobs: Jobs, command: JobCommand) -> JobReceipt:
             job = jobs.resume(id, rate=command.rate)
         case "cancel":
             jobs.cancel(id)
-            return JobReceipt(id=command.id, status="done", matched=0, job=id, state="cancelled")
+            return receipt(matched=0, state="cancelled")
         case "ack":
             jobs.acknowledge(id)
-            return JobReceipt(id=command.id, status="done", matched=0, job=id, state="removed")
-    return JobReceipt(
-        id=command.id,
-        status="done",
-        matched=job.progress.keys,
-        job=id,
-        state="paused" if job.paused else job.state,
-        sequence=job.sequence,
-        reason=job.reason,
-    )
+            return receipt(matched=0, state="removed")
+    state = "paused" if job.paused else job.state
+    return receipt(matched=job.progress.keys, state=state, sequence=job.sequence, reason=job.reason)

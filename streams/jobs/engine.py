@@ -18,7 +18,7 @@ from ...schemas.config import Config
 from ..origins.base import Reading, Waiting
 from . import store
 from .kind import KINDS, MAX_STEP_KEYS, Kind, RestartRequired, Step, kind_named
-from .records import Conflict, Job, Progress, StaleSequence, State, StepReceipt, UnreadableJob
+from .store import Conflict, Job, Progress, StaleSequence, State, StepReceipt, UnreadableJob
 
 MAX_NOTES = 20
 Attend = Callable[[str | None], None]
@@ -122,13 +122,15 @@ class Jobs:
     def pause(self, id: str) -> Job:
         with self._locked(id):
             _require_active(self.get(id))
-            return self._set(id, paused=True, reason=None)
+            self._update(id, paused=True, reason=None)
+            return self.get(id)
 
     def resume(self, id: str, *, rate: int | None = None) -> Job:
         """`rate` replaces the throttle, also of a job that is not paused. 0 removes it."""
         with self._locked(id):
             job = _require_active(self.get(id))
-            return self._set(id, paused=False, rate=job.rate if rate is None else _rate(rate))
+            self._update(id, paused=False, rate=job.rate if rate is None else _rate(rate))
+            return self.get(id)
 
     def cancel(self, id: str) -> None:
         """A corrupt job can be cancelled too, as nothing else would ever end it."""
@@ -273,10 +275,6 @@ class Jobs:
         changes = ", ".join(f"{column} = %s" for column in values)
         query = f"UPDATE {self._schema}.jobs SET {changes}, changed_at = clock_timestamp() WHERE id = %s"
         self.source.execute(query, [*values.values(), id])
-
-    def _set(self, id: str, **values: object) -> Job:
-        self._update(id, **values)
-        return self.get(id)
 
 
 def _require_active(job: Job) -> Job:

@@ -24,8 +24,7 @@ from ...schemas.config import Config
 from ..origins.base import Waiting
 from .engine import Jobs
 from .kind import MAX_STEP_KEYS, kind_named
-from .records import Job
-from .store import RUNNER_LOCK
+from .store import RUNNER_LOCK, Job
 
 FIRST_STEP_KEYS = 256
 #: An atomic step holds the application's rows, so it is sized to take about this long.
@@ -98,9 +97,7 @@ class _Runner:
                 with suppress(LanewayError, psycopg.Error):
                     self._say(_reason(error))
                 self._stop.wait(backoff.next())
-            except (
-                Exception
-            ) as error:  # A bug, perhaps in someone's sink. Whoever watches the job must see it.
+            except Exception as error:  # A bug, perhaps in someone's sink. Whoever watches must see it.
                 with suppress(LanewayError, psycopg.Error):
                     self._say(describe(f"it crashed, and is tried again: {type(error).__name__}: {error}"))
                 raise

@@ -12,7 +12,7 @@ from ...outbox.queries import schema_of, statement
 from ...runtime import sharing
 from ...schemas.config import Config
 from ...schemas.events.event import Event
-from ..topics.history import kafka_id
+from ..topics.continuity import kafka_id
 from ..topics.offsets import Offsets
 from . import present_end
 

@@ -10,8 +10,8 @@ from confluent_kafka import KafkaException
 from ...runtime.errors import ConfigError, LanewayError
 from ...schemas.config import Config
 from .. import ledger as ledgers
+from ..doubts.fingerprint import Fingerprint, change_in_words
 from ..doubts.remedies import Shown, repair_or_accept, shown
-from ..doubts.settings import Fingerprint, change_in_words
 from ..doubts.store import SETTINGS, Doubt, read_doubts, types_of
 from ..doubts.survey import Survey
 from ..jobs import store as jobs
@@ -65,7 +65,7 @@ def _combined(config: Config, target: str, changes: dict[str, list[str]], stored
     found = []
     for type, names in changes.items():
         earlier = its.pop((type, SETTINGS), None)
-        detail = change_in_words(sorted({*names, *(earlier.facts.get("settings", ()) if earlier else ())}))
+        detail = change_in_words(names, earlier.facts.get("settings", ()) if earlier else ())
         remedy = "start its workers with these settings"
         if config.target(target).on_change == "report":
             remedy += f"; then {repair_or_accept(config, target, type)}"
@@ -83,5 +83,5 @@ def read_changes(config: Config) -> dict[str, Change]:
             names = {name for each in changes.values() for name in each}
             if names := names.union(*(each.facts.get("settings", ()) for each in its)):
                 first = _combined(config, target, changes, its)[0]
-                found[target] = Change(sorted(names), f"{change_in_words(sorted(names))}; {first.remedy}")
+                found[target] = Change(sorted(names), f"{change_in_words(names)}; {first.remedy}")
     return found

@@ -11,7 +11,7 @@ import psycopg
 from ...runtime.errors import LanewayError
 from ...runtime.postgres import complaint
 from ..ledger.erasures import Erasures
-from ..topics.history import kafka_id
+from ..topics.continuity import kafka_id
 from .records import Record
 
 

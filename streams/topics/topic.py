@@ -13,7 +13,7 @@ from confluent_kafka.admin import OffsetSpec  # type: ignore[attr-defined]
 from ...runtime import kafka
 from ...runtime.errors import Halt, LanewayError
 from ...schemas.config import Config
-from .history import versioned_id
+from .continuity import versioned_id
 
 METADATA_FORMAT = 1
 

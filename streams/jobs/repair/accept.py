@@ -8,9 +8,8 @@ from ....outbox.queries import schema_of
 from ....schemas.config import Config
 from ... import ledger as ledgers
 from ...doubts import store
-from ...doubts.fingerprint import parts_of
+from ...doubts.fingerprint import Fingerprint, parts_of
 from ...doubts.remedies import Shown, shown, waits_for
-from ...doubts.settings import Fingerprint
 from ...doubts.survey import Survey
 from .. import Jobs
 from ..host import REPAIR

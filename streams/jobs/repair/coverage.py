@@ -10,9 +10,9 @@ from ....runtime.postgres import Connection
 from ....schemas.events.wire import MAX_VERSION
 from ....sinks.base import Sink
 from ...doubts import store
+from ...doubts.fingerprint import Fingerprint
 from ...doubts.marks import JOB, Marks, keeps_marks, store_marks
 from ...doubts.remedies import command, repair_or_accept
-from ...doubts.settings import Fingerprint
 from ...doubts.survey import Survey
 from ...origins.base import Origin, Reading
 

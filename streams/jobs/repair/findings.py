@@ -12,7 +12,7 @@ from ....schemas.events.event import exact_json
 from ....schemas.events.wire import record_parts
 from ...ledger.stored import record_digest
 from ...origins.base import Reading
-from ..records import Job
+from ..store import Job
 from .compare import PROBLEMS, Drift
 
 MAX_EXAMPLES, MAX_FIELDS, MAX_NAME_CHARS = 10, 20, 100

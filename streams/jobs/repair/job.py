@@ -18,21 +18,20 @@ from ....runtime.errors import describe
 from ....schemas.commands import Refusal
 from ....sinks.base import Failure
 from ...doubts import store as doubts
-from ...doubts.fingerprint import common_parts
-from ...doubts.settings import Fingerprint, change_in_words
+from ...doubts.fingerprint import Fingerprint, change_in_words, common_parts
 from ...origins import origins_of, present_end
 from ...origins.base import Reading, Waiting
 from ..kind import Kind, Step
+from .context import Repair
 from .copy import Copy
+from .cursor import Cursor, Stage
 from .intent import BackfillIntent, VerifyIntent
 from .orphans import Orphans
-from .position import Position, Stage
 from .records import Records
-from .repair import Repair
 
 
-class _Job(Kind[Any, Position]):
-    Cursor = Position
+class _Job(Kind[Any, Cursor]):
+    Cursor = Cursor
 
     def __init__(self, context: Reading, intent: BackfillIntent | VerifyIntent) -> None:
         super().__init__(context, intent)
@@ -41,7 +40,7 @@ class _Job(Kind[Any, Position]):
     def _afresh(self) -> None:
         self._repair = Repair(self.context, self.intent)
         self._orphans, self._records = Orphans(self._repair), Records(self._repair)
-        self._reached: Position | None = None
+        self._reached: Cursor | None = None
 
     def shape(self) -> dict[str, Any]:
         """No table is in it: a migration opens a doubt of its own."""
@@ -50,7 +49,7 @@ class _Job(Kind[Any, Position]):
             return {"what the target stores": common_parts(self.config, repair.target)}
         return {"the list of the target's types": repair.types}
 
-    def plan(self) -> Step[Position]:
+    def plan(self) -> Step[Cursor]:
         repair = self._repair
         notes, total = [], 0
         if repair.compares:
@@ -59,15 +58,14 @@ class _Job(Kind[Any, Position]):
                 copy.check()
             fingerprint = None if repair.writes else Fingerprint.of(self.config, repair.target)
             if fingerprint and (changes := fingerprint.changes(self.source)):
-                notes.append(change_in_words(sorted({name for each in changes.values() for name in each})))
-        for origin in origins_of(
-            replace(self.context, scope=repair.scope, sample=repair.sample), repair.types
-        ):
+                notes.append(change_in_words(*changes.values()))
+        reading = replace(self.context, scope=repair.scope, sample=repair.sample)  # It needs no sink.
+        for origin in origins_of(reading, repair.types):
             with suppress(*[Refusal] * repair.unasked):
                 total += origin.estimate()
-        return Step(Position(stages=("begin",)), total=total * (1 + repair.compares), notes=notes)
+        return Step(Cursor(stages=("begin",)), total=total * (1 + repair.compares), notes=notes)
 
-    def step(self, cursor: Position, limit: int) -> Step[Position]:
+    def step(self, cursor: Cursor, limit: int) -> Step[Cursor]:
         repair = self._repair
         reached, self._reached = self._reached, None
         coverage = repair.coverage
@@ -101,7 +99,7 @@ class _Job(Kind[Any, Position]):
         with closing(self._repair), closing(self._orphans):
             self._afresh()
 
-    def _stage(self, cursor: Position, limit: int) -> Step[Position]:
+    def _stage(self, cursor: Cursor, limit: int) -> Step[Cursor]:
         if (stage := cursor.stages[0]) == "begin":
             self._records = Records(self._repair)
             begun = self._begin(cursor)
@@ -111,7 +109,7 @@ class _Job(Kind[Any, Position]):
             return self._end(cursor)
         return (self._orphans if stage == "orphans" else self._records).step(cursor, limit)
 
-    def _begin(self, cursor: Position) -> Step[Position]:
+    def _begin(self, cursor: Cursor) -> Step[Cursor]:
         repair = self._repair
         coverage, copy, whole = repair.coverage, repair.readable, repair.whole
         if whole and copy and (repair.compares or coverage.open()):
@@ -144,7 +142,7 @@ class _Job(Kind[Any, Position]):
             notes=notes,
         )
 
-    def _end(self, cursor: Position) -> Step[Position]:
+    def _end(self, cursor: Cursor) -> Step[Cursor]:
         repair = self._repair
         coverage, notes = repair.coverage, []
         if (not repair.compares or cursor.rewriting) and (held := repair.delivery.finish()):

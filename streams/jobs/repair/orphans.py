@@ -13,10 +13,10 @@ from ...origins.base import Origin
 from ...origins.tables import Key
 from ..kind import Step
 from .compare import Drift, Verdict
+from .context import Repair
+from .cursor import Cursor
 from .findings import report
-from .position import Position
 from .removals import is_safe, sort_orphans
-from .repair import Repair
 from .rewrite import rewrite
 
 #: What a listing adds up, and so must forget when it begins again.
@@ -37,7 +37,7 @@ class Orphans:
         self._listing: Generator[StoredKey, None, None] | None = None
         self._seen: set[int] = set()
 
-    def step(self, cursor: Position, limit: int) -> Step[Position]:
+    def step(self, cursor: Cursor, limit: int) -> Step[Cursor]:
         repair = self._repair
         if self._listing is None:
             self._listing, self._seen = self._stored(), set()
@@ -119,16 +119,14 @@ class Orphans:
                     self._seen.add(mark)
         return found
 
-    def _remove(self, origin: Origin, cursor: Position, verdict: Verdict) -> tuple[Position, Counter[str]]:
+    def _remove(self, origin: Origin, cursor: Cursor, verdict: Verdict) -> tuple[Cursor, Counter[str]]:
         repair = self._repair
         name, tally = origin.types[0], cursor.tally(origin.types[0])
         orphans = self._new(origin, verdict.drift + (verdict.parked if cursor.covering else []))
         fates = sort_orphans(repair, origin, name, orphans)
         found = [each for fate in ("removable", "departed", "unproven") for each in fates.get(fate, ())]
-        counts, added = (
-            report(repair.reading, found, fates),
-            Counter({fate: len(each) for fate, each in fates.items()}),
-        )
+        counts = report(repair.reading, found, fates)
+        added = Counter({fate: len(each) for fate, each in fates.items()})
         added["drift"], removable = len(found), fates.get("removable", [])
         total = tally.get("removed", 0) + len(removable)
         if name in cursor.removing and (not repair.guarded or is_safe(repair, total, tally.get("stored", 0))):
@@ -144,7 +142,7 @@ class Orphans:
                     )
         return cursor.plus(name, added), counts
 
-    def _after_listing(self, cursor: Position) -> Position:
+    def _after_listing(self, cursor: Cursor) -> Cursor:
         repair = self._repair
         self.close()
         if repair.guarded and cursor.covering and not cursor.removing:
@@ -154,9 +152,8 @@ class Orphans:
             if safe := tuple(name for name, it in counted.items() if it[0] and is_safe(repair, *it)):
                 return cursor.moved(removing=safe)
         rewriting = []
-        for origin in (
-            repair.origins if repair.compares and repair.unasked and not repair.copy.expires else ()
-        ):
+        may_rewrite = repair.compares and repair.unasked and not repair.copy.expires
+        for origin in repair.origins if may_rewrite else ():
             name = origin.types[0]
             causes = {doubt.cause for doubt in repair.coverage.doubts(name)}
             if origin.complete and name not in cursor.skipped and causes and causes <= _LACKING:

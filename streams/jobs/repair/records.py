@@ -6,10 +6,10 @@ from functools import partial
 
 from ...origins.base import Chunk, Origin, Waiting
 from ..kind import Step
+from .context import Repair
+from .cursor import Cursor
 from .findings import report
-from .position import Position
 from .removals import is_safe, sort_orphans
-from .repair import Repair
 from .rewrite import reopen, rewrite, send
 from .scan import Scan
 
@@ -19,7 +19,7 @@ class Records:
         self._repair = repair
         self._scan: tuple[object, Scan] | None = None
 
-    def step(self, cursor: Position, limit: int) -> Step[Position]:
+    def step(self, cursor: Cursor, limit: int) -> Step[Cursor]:
         stage, origins = cursor.stages[0], self._repair.origins
         while cursor.table < len(origins) and not self._has_work(cursor, origins[cursor.table]):
             cursor = cursor.next_origin()
@@ -32,7 +32,7 @@ class Records:
             self._scan = (stage, cursor.table), self._scan_of(origin, cursor)
         return self._scan[1].step(cursor, limit)
 
-    def _has_work(self, cursor: Position, origin: Origin) -> bool:
+    def _has_work(self, cursor: Cursor, origin: Origin) -> bool:
         repair = self._repair
         stage, name = cursor.stages[0], origin.types[0]
         if stage == "records":
@@ -43,7 +43,7 @@ class Records:
             return origin.complete and name not in cursor.rewriting
         return any(self._may_filter(cursor, name) for name in origin.types)
 
-    def _may_filter(self, cursor: Position, type: str) -> bool:
+    def _may_filter(self, cursor: Cursor, type: str) -> bool:
         tally = cursor.tally(type)
         count = tally.get("filtered", 0) + tally.get("swept", 0)
         stored = tally.get("stored") or tally.get("compared", 0) + count
@@ -51,14 +51,14 @@ class Records:
             self._repair, count + tally.get("removed", 0) + tally.get("removable", 0), stored
         )
 
-    def _scan_of(self, origin: Origin, cursor: Position) -> Scan:
+    def _scan_of(self, origin: Origin, cursor: Cursor) -> Scan:
         repair = self._repair
         comparable = origin.complete or repair.reading.fenced
         if repair.compares and comparable and origin.types[0] not in cursor.rewriting:
             return Scan(origin, partial(self._compare, origin))
         return Scan(origin, partial(self._rewrite, origin), repair.barrier)
 
-    def _rewrite(self, origin: Origin, cursor: Position, chunk: Chunk) -> Step[Position]:
+    def _rewrite(self, origin: Origin, cursor: Cursor, chunk: Chunk) -> Step[Cursor]:
         repair = self._repair
         events = chunk.events
         if origin.complete and not (repair.scope.keys or origin.marked):
@@ -72,7 +72,7 @@ class Records:
         cursor = cursor.plus(origin.types[0], {"unrepaired": delivered.counts["ahead"]})
         return Step(cursor.moved(busy=tuple(delivered.busy)), counts=delivered.counts)
 
-    def _compare(self, origin: Origin, cursor: Position, chunk: Chunk) -> Step[Position]:
+    def _compare(self, origin: Origin, cursor: Cursor, chunk: Chunk) -> Step[Cursor]:
         repair = self._repair
         if cursor.covering and (marks := repair.coverage.marks):
             marks.adopt(
@@ -119,7 +119,7 @@ class Records:
             busy += send(repair, origin, verdict.unsendable, deletes=False)
         return Step(cursor.moved(busy=tuple(busy)), counts=counts)
 
-    def _held(self, origin: Origin, cursor: Position, limit: int) -> Step[Position]:
+    def _held(self, origin: Origin, cursor: Cursor, limit: int) -> Step[Cursor]:
         repair = self._repair
         name = origin.types[0]
         if not (held := repair.handover.held_records(name, cursor.held_after, limit)):

@@ -9,7 +9,7 @@ from ....outbox.capture.evidence import read_departures
 from ...doubts import store
 from ...origins.base import Origin
 from .compare import Drift
-from .repair import Repair
+from .context import Repair
 
 #: More than this many records, and than this share of the copy, are too many to remove unasked.
 FEW, LARGE_SHARE = 10, 0.25

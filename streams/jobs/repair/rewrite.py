@@ -9,7 +9,7 @@ from ...doubts.store import ledger_time
 from ...origins.base import Chunk, Origin
 from ...origins.tables import Key
 from .compare import BUSY_SECONDS, ROUNDS, Drift
-from .repair import Repair
+from .context import Repair
 
 
 @dataclass

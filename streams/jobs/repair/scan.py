@@ -9,7 +9,7 @@ from ...barriers.barrier import Barrier
 from ...origins.base import CHUNK_BYTES, Chunk, Origin, Page, Place, Waiting
 from ...origins.tables import Key
 from ..kind import MAX_STEP_KEYS, Step
-from .position import Position
+from .cursor import Cursor
 
 #: Chunks that are read and not yet written. The later ones pass the barrier meanwhile. Reading and writing
 #: take turns: side by side they are faster, but on a small machine they leave no core to live events.
@@ -17,7 +17,7 @@ CHUNKS_AHEAD = 3
 #: Busy keys are carried in the cursor. Past this many, the scan stops for them.
 MAX_BUSY_KEYS, MAX_BUSY_BYTES = 1000, 500_000
 #: Deals with a chunk. The `busy` of the cursor that it returns are the keys to give it again.
-Treatment = Callable[[Position, Chunk], Step[Position]]
+Treatment = Callable[[Cursor, Chunk], Step[Cursor]]
 
 
 class Scan:
@@ -29,7 +29,7 @@ class Scan:
         self._ahead: deque[tuple[Place, Page]] = deque()
         self._fitting = MAX_STEP_KEYS
 
-    def step(self, cursor: Position, limit: int) -> Step[Position]:
+    def step(self, cursor: Cursor, limit: int) -> Step[Cursor]:
         busy, name = cursor.busy, self._origin.types[0]
         if busy and (cursor.place.scanned or len(busy) >= MAX_BUSY_KEYS or _too_large(busy, 2)):
             self._ahead.clear()
@@ -67,7 +67,7 @@ class Scan:
         return chunk
 
 
-def _carrying(step: Step[Position], keys: int, busy: Sequence[Key]) -> Step[Position]:
+def _carrying(step: Step[Cursor], keys: int, busy: Sequence[Key]) -> Step[Cursor]:
     again = step.cursor.busy
     return replace(step, cursor=step.cursor.moved(busy=(*busy, *again)), keys=keys - len(again))
 

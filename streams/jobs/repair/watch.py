@@ -21,9 +21,9 @@ from ....sinks.reading import Readable
 from ....sinks.shaping.sink import backend_of
 from ... import ledger as ledgers
 from ...doubts import store
+from ...doubts.fingerprint import Fingerprint
 from ...doubts.marks import JOB, KEPT, Marks, keeps_marks, load_marks, set_backend, store_marks
 from ...doubts.remedies import repair_or_accept, waits_for
-from ...doubts.settings import Fingerprint
 from ...doubts.survey import Survey
 from ...ledger.reports import halt_of, read_reports
 from ...origins import origins_of

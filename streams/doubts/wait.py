@@ -12,9 +12,9 @@ from ...sinks.registry import MissingPackage, sink_factory
 from ...sinks.shaping.sink import backend_of
 from ..barriers.barrier import QUERY_SECONDS, Barrier, Obstacle
 from ..ledger.reports import live, read_reports
+from .fingerprint import Fingerprint, change_in_words
 from .marks import Marks, checked_since, keeps_marks, set_backend
 from .remedies import compares, shown
-from .settings import Fingerprint, change_in_words
 from .store import ledger_time, read_doubts
 from .survey import Survey
 
@@ -50,8 +50,8 @@ class Truth(Barrier):
             found.append(Obstacle(None, f"{reason}; `laneway status` shows the relay"))
         for fingerprint in self._fingerprints:
             changes = fingerprint.changes(self._source())
-            if names := sorted({name for each in changes if type in ("", each) for name in changes[each]}):
-                found.append(Obstacle(fingerprint.target, f"{change_in_words(names)}; restart its workers"))
+            if names := [changes[each] for each in changes if type in ("", each)]:
+                found.append(Obstacle(fingerprint.target, f"{change_in_words(*names)}; restart its workers"))
         for doubt in read_doubts(self._ledger, config, self._targets):
             if type in ("", doubt.type):
                 found += [Obstacle(doubt.target, str(each)) for each in shown(config, [doubt])]

@@ -11,7 +11,7 @@ from ...origins.tables import Key
 Stage = Literal["begin", "orphans", "records", "filtered", "held", "end"]
 
 
-class Position(Model):
+class Cursor(Model):
     stages: tuple[Stage, ...]
     """The present one, and those after it."""
     table: int = 0
