@@ -130,10 +130,8 @@ class Erasure:
             self.outcomes.setdefault(name, Outcome())
         for name, outcome in self.outcomes.items():
             if name not in self.targets:
-                outcome.state, outcome.reason = (
-                    "kept",
-                    "it no longer gets this type; remove its copy yourself",
-                )
+                outcome.state = "kept"
+                outcome.reason = "it no longer gets this type; remove its copy yourself"
             elif name in late:
                 outcome.state, outcome.reason = "pending", late[name]
             elif name in links and is_effect(self._config, name):

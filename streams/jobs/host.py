@@ -6,8 +6,8 @@ runs every other job."""
 
 import threading
 import time
-from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 
 import psycopg
 import structlog
@@ -33,6 +33,24 @@ SMALL_KEYS = 10_000
 LOOK_INTERVAL, RETRY_SECONDS = 1.0, 10.0
 _slots = Slots()
 log = structlog.get_logger()
+
+
+class Troubles:
+    """Of chores that are tried again and again. Each is logged once for as long as it lasts."""
+
+    def __init__(self) -> None:
+        self._last: dict[object, str] = {}
+
+    @contextmanager
+    def logged(self, event: str, *errors: type[Exception], **about: str) -> Iterator[None]:
+        chore, errors = (event, *about.values()), (LanewayError, *errors)
+        try:
+            yield
+            self._last.pop(chore, None)
+        except errors as error:
+            if self._last.get(chore) != (reason := describe(error)):
+                self._last[chore] = reason
+                log.warning(event, **about, reason=reason)
 
 
 class _Thread:
@@ -168,15 +186,11 @@ def starts_with_backfill(config: Config, target: str) -> bool:
 
 def run_jobs(config: Config, stop: threading.Event) -> None:
     unstarted = [target for target in config.target_names if starts_with_backfill(config, target)]
-    trouble = None
+    troubles = Troubles()
     with Jobs(config) as jobs, closing(Host(config)) as host:
         while not stop.wait(LOOK_INTERVAL):
-            try:
+            with troubles.logged("jobs wait", psycopg.Error, OSError):
                 host.tend(jobs, lambda id: repaired_by(id) is None)
                 while unstarted:
                     start_first_backfill(jobs, unstarted[-1])
                     unstarted.pop()
-                trouble = None
-            except (psycopg.Error, LanewayError, OSError) as error:
-                if trouble != (trouble := describe(error)):
-                    log.warning("jobs wait", reason=trouble)

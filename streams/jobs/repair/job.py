@@ -31,8 +31,6 @@ from .records import Records
 
 
 class _Job(Kind[Any, Cursor]):
-    Cursor = Cursor
-
     def __init__(self, context: Reading, intent: BackfillIntent | VerifyIntent) -> None:
         super().__init__(context, intent)
         self._afresh()
@@ -169,8 +167,8 @@ class _Job(Kind[Any, Cursor]):
 
 
 class Backfill(_Job):
-    Intent = BackfillIntent
+    Intent, Cursor = BackfillIntent, Cursor
 
 
 class Verification(_Job):
-    Intent = VerifyIntent
+    Intent, Cursor = VerifyIntent, Cursor

@@ -15,13 +15,14 @@ import structlog
 from psycopg.types.json import Jsonb
 
 from ....outbox.queries import schema_of
-from ....runtime.errors import ConfigError, LanewayError, MissingVariable, describe
+from ....runtime.errors import ConfigError, MissingVariable, describe
 from ....schemas.commands import Refusal
 from ....schemas.config import Config
 from ....schemas.config.settings import ReconcileSettings
 from ... import ledger
 from ...ledger.commands import PAGE_IDS
 from .. import Jobs, store
+from ..host import Troubles
 
 ACTOR = "reconciler"
 LOOK_INTERVAL = 1.0
@@ -72,17 +73,12 @@ def read_reconciler(config: Config) -> dict[str, Reconciled]:
 
 
 def run_reconciler(config: Config, stop: threading.Event) -> None:
-    targets, troubles = reconciled(config), dict[str, str]()
+    targets, troubles = reconciled(config), Troubles()
     with Jobs(config) as jobs:
         while targets and not stop.wait(LOOK_INTERVAL):
             for target, settings in targets.items():
-                try:
+                with troubles.logged("the reconciler waits", psycopg.Error, target=target):
                     reconcile(jobs, target, settings)
-                    troubles.pop(target, None)
-                except (psycopg.Error, LanewayError) as error:
-                    if troubles.get(target) != describe(error):
-                        troubles[target] = describe(error)
-                        log.warning("the reconciler waits", target=target, reason=troubles[target])
 
 
 def reconcile(jobs: Jobs, target: str, settings: ReconcileSettings) -> None:

@@ -4,15 +4,15 @@ import os
 import secrets
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
 
 import psycopg
 import structlog
 from confluent_kafka import KafkaException
 
 from ....outbox.queries import schema_of
-from ....runtime.errors import LanewayError, describe
+from ....runtime.errors import LanewayError
 from ....runtime.postgres import Connection
 from ....schemas.commands import Refusal
 from ....schemas.config import Config
@@ -31,7 +31,7 @@ from ...origins.base import Reading
 from ...topics.topic import Mark, SourceMissing
 from .. import Jobs
 from .. import store as job_store
-from ..host import REPAIR, Host, repaired_by
+from ..host import REPAIR, Host, Troubles, repaired_by
 from ..store import RUNNING
 
 #: Between looks at the ledger, at the source and the backends, and at Kafka.
@@ -69,7 +69,7 @@ class Watch:
         self._stored: dict[str, object] = {}
         self._jobs_marks: dict[str, object] = {}
         self.marks = {each: Marks(config, each) for each, sink in sinks.items() if keeps_marks(sink)}
-        self._troubles: dict[str, str] = {}
+        self._troubles = Troubles()
         self._begun = threading.Event()
 
     def admit(self, target: str) -> Marks | None:
@@ -90,21 +90,18 @@ class Watch:
         return self.marks.get(target)
 
     def run(self, stop: threading.Event) -> None:
-        trouble = None
         with closing(self._host), self._jobs:
             with suppress(psycopg.Error, LanewayError, OSError):  # The first round reports it.
                 self._connect()
             self._begun.set()
             while not stop.wait(LOOK_INTERVAL):
-                try:
-                    self._round()
-                    trouble = None
-                except (psycopg.Error, LanewayError, KafkaException, OSError) as error:
-                    if trouble != (trouble := describe(error)):
-                        log.warning("copies are not watched", reason=trouble)
-                    if isinstance(error, psycopg.Error):
+                with self._troubles.logged("copies are not watched", psycopg.Error, KafkaException, OSError):
+                    try:
+                        self._round()
+                    except psycopg.Error:
                         self._disconnect()
-                    stop.wait(LOOK_INTERVAL)
+                        stop.wait(LOOK_INTERVAL)
+                        raise
             with suppress(psycopg.Error):
                 if self._connections:
                     self._store_marks(self._connections[1])
@@ -160,9 +157,8 @@ class Watch:
             names = {each.lower(): each for each in self._targets}
 
             def ours(id: str) -> bool:
-                return (target := names.get(repaired_by(id) or "")) is not None and self._may_write(
-                    source, target
-                )
+                target = names.get(repaired_by(id) or "")
+                return target is not None and self._may_write(source, target)
 
             self._host.tend(self._jobs, ours)
         if self._is_due("kafka", KAFKA_INTERVAL):
@@ -170,16 +166,9 @@ class Watch:
                 with self._apart(f"kafka {target}"):
                     survey.at_kafka([target])
 
-    @contextmanager
-    def _apart(self, what: str) -> Iterator[None]:
+    def _apart(self, what: str) -> AbstractContextManager[None]:
         """One target's trouble must not keep the others from being watched."""
-        try:
-            yield
-            self._troubles.pop(what, None)
-        except (LanewayError, KafkaException) as error:
-            if self._troubles.get(what) != describe(error):
-                self._troubles[what] = describe(error)
-                log.warning("a copy is not watched", part=what, reason=describe(error))
+        return self._troubles.logged("a copy is not watched", KafkaException, part=what)
 
     def _exchange_marks(self, ledger: Connection) -> None:
         values = {"targets": list(self.marks), "deployment": self._config.name, "job": JOB}
