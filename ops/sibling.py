@@ -6,7 +6,7 @@ import structlog
 
 from ..runtime.child_main import take_orders
 from ..runtime.errors import LanewayError, describe
-from .logs import configure_logging
+from ..runtime.logs import configure_logging
 from .worker import SIBLING_STATUS, run_worker
 
 

@@ -1,6 +1,6 @@
 """A child process, from within. Its host writes its orders to stdin, and closes stdin to end it.
 
-Under `main`, each line of stdout is a log entry in JSON, which the host logs as its own, or else empty: a
+Under `main`, each line of output is a log entry in JSON, which the host logs as its own, or else empty: a
 sign of life. Little is imported here at first, so that signals are ignored soon.
 """
 
@@ -40,8 +40,12 @@ def main(run: Callable[[Any, threading.Event], None], waits: str, crashed: str) 
     import structlog
 
     from .errors import LanewayError
+    from .logs import configure_logging
 
-    _log_to_host()
+    configure_logging()
+    # They repeat each failed connection many times a second, and call every rebalance a failure.
+    for library in ("aiokafka", "faust", "mode"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     status = 1
     try:
         run(*take_orders(EXIT_SECONDS))
@@ -57,20 +61,3 @@ def main(run: Callable[[Any, threading.Event], None], waits: str, crashed: str) 
 def sign_of_life() -> None:
     with suppress(OSError):  # The host is gone, and `take_orders` knows.
         os.write(1, b"\n")
-
-
-def _log_to_host() -> None:
-    import structlog
-
-    shared: list[structlog.typing.Processor] = [
-        structlog.stdlib.add_log_level,
-        structlog.processors.format_exc_info,
-    ]
-    renderer = structlog.processors.JSONRenderer()
-    structlog.configure(processors=[*shared, renderer], logger_factory=structlog.WriteLoggerFactory())
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(renderer, foreign_pre_chain=shared))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    # They repeat each failed connection many times a second, and call every rebalance a failure.
-    for library in ("aiokafka", "faust", "mode", "laneway.librdkafka"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)

@@ -89,7 +89,7 @@ def _root(
     ] = False,
 ) -> None:
     """Carry every committed Postgres change to every backend, in order per key."""
-    from ..logs import configure_logging
+    from ...runtime.logs import configure_logging
 
     configure_logging(plain=context.invoked_subcommand not in _SERVICES)
     context.obj = path

@@ -9,7 +9,7 @@ import redis
 
 from ...runtime import postgres
 from ...runtime.errors import LanewayError, describe, printable, redact
-from ..logs import configure_logging
+from ...runtime.logs import configure_logging
 from ..setup import initialise
 from ..stack.registry import DEFAULT, SERVICES
 from ..stack.signals import deferred, unwinding

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 import structlog
 
-from laneway.ops import logs
 from laneway.ops.cli import main
+from laneway.runtime import logs
 
 
 class Done(NamedTuple):

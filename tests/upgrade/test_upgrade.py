@@ -70,7 +70,7 @@ def test_init_migrates_only_once_the_old_workers_have_stopped(shop, monkeypatch)
     assert shop.sql("TABLE laneway.migrations") == before
 
     init = shop.spawn("init")
-    init.logs("waits for the workers to stop")
+    init.logs("warning: the upgrade waits for the workers to stop; running: ")
     shop.sql("UPDATE laneway.owners SET state = 'stopped'")
     assert init.process.wait(120) == 0
     assert len(shop.sql("TABLE laneway.migrations")) > len(before)

@@ -7,6 +7,7 @@ from datetime import datetime
 
 import structlog
 
+from ....runtime.backoff import delay_after
 from ....runtime.errors import Halt, LanewayError, describe
 from ....runtime.health import beat
 from ....runtime.postgres import connect
@@ -38,7 +39,7 @@ class Supervisor:
         self._lease, self._config, self._connection = lease, lease.config, lease.connection
         self._schema = schema_of(lease.config)
         self._connector = setup.connector_of(lease.config, while_waiting=lease.keep)
-        self._repair_at, self._delay = 0.0, CHECK_SECONDS
+        self._repair_at, self._strikes = 0.0, 0
         self._reported = ""
         self._unreachable: Status | None = None
         self._topic_limit: int | None = None
@@ -111,7 +112,7 @@ class Supervisor:
             return status
         try:
             if not self._repair(status):
-                self._delay = max(self._delay / 2, CHECK_SECONDS)
+                self._strikes = max(self._strikes - 1, 0)
                 return status
             status = Status("STARTING") if status.state == "RUNNING" else status
         except Halt:
@@ -167,8 +168,9 @@ class Supervisor:
         return as_it_is
 
     def _back_off(self) -> None:
-        self._repair_at = time.monotonic() + self._delay
-        self._delay = min(self._delay * 2, MAX_REPAIR_DELAY_SECONDS)
+        delay = delay_after(self._strikes, CHECK_SECONDS, MAX_REPAIR_DELAY_SECONDS)
+        self._repair_at = time.monotonic() + delay
+        self._strikes += delay < MAX_REPAIR_DELAY_SECONDS
 
     def _report(self, status: Status) -> None:
         """To the log, and to the worker's probes."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import structlog
 
-from ..runtime.errors import printable, redact
+from .errors import printable, redact
 
 
 def _redacted(_: Any, __: str, entry: structlog.typing.EventDict) -> structlog.typing.EventDict:
