@@ -1,9 +1,8 @@
 """How every part of Laneway connects to Postgres: with a bound on each wait, and no secret in an error."""
 
-import time
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing, suppress
-from typing import Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Self, cast
 
 import psycopg
 from psycopg import sql
@@ -11,9 +10,9 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import TupleRow
 
 from .errors import LanewayError, describe
+from .silence import Silence
 
 CONNECT_TIMEOUT_SECONDS = 5
-Result = TypeVar("Result")
 _session_poolers: set[str] = set()
 
 
@@ -21,14 +20,29 @@ class Unreachable(LanewayError, psycopg.OperationalError):
     """No connection could be made. It is caught wherever a broken connection is."""
 
 
+class Cursor(psycopg.Cursor[Any]):
+    """Tells its connection of each reply, or a run of statements could pass for one long wait."""
+
+    def execute(self, *args: Any, **kwargs: Any) -> Self:
+        with cast(Connection, self.connection).asking():
+            return super().execute(*args, **kwargs)
+
+    def stream(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        for row in super().stream(*args, **kwargs):
+            cast(Connection, self.connection).silence.end()
+            yield row
+
+
+class RawCursor(Cursor, psycopg.RawCursor[Any]):
+    """Its placeholders are $1, $2, so a % in a name needs no care."""
+
+
+class _ClientCursor(Cursor, psycopg.ClientCursor[Any]):
+    """It can send several statements, with their arguments, in one message."""
+
+
 class Connection(psycopg.Connection[TupleRow]):
-    """Closes itself when the server has been silent for too long.
-
-    `statement_timeout` needs a server that still runs, and TCP timeouts need one that is gone. Neither
-    ends the wait for a server that is frozen, or for a proxy that swallows the reply.
-    """
-
-    reply_timeout: float | None = None
+    silence: Silence
     #: Behind a pooler, the statements that must open each transaction, in place of a session's settings.
     preamble = ""
 
@@ -38,7 +52,7 @@ class Connection(psycopg.Connection[TupleRow]):
         if not preamble:
             return self.execute(query, arguments, binary=True).fetchall()
         # One message, so that a process that freezes leaves no transaction open.
-        cursor = psycopg.ClientCursor(self).execute(f"{preamble} {query}", arguments)
+        cursor = _ClientCursor(self).execute(f"{preamble} {query}", arguments)
         while cursor.nextset():
             pass
         return cursor.fetchall()
@@ -47,24 +61,23 @@ class Connection(psycopg.Connection[TupleRow]):
         """Close it, whoever else uses it."""
         psycopg.Connection.close(self)
 
-    def wait(self, gen: Generator[Any, Any, Result], *args: Any, **kwargs: Any) -> Result:
-        return super().wait(gen if self.reply_timeout is None else self._bounded(gen), *args, **kwargs)
+    @contextmanager
+    def transaction(self, *args: Any, **kwargs: Any) -> Iterator[psycopg.Transaction]:
+        with self.asking(), super().transaction(*args, **kwargs) as transaction:
+            yield transaction
 
-    def _bounded(self, gen: Generator[Any, Any, Result]) -> Generator[Any, Any, Result]:
-        deadline = time.monotonic() + (self.reply_timeout or 0)
+    @contextmanager
+    def asking(self) -> Iterator[None]:
         try:
-            wanted = next(gen)
-            while True:
-                ready = yield wanted  # psycopg wakes us several times a second, ready or not.
-                if ready:  # A large value on a slow link takes as long as it takes.
-                    deadline = time.monotonic() + (self.reply_timeout or 0)
-                elif time.monotonic() > deadline:
-                    self.abandon()
-                    raise psycopg.OperationalError(f"no reply from Postgres in {self.reply_timeout:g} s")
-                wanted = gen.send(ready)
-        except StopIteration as end:
-            result: Result = end.value
-            return result
+            yield
+        except psycopg.OperationalError:
+            if self.silence.cut:  # libpq would say that the server has closed the connection.
+                raise psycopg.OperationalError(
+                    f"no reply from Postgres in {self.silence.limit:g} s"
+                ) from None
+            raise
+        finally:
+            self.silence.end()
 
 
 def address(dsn: str) -> str:
@@ -118,12 +131,12 @@ def _open(dsn: str, purpose: str, timeout: float | None, kind: type[Connection] 
     }
     options: dict[str, Any] = defaults | conninfo_to_dict(dsn) | {"client_encoding": "utf8"}
     try:
-        connection = kind.connect(autocommit=True, **options)
+        connection = kind.connect(autocommit=True, cursor_factory=Cursor, **options)
     except psycopg.OperationalError as error:
         raise Unreachable(
             f"cannot connect to Postgres at {address(dsn)} ({purpose}): {describe(error)}"
         ) from None
-    connection.reply_timeout = timeout
+    connection.silence = Silence(connection, timeout)
     return connection
 
 

@@ -9,15 +9,14 @@ A command shares nothing: there, both give each caller an ordinary connection.
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import psycopg
 
 from . import postgres
 from .errors import Halt, LanewayError
-from .postgres import Connection, Result
+from .postgres import Connection
 
 #: The longest wait for a reply on a shared connection, and for a turn in a pool.
 WAIT_SECONDS = 30
@@ -41,16 +40,13 @@ class _Shared(Connection):
     """Threads take turns on it, a statement or a transaction at a time. No user can close it."""
 
     @contextmanager
-    def transaction(self, *args: Any, **kwargs: Any) -> Iterator[psycopg.Transaction]:
-        with _turn, super().transaction(*args, **kwargs) as transaction:
-            yield transaction
-
-    def wait(self, gen: Generator[Any, Any, Result], *args: Any, **kwargs: Any) -> Result:
-        try:
-            return super().wait(gen, *args, **kwargs)
-        except psycopg.errors.ReadOnlySqlTransaction:  # Only a new session can find that this has ended.
-            self.abandon()
-            raise
+    def asking(self) -> Iterator[None]:
+        with _turn, super().asking():
+            try:
+                yield
+            except psycopg.errors.ReadOnlySqlTransaction:  # Only a new session can find that this has ended.
+                self.abandon()
+                raise
 
     def close(self) -> None:
         pass
@@ -80,7 +76,7 @@ def connect(
             settings = {"lock_timeout": "5s", **(settings or {})}
             connection = postgres.connect(dsn, "chores", WAIT_SECONDS, settings=settings, kind=_Shared)
             connection.prepare_threshold = None  # It outlives a restore, and a statement's types would not.
-            connection.lock = _turn  # type: ignore[assignment]  # psycopg holds it for each statement.
+            connection.lock = _turn  # type: ignore[assignment]  # psycopg holds it for every cursor.
             _connections[key] = connection
         return connection
 

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 import psycopg
 from psycopg import sql
 
+from ...runtime.postgres import RawCursor
 from ..base import Unavailable
 
 SQL_FOLDER = Path(__file__).parent / "sql"
-Cursor = psycopg.RawCursor[Any]  # Its placeholders are $1, $2, so a % in a name needs no care.
+Cursor = RawCursor
 
 MAX_NAME_BYTES = 63
 

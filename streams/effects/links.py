@@ -82,6 +82,7 @@ def adopt(connection: Connection, target_id: int, rows: Iterable[Adoption], dry_
         for line, kind, tenant, subject, remote_id in rows:
             record = record_digest(record_id(kind, tenant, subject))
             copy.write_row((line, record, kind.lower(), tenant or "", subject, remote_id))
+            connection.silence.end()  # Postgres says nothing until the copy ends.
             total += 1
     connection.execute("ANALYZE incoming")
     with connection.transaction(force_rollback=dry_run):
