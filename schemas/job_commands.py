@@ -5,12 +5,9 @@ from typing import Annotated, Any, Literal, Self
 import msgspec
 from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
 
-from .avro import framing
 from .commands import Label, Receipt
 from .config.settings import AnyCase
-from .events.event import exact_json
 
-JOB_COMMANDS, JOB_RECEIPTS = framing.Format("job_command", 1), framing.Format("job_receipt", 1)
 _encode = msgspec.json.Encoder(decimal_format="number", order="sorted").encode
 
 
@@ -43,10 +40,6 @@ class JobCommand(BaseModel):
         """What is stored and compared."""
         return _encode({name: value for name, value in self if name != "id" and value is not None}).decode()
 
-    def to_avro(self) -> bytes:
-        intent = None if self.intent is None else _encode(self.intent).decode()
-        return JOB_COMMANDS.encode(dict(self) | {"intent": intent})
-
 
 class JobReceipt(Receipt):
     """`matched` counts the keys that the job has dealt with."""
@@ -56,12 +49,3 @@ class JobReceipt(Receipt):
     """The job's, or `paused`, or `removed`."""
     sequence: int = 0
     reason: str | None = None
-
-
-def from_avro(value: bytes) -> dict[str, Any]:
-    """Raises ValueError."""
-    fields = JOB_COMMANDS.decode(value)
-    try:
-        return fields | {"intent": fields["intent"] and exact_json.decode(fields["intent"])}
-    except (msgspec.DecodeError, ArithmeticError, RecursionError):
-        raise ValueError("intent: must be the text of a JSON object") from None

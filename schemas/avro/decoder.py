@@ -1,6 +1,5 @@
 """Turns an Avro value, in either framing, into JSON that is written as a captured row is."""
 
-import io
 import math
 from collections.abc import Iterable
 from datetime import date, time
@@ -9,21 +8,14 @@ from pathlib import Path
 from typing import Any
 from uuid import UUID
 
-import fastavro
-from fastavro.read import SchemaResolutionError
-
 from ...runtime.errors import describe
 from ..events.event import exact_encoder
-from .framing import APICURIO_FIX, MARKER
+from .framing import APICURIO_FIX, MARKER, SINGLE_OBJECT_BYTES
 from .registry import MAGIC, Registry, RegistryAccess
-from .schema import AvroSchema, BadSchema
+from .schema import AvroSchema, BadSchema, Undecodable
 
 MAX_CACHED_SCHEMAS = 256
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
-
-
-class Undecodable(ValueError):
-    """The value is at fault, and asking again would not help."""
 
 
 class AvroDecoder:
@@ -52,36 +44,17 @@ class AvroDecoder:
 
     def decode(self, value: bytes, schema_id: bytes | None = None) -> bytes:
         """`schema_id` is the header that names its writer. Raises `Undecodable`, or `RegistryUnavailable`."""
-        datum = self.datum(value, schema_id)
+        writer, start = self._writer(value, schema_id)
+        datum = writer.datum(value, start, self._reader)
         try:
             return exact_encoder.encode(plain(datum))
         except (TypeError, ValueError) as error:
             raise Undecodable(f"it cannot be written as JSON: {describe(error)}") from None
 
-    def datum(self, value: bytes, schema_id: bytes | None = None) -> Any:
-        """As `decode`, but Python's own values: bytes, Decimal, datetime, UUID."""
-        writer, start = self._writer(value, schema_id)
-        return self._read(value, start, writer, writer.parsed, self._reader)
-
     def stored(self, value: bytes, schema_id: bytes | None) -> tuple[AvroSchema, Any]:
         """Its writer, and the datum without logical types, which Python cannot hold in their whole range."""
         writer, start = self._writer(value, schema_id)
-        return writer, self._read(value, start, writer, writer.bare, None)
-
-    def _read(self, value: bytes, start: int, writer: AvroSchema, written: Any, wanted: Any) -> Any:
-        body = io.BytesIO(value)
-        body.seek(start)
-        try:
-            datum = fastavro.schemaless_reader(body, written, wanted)
-        except SchemaResolutionError as error:
-            raise Undecodable(f"the reader's schema cannot read {writer.origin}: {describe(error)}") from None
-        except Exception as error:  # Damaged bytes raise anything from EOFError to OverflowError.
-            raise Undecodable(
-                f"the Avro data is cut short or does not follow {writer.origin}: {describe(error)}"
-            ) from None
-        if body.read(1):
-            raise Undecodable(f"bytes follow the Avro data; was it written with {writer.origin}?")
-        return datum
+        return writer, writer.datum(value, start, bare=True)
 
     def _writer(self, value: bytes, schema_id: bytes | None) -> tuple[AvroSchema, int]:
         if schema_id is not None:
@@ -92,11 +65,11 @@ class AvroDecoder:
             raise Undecodable("the header with its schema id holds neither an id nor a GUID")
         if value[:1] == MAGIC and len(value) >= 5:
             return self._registered(int.from_bytes(value[1:5])), 5
-        if value[:2] != MARKER or len(value) < 10:
+        if value[:2] != MARKER or len(value) < SINGLE_OBJECT_BYTES:
             raise Undecodable("it is neither in Confluent's wire format nor an Avro single object")
-        if (found := self._files.get(value[:10])) is None:
-            raise Undecodable(f"no schema file has its fingerprint, {value[2:10].hex()}; add its writer's")
-        return found, 10
+        if (found := self._files.get(header := value[:SINGLE_OBJECT_BYTES])) is None:
+            raise Undecodable(f"no schema file has its fingerprint, {header[2:].hex()}; add its writer's")
+        return found, SINGLE_OBJECT_BYTES
 
     def _fetch(self, number: int | UUID) -> AvroSchema:
         if self._registry is None:

@@ -4,7 +4,6 @@ fastavro would round a decimal's digits, guess a union's branch and take a naive
 payload is first turned into exactly what is to be stored, with each union's branch named.
 """
 
-import io
 import re
 from typing import Any
 
@@ -37,10 +36,7 @@ class AvroEncoder:
 
     def encode(self, header: bytes, payload: bytes) -> bytes:
         """Raises `Mismatch`."""
-        stream = io.BytesIO()
-        stream.write(header)
-        fastavro.schemaless_writer(stream, self.schema.parsed, self._convert(exact_json.decode(payload)))
-        return stream.getvalue()
+        return self.schema.write(self._convert(exact_json.decode(payload)), header)
 
     def _compile(self, node: Node) -> Convert:
         match node["type"]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import fastavro
+from fastavro.read import SchemaResolutionError
 from fastavro.schema import fingerprint, to_parsing_canonical_form
 
 from ...runtime.errors import LanewayError, describe
@@ -16,13 +17,16 @@ from .framing import MARKER
 
 MAX_SCHEMA_BYTES = 1_000_000
 PRIMITIVES = frozenset({"null", "boolean", "int", "long", "float", "double", "bytes", "string"})
-_NAMED = ("record", "enum", "fixed")
 #: A type, always as a dict. A union is {"type": "union", "branches": [...]}.
 Node = dict[str, Any]
 
 
 class BadSchema(LanewayError):
     """A schema cannot be used."""
+
+
+class Undecodable(ValueError):
+    """The value is at fault, and asking again would not help."""
 
 
 class AvroSchema:
@@ -32,8 +36,7 @@ class AvroSchema:
         self._named: dict[str, Any] = {}
         self._nodes: dict[str, Node | None] = {}
         try:
-            for reference in references:
-                fastavro.parse_schema(json.loads(reference), self._named)
+            self._references = [fastavro.parse_schema(json.loads(each), self._named) for each in references]
             document = json.loads(text)
             self.text = json.dumps(document, separators=(",", ":"))
             self.parsed: Any = fastavro.parse_schema(document, self._named)
@@ -66,22 +69,34 @@ class AvroSchema:
 
     @cached_property
     def bare(self) -> Any:
-        """As `parsed`, without logical types."""
-        seen: set[str] = set()
+        """As `parsed`, without logical types, which the canonical form leaves out."""
+        named: dict[str, Any] = {}
+        for schema in (*self._references, self.parsed):
+            bare = fastavro.parse_schema(json.loads(to_parsing_canonical_form(schema)), named)
+        return bare
 
-        def strip(node: Node) -> Any:
-            if node["type"] == "union":
-                return [strip(each) for each in node["branches"]]
-            if (name := node.get("name") if node["type"] in _NAMED else None) in seen:
-                return name
-            seen.update(filter(None, [name]))
-            kept: Node = {key: node[key] for key in ("type", "name", "size", "symbols") if key in node}
-            kept |= {key: strip(node[key]) for key in ("items", "values") if key in node}
-            if "fields" in node:
-                kept["fields"] = [{"name": it["name"], "type": strip(it["type"])} for it in node["fields"]]
-            return kept
+    def write(self, datum: Any, header: bytes | None = None, **options: bool) -> bytes:
+        """By default as a single object. The options are fastavro's."""
+        stream = io.BytesIO()
+        stream.write(self.header if header is None else header)
+        fastavro.schemaless_writer(stream, self.parsed, datum, **options)
+        return stream.getvalue()
 
-        return fastavro.parse_schema(strip(self.root))
+    def datum(self, value: bytes, start: int, reader: Any = None, bare: bool = False) -> Any:
+        """What was written with it, from `start` to the end. Raises `Undecodable`."""
+        body = io.BytesIO(value)
+        body.seek(start)
+        try:
+            datum = fastavro.schemaless_reader(body, self.bare if bare else self.parsed, reader)
+        except SchemaResolutionError as error:
+            raise Undecodable(f"the reader's schema cannot read {self.origin}: {describe(error)}") from None
+        except Exception as error:  # Damaged bytes raise anything from EOFError to OverflowError.
+            raise Undecodable(
+                f"the Avro data is cut short or does not follow {self.origin}: {describe(error)}"
+            ) from None
+        if body.read(1):
+            raise Undecodable(f"bytes follow the Avro data; is it one object, written with {self.origin}?")
+        return datum
 
     def _node(self, schema: Any) -> Node:
         if isinstance(schema, list):

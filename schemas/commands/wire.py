@@ -1,30 +1,42 @@
 """The format of the admin and results topics: Avro single objects, or plain JSON."""
 
+import io
 import json
 import re
 from contextlib import suppress
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
+import fastavro
+
 from ...runtime.errors import LanewayError, describe
-from .. import job_commands
-from ..avro import framing
-from ..job_commands import JOB_COMMANDS, JOB_RECEIPTS, JobCommand, JobReceipt
+from ..avro.framing import MARKER, SINGLE_OBJECT_BYTES
+from ..avro.schema import AvroSchema
+from ..events.event import exact_encoder, exact_json
+from ..job_commands import JobCommand, JobReceipt
 from . import MAX_ID_BYTES, Command, Receipt, Refusal, checked_text, validated
 
 MAX_COMMAND_BYTES = 262_144
-_COMMANDS, _RECEIPTS = framing.Format("command", 2), framing.Format("receipt", 1)
+_COMMAND_V1, _COMMAND, _JOB_COMMAND, _RECEIPT, _JOB_RECEIPT = (
+    AvroSchema((Path(__file__).parents[1] / f"{name}.avsc").read_bytes(), f"{name}.avsc")
+    for name in ("command.v1", "command.v2", "job_command.v1", "receipt.v1", "job_receipt.v1")
+)
 _LEADING_ID = re.compile(r'\s*\{\s*"id"\s*:\s*("(?:[^"\\]|\\.){1,2000}")')
 _EXAMPLE = '{"id": "any unique text", "command": "requeue", "all": true}'
 
 
 def is_avro(value: bytes) -> bool:
-    return value.startswith(framing.MARKER)
+    return value.startswith(MARKER)
 
 
-def write_command(command: Command) -> bytes:
+def write_command(command: Command | JobCommand) -> bytes:
     """In the oldest format that can say it, which an agent of an earlier release reads too."""
-    return _COMMANDS.encode(command.model_dump(), 2 if command.command == "resolve" else 1)
+    if isinstance(command, JobCommand):
+        intent = None if command.intent is None else exact_encoder.encode(command.intent).decode()
+        return _JOB_COMMAND.write(dict(command) | {"intent": intent})
+    schema = _COMMAND if command.command == "resolve" else _COMMAND_V1
+    return schema.write(command.model_dump(), disable_tuple_notation=True)
 
 
 def read_command(value: bytes) -> Command | JobCommand:
@@ -44,7 +56,8 @@ def salvage_id(value: bytes) -> str | None:
     """The id of a refused command, so that its sender finds the receipt."""
     found: object = None
     if is_avro(value):
-        found = framing.leading_string(value)
+        with suppress(Exception):  # Every version of a command starts with its id, if it is not damaged.
+            found = fastavro.schemaless_reader(io.BytesIO(value[SINGLE_OBJECT_BYTES:]), "string")
     else:
         with suppress(ValueError, RecursionError, AttributeError):
             text = _text(value[: 8 * MAX_COMMAND_BYTES], errors="replace")
@@ -58,24 +71,36 @@ def salvage_id(value: bytes) -> str | None:
 
 def write_receipt(receipt: Receipt, as_avro: bool) -> bytes:
     if as_avro:
-        return (JOB_RECEIPTS if isinstance(receipt, JobReceipt) else _RECEIPTS).encode(receipt.model_dump())
+        return (_JOB_RECEIPT if isinstance(receipt, JobReceipt) else _RECEIPT).write(receipt.model_dump())
     return json.dumps(receipt.model_dump(exclude_defaults=True)).encode()
 
 
 def read_receipt(value: bytes) -> Receipt:
     try:
-        format = JOB_RECEIPTS if JOB_RECEIPTS.knows(value) else _RECEIPTS
-        fields = format.decode(value) if is_avro(value) else json.loads(value)
+        fields = _single_object(value, _RECEIPT, _JOB_RECEIPT) if is_avro(value) else json.loads(value)
         return validated(JobReceipt if isinstance(fields, dict) and "job" in fields else Receipt, fields)
     except (ValueError, Refusal) as error:
         raise LanewayError(f"the receipt cannot be read: {describe(error)}") from None
 
 
+def _single_object(value: bytes, latest: AvroSchema, *others: AvroSchema) -> dict[str, Any]:
+    for schema in (latest, *others):
+        if value.startswith(schema.header):
+            return dict(schema.datum(value, SINGLE_OBJECT_BYTES))
+    raise ValueError(
+        f"the Avro schema fingerprint {value[2:SINGLE_OBJECT_BYTES].hex()} is unknown; write with "
+        f"{latest.origin} ({latest.header[2:].hex()}), or upgrade Laneway"
+    )
+
+
 def _from_avro(value: bytes) -> dict[str, Any]:
-    if JOB_COMMANDS.knows(value):
-        return job_commands.from_avro(value)
-    fields = _COMMANDS.decode(value)
-    if fields["select"]:  # Avro has no way but null to leave a filter out.
+    fields = _single_object(value, _COMMAND, _COMMAND_V1, _JOB_COMMAND)
+    try:
+        if fields.get("intent"):
+            fields["intent"] = exact_json.decode(fields["intent"])
+    except (ValueError, ArithmeticError, RecursionError):
+        raise ValueError("intent: must be the text of a JSON object") from None
+    if fields.get("select"):  # Avro has no way but null to leave a filter out.
         fields["select"] = {name: each for name, each in fields["select"].items() if each is not None}
     return fields
 

@@ -43,11 +43,11 @@ def token_source(config: Config) -> Callable[[], Bearer]:
     scope = settings.get("sasl.oauthbearer.scope")
     form = "grant_type=client_credentials" + (f"&scope={scope}" if scope else "")
     headers = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
-    trust = _trust(config)
+    tls = trusting(config, "https")
 
     def fetch() -> Bearer:
         try:
-            with httpx.Client(auth=(user, secret), verify=trust, timeout=REQUEST_SECONDS) as client:
+            with httpx.Client(auth=(user, secret), verify=tls, timeout=REQUEST_SECONDS) as client:
                 reply = client.post(url, content=form, headers=headers)
             if not reply.is_success:
                 problem = f"answered {reply.status_code}; check the client's id, secret and scope"
@@ -71,16 +71,16 @@ def _required(config: Config, *spellings: str) -> str:
     raise config.error(f"kafka.{spellings[0]}", "is required for OIDC")
 
 
-def _trust(config: Config) -> ssl.SSLContext:
+def trusting(config: Config, prefix: str) -> ssl.SSLContext:
+    """A client's context, with the authorities that librdkafka's settings of that prefix name."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
-        if authorities := config.kafka.get(key := "https.ca.pem"):
-            return ssl.create_default_context(cadata=authorities)
-        if (path := config.kafka.get(key := "https.ca.location", "probe")) == "probe":
-            return ssl.create_default_context()
-        return (
-            ssl.create_default_context(capath=path)
-            if os.path.isdir(path)
-            else ssl.create_default_context(cafile=path)
-        )
-    except (OSError, ValueError) as error:
+        if authorities := config.kafka.get(key := f"{prefix}.ca.pem"):
+            context.load_verify_locations(cadata=authorities)
+        elif (path := config.kafka.get(key := f"{prefix}.ca.location", "probe")) == "probe":
+            context.load_default_certs()
+        else:
+            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
+    except (OSError, ValueError, TypeError) as error:
         raise config.error(f"kafka.{key}", f"cannot be used: {describe(error)}") from None
+    return context

@@ -1,19 +1,18 @@
 """Faust takes no librdkafka properties. This reads from `[kafka]` what decides how it connects."""
 
-import os
 import re
 import ssl
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from ...runtime import tokens
+from ...runtime import deadlines, tokens
 from ...runtime.errors import describe, suggest
 from ...schemas.config import Config
 from . import oidc
 
 #: The least that brokers allow by default. A killed agent's successor waits this long.
-SESSION_TIMEOUT_MS = 6000
+SESSION_SECONDS = 6.0
 _PROTOCOLS = ("plaintext", "ssl", "sasl_plaintext", "sasl_ssl")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
 _HONOURED = (
@@ -58,12 +57,9 @@ def read_access(config: Config) -> Access:
         for key in () if mechanism == "OAUTHBEARER" else ("sasl.username", "sasl.password"):
             if not settings.get(key):
                 raise config.error(f"kafka.{key}", f"is required for {mechanism}")
-    session = settings.get("session.timeout.ms", str(SESSION_TIMEOUT_MS))
-    if not session.isdecimal():
-        raise config.error("kafka.session.timeout.ms", "write a whole number of milliseconds")
     return Access(
         [each.rpartition("://")[2] for each in re.findall(r"[^,\s]+", settings["bootstrap.servers"])],
-        int(session) / 1000,
+        deadlines.given(config, "session.timeout.ms") or SESSION_SECONDS,
         _tls_context(config) if tls else None,
         *(mechanism, settings.get("sasl.username"), settings.get("sasl.password")),
         _token(config) if mechanism == "OAUTHBEARER" else None,
@@ -88,19 +84,13 @@ def _token(config: Config) -> Callable[[], oidc.Bearer]:
 
 
 def _tls_context(config: Config) -> ssl.SSLContext:
-    settings, context = config.kafka, ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    settings, context = config.kafka, oidc.trusting(config, "ssl")
     if settings.get("ssl.endpoint.identification.algorithm", "").lower() == "none":
         context.check_hostname = False
     if settings.get("enable.ssl.certificate.verification", "").lower() in ("false", "f", "0"):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     key = ""
     try:
-        if authorities := settings.get(key := "ssl.ca.pem"):
-            context.load_verify_locations(cadata=authorities)
-        elif (path := settings.get(key := "ssl.ca.location", "probe")) == "probe":
-            context.load_default_certs()
-        else:
-            context.load_verify_locations(*((None, path) if os.path.isdir(path) else (path, None)))
         if revoked := settings.get(key := "ssl.crl.location"):
             context.load_verify_locations(revoked)
             context.verify_flags |= ssl.VERIFY_CRL_CHECK_LEAF

@@ -92,7 +92,7 @@ def test_a_registry_that_fails_is_not_the_values_fault(registry):
         with pytest.raises(RegistryUnavailable, match=str(registry.failure)):
             decoder.decode(value)
     registry.failure = None
-    assert decoder.datum(value) == {"id": 1, "note": "é"}
+    assert decoder.decode(value).decode() == '{"id":1,"note":"é"}'
     registry.close()
     with pytest.raises(RegistryUnavailable, match="no answer"):
         decoder.decode(confluent_header(2))

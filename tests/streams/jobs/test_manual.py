@@ -7,7 +7,7 @@ import shlex
 import pytest
 
 from laneway.schemas.commands import Command, Refusal
-from laneway.schemas.commands.wire import read_command, read_receipt, write_receipt
+from laneway.schemas.commands.wire import read_command, read_receipt, write_command, write_receipt
 from laneway.schemas.job_commands import JobCommand, JobReceipt
 from laneway.streams.control.client import send_command
 from laneway.streams.jobs import Jobs, runner
@@ -91,7 +91,7 @@ def test_a_job_command_is_the_same_in_either_encoding():
     )
     command = read_command(text)
     assert "0.10000000000000000001" in command.content
-    assert read_command(command.to_avro()).content == command.content
+    assert read_command(write_command(command)).content == command.content
     receipt = JobReceipt(id="a", status="done", matched=1, job="j", state="paused", sequence=2)
     assert [read_receipt(write_receipt(receipt, as_avro)) for as_avro in (True, False)] == [receipt] * 2
     for wrong in (
