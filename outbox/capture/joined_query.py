@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from ...runtime.postgres import Connection, complaint
+from ...runtime.postgres import Connection, RawCursor, complaint
 from ...schemas.config import Config
 from ...schemas.config.joins import around_keys, has_inner_star
 from ..queries import schema_of
@@ -105,7 +105,7 @@ def reads(connection: Connection, statement: str, search_path: str | None = None
             connection.execute("SELECT set_config('search_path', %s, true)", [search_path])
         before = [oid for (oid,) in connection.execute(held)]
         explain = f"EXPLAIN (VERBOSE, FORMAT JSON) {statement}"
-        [(plan,)] = psycopg.RawCursor(connection).execute(explain, ['{"{}"}'])
+        [(plan,)] = RawCursor(connection).execute(explain, ['{"{}"}'])
         rows = connection.execute(
             "SELECT DISTINCT c.oid, format('%%s.%%I', relnamespace::regnamespace, relname), relkind::text"
             f" FROM ({held}) l JOIN pg_class c ON c.oid = coalesce(pg_partition_root(l.relation), l.relation)"
@@ -174,7 +174,7 @@ def _nodes(plan: Any) -> Iterator[dict[str, Any]]:
 def _try(connection: Connection, statement: str, values: list[Any]) -> psycopg.Cursor[Any]:
     with connection.transaction(force_rollback=True):
         connection.execute(_SETTINGS)
-        return psycopg.RawCursor(connection).execute(statement, values)
+        return RawCursor(connection).execute(statement, values)
 
 
 def _cause(error: psycopg.Error) -> str:

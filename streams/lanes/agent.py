@@ -19,7 +19,6 @@ from confluent_kafka import KafkaException
 from ...runtime.background import Background, StillRunning
 from ...runtime.errors import ConfigError, Halt, LanewayError, describe
 from ...runtime.health import beat
-from ...runtime.kafka import Topic
 from ...schemas.config import Config
 from ...sinks.base import Sink
 from ...sinks.effect import Effect
@@ -32,7 +31,7 @@ from ..rules.steps import Ask, Interrupted, Prove, Step, Write
 from ..topics.continuity import check_history, check_partition_count
 from ..topics.topic import EventsTopic
 from .feed import Feed
-from .lookups import TopicReplaced
+from .lookups import Subscription, TopicReplaced
 from .policies import heals, policy_for
 from .source_feed import SourceFeed, SourceLedger
 from .writer import Writer
@@ -62,7 +61,7 @@ def run_target(
         try:
             topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
-            agent = _Agent(config, target, make, events_topic, topic, admit)
+            agent = _Agent(Subscription(config, target, events_topic, topic), make, admit)
             partitions = topic.partitions
             agent.run(stop)
         except TopicReplaced:
@@ -79,14 +78,9 @@ def run_target(
 
 class _Agent:
     def __init__(
-        self,
-        config: Config,
-        target: str,
-        make: Callable[[], Sink] | Factory[Effect],
-        events_topic: EventsTopic,
-        topic: Topic,
-        admit: Admit,
+        self, subscription: Subscription, make: Callable[[], Sink] | Factory[Effect], admit: Admit
     ) -> None:
+        config, target, events_topic, topic = subscription
         self._config, self._target, self._topic = config, target, topic
         #: Whether the step that runs is ours, and not the rules'. And when the next one may.
         self._knocking, self._knock_at = False, 0.0
@@ -105,10 +99,10 @@ class _Agent:
         self._feed: Feed
         self._ledger: OwnerLedger
         if events_topic.source:
-            self._ledger = ledger = SourceLedger(config, target, topic, self._check_history, heal)
-            self._feed = SourceFeed(config, target, events_topic, topic, self._machine, wind_down, ledger)
+            self._ledger = ledger = SourceLedger(subscription, self._check_history, heal)
+            self._feed = SourceFeed(subscription, self._machine, wind_down, ledger)
         else:
-            self._feed = Feed(config, target, events_topic, topic, self._machine, wind_down)
+            self._feed = Feed(subscription, self._machine, wind_down)
             self._ledger = OwnerLedger(config, target, topic.id, self._check_history, heal)
         self._feed.marks = marks
         self._writer = Writer(target, make, settings.timeout, marks)

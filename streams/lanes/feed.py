@@ -13,7 +13,6 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from ...runtime import kafka
 from ...runtime.background import Background, StillRunning
 from ...runtime.errors import describe
-from ...schemas.config import Config
 from ...schemas.events.event import Event
 from ...schemas.events.wire import Decoder
 from ..doubts.marks import Marks
@@ -21,8 +20,8 @@ from ..ledger.erasures import Erasures
 from ..rules.machine import Machine
 from ..rules.steps import Fenced, Interrupted, Position
 from ..topics.continuity import missed_events
-from ..topics.topic import EventsTopic, read_metadata, write_metadata
-from .lookups import Look, Lookups
+from ..topics.topic import read_metadata, write_metadata
+from .lookups import Look, Lookups, Subscription
 
 FETCH_RECORDS = 1000
 #: Fewer beside a write. Each fetch hands the GIL to a sink that waits for it, so decoding falls into the time
@@ -48,18 +47,10 @@ log = structlog.get_logger()
 
 
 class Feed:
-    def __init__(
-        self,
-        config: Config,
-        target: str,
-        events_topic: EventsTopic,
-        topic: kafka.Topic,
-        machine: Machine,
-        wind_down: Callable[[], None],
-    ) -> None:
+    def __init__(self, subscription: Subscription, machine: Machine, wind_down: Callable[[], None]) -> None:
         """`wind_down` is called before partitions are handed over, to finish the work in flight."""
-        self._config, self._target, self._machine, self._wind_down = config, target, machine, wind_down
-        self._events_topic, self._topic = events_topic, topic
+        config, target, self._events_topic, self._topic = subscription
+        self._target, self._machine, self._wind_down = target, machine, wind_down
         self._decode = Decoder(config.target(target).types, config.max_event_bytes).decode
         self._log = log.bind(target=target)
         #: For partitions that had no committed offset: where they begin.
@@ -71,15 +62,16 @@ class Feed:
         self._assigned: set[int] = set()
         #: Partitions that the group has given us, and that are not read until the lookups are done.
         self._unplaced: set[int] = set()
-        self._lookups = Lookups(config, target, events_topic, topic)
+        self._lookups = Lookups(subscription)
         self._committed: dict[int, Position] = {}
         self._commit_at = 0.0
         self._fed_at = time.monotonic()
         self._paused = False
         required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
         self._consumer = kafka.consumer(config, config.group(target), required, TUNING)
+        name = self._events_topic.name
         self._consumer.subscribe(
-            [events_topic.name], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
+            [name], on_assign=self._on_assign, on_revoke=self._on_revoke, on_lost=self._on_lost
         )
 
     @property

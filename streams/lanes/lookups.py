@@ -28,6 +28,15 @@ class TopicReplaced(Exception):
     """The topic was deleted or divided anew, so every offset in hand is void."""
 
 
+class Subscription(NamedTuple):
+    """A target, and its topic as it was when the agent began."""
+
+    config: Config
+    target: str
+    events_topic: EventsTopic
+    topic: Topic
+
+
 class Look(NamedTuple):
     """What it takes to begin reading some partitions."""
 
@@ -39,9 +48,9 @@ class Look(NamedTuple):
 
 
 class Lookups:
-    def __init__(self, config: Config, target: str, events_topic: EventsTopic, topic: Topic) -> None:
-        self._config, self._target, self._events_topic, self._topic = config, target, events_topic, topic
-        self._background = Background(f"lookups {target}")
+    def __init__(self, subscription: Subscription) -> None:
+        self._config, self._target, self._events_topic, self._topic = subscription
+        self._background = Background(f"lookups {self._target}")
         self._looking = self._outdated = False
         self._check_at, self._retry_at = time.monotonic() + TOPIC_CHECK_INTERVAL, 0.0
         self.trouble: str | None = None

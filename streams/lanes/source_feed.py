@@ -7,10 +7,8 @@ from typing import Any
 
 from confluent_kafka import KafkaError, TopicPartition
 
-from ...runtime import kafka
 from ...runtime.background import Background, StillRunning
 from ...runtime.errors import ConfigError, Halt, LanewayError, describe
-from ...schemas.config import Config
 from ...schemas.events.event import Event, unpack_headers
 from ..ledger.owner import History, OwnerLedger
 from ..rules.machine import Machine
@@ -18,17 +16,16 @@ from ..rules.steps import Held, Interrupted, Position
 from ..sources.decoder import SourceDecoder
 from ..sources.erased import Erased
 from ..sources.records import Record
-from ..topics.topic import EventsTopic
 from .feed import Feed
+from .lookups import Subscription
 
 RETRY_SECONDS, TIDY_SECONDS = 1.0, 60.0
 _READING_WAIT = 0.02
 
 
 class SourceLedger(OwnerLedger):
-    def __init__(
-        self, config: Config, target: str, topic: kafka.Topic, check: Callable[[History], None], heal: bool
-    ) -> None:
+    def __init__(self, subscription: Subscription, check: Callable[[History], None], heal: bool) -> None:
+        config, target, _, topic = subscription
         super().__init__(config, target, topic.id, check, heal)
         self._partitions = topic.partitions
         self.reader = SourceDecoder(config, target, topic.partitions)
@@ -63,14 +60,12 @@ class SourceLedger(OwnerLedger):
 class SourceFeed(Feed):
     def __init__(
         self,
-        config: Config,
-        target: str,
-        events_topic: EventsTopic,
-        topic: kafka.Topic,
+        subscription: Subscription,
         machine: Machine,
         wind_down: Callable[[], None],
         ledger: SourceLedger,
     ) -> None:
+        config, target, events_topic, topic = subscription
         assert events_topic.source is not None
         self._epoch = events_topic.source.epoch
         self._reader, self._rereader = SourceDecoder(config, target, topic.partitions), ledger.reader
@@ -83,7 +78,7 @@ class SourceFeed(Feed):
         #: The offset that each partition goes on at, unless it has a gap.
         self._expected: dict[int, int] = {}
         self._remembers = events_topic.source.format == "debezium" and events_topic.source.remember
-        super().__init__(config, target, events_topic, topic, machine, wind_down)
+        super().__init__(subscription, machine, wind_down)
         self._background = Background(f"reader {target}")
 
     @property

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from .formats import Found, names_schema, parse
+from .formats import Found, names_schema, parse, raw_fields
 from .records import Unusable
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ _LOGICAL = {
         for unit, prefix in (("millis", ""), ("micros", "Micro"), ("nanos", "Nano"))
     },
 }
-_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def is_avro(raw: bytes, headers: Found, side: str) -> bool:
@@ -43,7 +42,7 @@ def is_avro(raw: bytes, headers: Found, side: str) -> bool:
     if not names_schema(headers, side):
         return False
     try:
-        _raw_fields(raw)
+        raw_fields(raw)
     except ValueError:
         return True
     return False
@@ -53,7 +52,7 @@ def without_schema(raw: bytes, headers: Found) -> bytes:
     """The bytes of a key's data alone. Raises ValueError for what is neither Avro nor a JSON object."""
     if is_avro(raw, headers, "key"):
         return raw if names_schema(headers, "key") else raw[10 if raw[0] else 5 :]
-    fields = _raw_fields(raw)
+    fields = raw_fields(raw)
     described = fields.keys() == {"schema", "payload"} and bytes(fields["schema"]).startswith(b"{")
     return bytes(fields["payload"]) if described else raw
 
@@ -65,7 +64,7 @@ def from_json(raw: bytes, what: str, columns: Collection[str] = ()) -> tuple[byt
     key with such a column.
     """
     try:
-        fields = _raw_fields(raw)
+        fields = raw_fields(raw)
     except ValueError:
         raise Unusable(f"{what} {_instead_of_an_object(raw, what)}") from None
     if "payload" in fields and fields.keys() <= {"schema", "schemaId", "payload"}:

@@ -25,7 +25,7 @@ _APICURIO_HEADERS = {
 }
 #: A record's headers, by name.
 Found = Mapping[str, bytes | None]
-_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def parse(text: bytes | str, what: str) -> Any:
@@ -153,7 +153,7 @@ def _unwrap(value: bytes, headers: dict[str, bytes | None]) -> bytes | None:
             headers["content-type" if name == "datacontenttype" else f"ce_{name}"] = text
     if isinstance(encoded := event.get("data_base64"), str):
         return base64.b64decode(encoded, validate=True)
-    return None if event.get("data") is None else bytes(_raw_fields(value)["data"])
+    return None if event.get("data") is None else bytes(raw_fields(value)["data"])
 
 
 def _media_type(headers: Found) -> bytes:

@@ -62,6 +62,7 @@ def test_references_are_followed(registry):
     number = registry.add("s", record("box", it="order"), references=references)
     decoder = AvroDecoder(registry=RegistrySettings(url=registry.url))
     assert decoder.decode(confluent_header(number) + ONE) == '{"it":{"id":1,"note":"é"}}'.encode()
+    assert decoder.stored(confluent_header(number) + ONE, None)[1] == {"it": {"id": 1, "note": "é"}}
 
 
 def test_a_bad_value_is_undecodable(registry):
