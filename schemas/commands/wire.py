@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import fastavro
+import webencodings  # type: ignore[import-untyped]
 
 from ...runtime.errors import LanewayError, describe
 from ..avro.framing import MARKER, SINGLE_OBJECT_BYTES
@@ -129,7 +130,7 @@ def _from_json(value: bytes) -> dict[str, Any]:
 
 
 def _text(value: bytes, errors: str = "strict") -> str:
-    return value.decode(json.detect_encoding(value), errors)
+    return str(webencodings.decode(value, "utf-8", errors)[0])
 
 
 def _integer(digits: str) -> int:

@@ -4,7 +4,6 @@ Every table is checked on loading, except one that needs a variable that is not 
 for the process that uses the table, so a relay needs none of the sinks' secrets.
 """
 
-import json
 import os
 import re
 import tomllib
@@ -15,6 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import webencodings  # type: ignore[import-untyped]
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...runtime.errors import ConfigError, MissingVariable, nearest, remember_secrets, suggest
@@ -68,7 +68,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> "Config":
             f"{file}: a configuration has at most {MAX_CONFIG_BYTES} bytes; is it the right file?"
         )
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        text, _ = webencodings.decode(raw, "utf-8", "strict")
     except UnicodeDecodeError as error:
         raise ConfigError(f"{file}: byte {error.start} is not UTF-8; save the file as UTF-8") from None
     text = re.sub(r"\r\n?", "\n", text).lstrip("\ufeff").removesuffix("\x1a")

@@ -1,7 +1,6 @@
 """Reads the CSV of `laneway links import`, as people and spreadsheets save it. Nothing is guessed."""
 
 import csv
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple, TextIO
 
 import psycopg
+import webencodings  # type: ignore[import-untyped]
 
 from ...outbox.queries import schema_of
 from ...runtime import postgres
@@ -49,9 +49,9 @@ class LinkFile:
         """Raises a LanewayError that names the line."""
         try:
             with self._path.open("rb") as raw:
-                marked = json.detect_encoding(raw.read(4))
+                _, marked = webencodings.decode(raw.read(3), "utf-8")
             with (
-                self._path.open(encoding=encoding or marked, newline="") as file,
+                self._path.open(encoding=encoding or marked.name, newline="") as file,
                 postgres.connect(self._config.source_dsn, "links") as source,
             ):
                 source.execute("SET timezone = 'UTC'")
@@ -101,8 +101,9 @@ class LinkFile:
         wanted = {_folded(name): name for name in (*self._key, "remote_id")}
         optional = {_folded(name): "tenant" for name in ("tenant", tenant or "tenant")}
         for number, line in enumerate(islice(lines, HEADER_LINES), 1):
+            start = line[:100_000].removeprefix("\ufeff")
             for delimiter in ",;\t|":
-                cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), [])
+                cells = next(csv.reader([start], delimiter=delimiter, skipinitialspace=True), [])
                 header = [_cell(each) for each in cells]
                 names = [_folded(each) for each in header]
                 if wanted.keys() <= set(names):

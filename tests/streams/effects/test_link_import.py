@@ -14,6 +14,8 @@ SPELLINGS = [
     b"id,remote_id\n7,caf\xc3\xa9\n8,007\n",
     b'\xef\xbb\xbfName;Remote ID; ID \r\nx;caf\xc3\xa9;7\r\n;;\r\n"a;\nb";="007";08\r\nnone;;9\r\n\x1a',
     "sep=\t\rExport of contacts\r\rid\tremote-id\r7\tcafé\rid\tremote-id\r8\t'007".encode("utf-16"),
+    '\ufeff"id","remote_id"\n7,café\n8,007'.encode(),
+    '\ufeff"id","remote_id"\n7,café\n8,007'.encode("utf-16-be"),
 ]
 REFUSALS = {
     "id,remote_id\n7,1.23E+15": "line 2: remote_id is 1.23E.15, as a spreadsheet shows",
@@ -48,7 +50,7 @@ def load(rig, crm, tmp_path):
 
 @pytest.mark.quick
 def test_spreadsheets_spellings_give_the_same_links(rig, load):
-    assert [load(content) for content in SPELLINGS] == [(2, 2), (2, 0), (2, 0)]
+    assert [load(content) for content in SPELLINGS] == [(2, 2), *[(2, 0)] * 4]
     assert rig.links() == {7: "café", 8: "007"}
 
 
