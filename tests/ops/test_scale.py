@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import httpx
 import psycopg
+import pytest
 
 from laneway.runtime import sharing
 from laneway.streams.jobs import Jobs
@@ -56,6 +57,7 @@ def most_connections(dsn):
         thread.join()
 
 
+@pytest.mark.slow
 def test_200_tables_and_20_targets_take_fewer_than_10_connections(shop, redis_url):
     def write(id):
         shop.sql(";".join(f"INSERT INTO t{n} VALUES ({id})" for n in range(TABLES)))

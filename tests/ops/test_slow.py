@@ -53,6 +53,7 @@ class _Slow:
         return data.replace(*self._names) if self._names else data
 
 
+@pytest.mark.slow
 def test_an_event_of_50_mb_crosses_a_slow_link_to_its_target_and_to_the_dlq(shop, kafka):
     text = base64.b64encode(random.Random(0).randbytes(37_500_000)).decode()
     shop.document["max_event_bytes"] = "60MB"

@@ -97,6 +97,7 @@ def assert_equal(shop, backends):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.slow
 def test_all_nine_sinks_end_equal_to_the_table_through_a_kill(shop, backends):
     worker = shop.init().start("relay", "lanes")
     with live_writes(shop):

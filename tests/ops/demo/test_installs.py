@@ -210,6 +210,7 @@ def test_a_wheel_runs_the_demo_with_debezium(installed, home):
     home.assert_nothing_is_left()
 
 
+@pytest.mark.slow
 def test_a_git_install_runs_the_demo_and_keeps_it_to_play_with(repository, home):
     laneway = install(f"git+file://{repository}", home)
     output = run(laneway, "demo", "--relay", "builtin", "--keep", cwd=home.path, env=home.env)

@@ -46,6 +46,7 @@ def test_only_the_named_servers_start(stack):
     assert "`laneway dev up --only postgres standby redis`" in dev("env").stderr
 
 
+@pytest.mark.slow
 def test_the_manual_and_a_broker_crash(stack):
     assert dev("up").returncode == 0
     env = json.loads(dev("env", "--json", "--dir", stack.directory).stdout)

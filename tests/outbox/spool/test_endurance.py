@@ -9,6 +9,7 @@ from tests.outbox.spool.till import LANES
 from tests.support.deployment import Deployment
 
 
+@pytest.mark.slow
 def test_acknowledged_rows_reach_a_sink_through_kills_and_an_outage(
     own_stack, name, tmp_path, make_database, redis_url
 ):

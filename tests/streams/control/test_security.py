@@ -308,6 +308,7 @@ def test_check_fails_where_the_control_agent_could_not_log_in(shop, broker, oidc
     assert "invalid_client" in shop.cli("check", expect=1).stdout
 
 
+@pytest.mark.slow
 def test_every_client_takes_its_tokens_from_the_callback_and_renews_them(shop):
     module = f"tokens_{shop.name}"
     (shop.directory / f"{module}.py").write_text(TOKENS)

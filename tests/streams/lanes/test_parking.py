@@ -187,6 +187,7 @@ def test_dead_letters_wait_in_the_ledger_while_their_topic_is_missing(shop):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_140_000_rejected_events_drain_after_a_repair_and_a_restart(shop):
     count = 140_000
     shop.report("DROP TRIGGER remember ON order_view")
