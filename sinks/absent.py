@@ -14,7 +14,8 @@ from ..schemas.events.event import Event
 from .base import Reject, SinkContext
 from .nesting import too_deep
 
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+#: Each value stays the bytes that it was, so no number is rounded or respelt.
+raw_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _NULL = msgspec.Raw(b"null")
 
 
@@ -28,9 +29,9 @@ class Derived(Event, gc=False):
 
 
 def raw_fields(event: Event) -> dict[str, msgspec.Raw]:
-    """Each value stays the bytes that it was, so no number is rounded or respelt. Raises `Reject`."""
+    """Raises `Reject`."""
     try:
-        return _fields(event.payload)
+        return raw_members(event.payload)
     except RecursionError:
         raise too_deep() from None
     except (msgspec.MsgspecError, ValueError) as error:

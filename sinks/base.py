@@ -80,6 +80,10 @@ class Uncertain(Reject):
 Outcome = Status | Failure
 
 
+def missing_key(field: KeyError) -> Reject:
+    return Reject(f"the record's key has no field {field}", code="missing_key")
+
+
 class OptionError(ValueError):
     """Raised by a sink's constructor for an option that cannot work."""
 

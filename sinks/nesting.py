@@ -26,6 +26,14 @@ def data_of(event: Event) -> dict[str, Any]:
     return event.data
 
 
+def readable_data(event: Event, code: str = "undecodable") -> dict[str, Any]:
+    """Like `event.data`, however deep the parser gets. Raises `Reject`."""
+    try:
+        return event.data
+    except (ValueError, ArithmeticError, RecursionError):
+        raise Reject("the payload cannot be read as JSON", code=code) from None
+
+
 def stored_data(text: str | bytes) -> Any:
     try:
         return exact_json.decode(text)

@@ -20,13 +20,14 @@ from ...schemas.config.units import Duration
 from ...schemas.events.event import Event, exact_encoder
 from ..absent import field_names, looks_renamed, undecided
 from ..base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
-from ..embedded import data_folder
+from ..fence import FORMAT, require_format
+from ..options import common_key, data_folder
 from ..ordering import write_around
 from ..reading import Columns, Readable, StoredKey
 from .absent import Fed, kept_columns
 from .connection import Connection
 from .reopening import Reopening
-from .table import FORMAT, OWN_COLUMNS, Block, Identities, Identity, Table, literal, qualified, quoted
+from .table import OWN_COLUMNS, Block, Identities, Identity, Table, literal, qualified, quoted
 
 #: A query reads far ahead of its limit in each part, so it fetches many pages at once.
 KEYS_PER_QUERY = 50_000
@@ -50,9 +51,7 @@ class ClickHouseSink(Sink, Readable):
         self.embedded = folder is not None
         if "?" in str(folder):
             raise OptionError("path", "the embedded engine cannot open a folder with '?' in its name")
-        if len({frozenset(key) for key in context.keys.values()}) > 1:
-            raise OptionError("types", "the types of one table need the same key fields; use a target each")
-        self._key = list(next(iter(context.keys.values()), ()))
+        self._key = common_key(context, "table")
         if taken := OWN_COLUMNS.keys() & self._key:
             raise OptionError("types", f"the key field '{min(taken)}' has the name of a column of Laneway's")
         self._context, self.interval = context, options.insert_interval
@@ -246,12 +245,7 @@ class ClickHouseSink(Sink, Readable):
         # Without FINAL, so that tombstones count. The engine is slow to choose a PREWHERE, and to group.
         select = f"2 * _version + (_format = 0), _format FROM {self._sql} PREWHERE"
         found = self._look_up(table, identities, select, highest=True)
-        if (newest := max((row[1] for row in found.values()), default=FORMAT)) > FORMAT:
-            raise Unavailable(
-                f"{self._name} has rows of format version {newest}, and this release knows up to {FORMAT}; "
-                "upgrade Laneway",
-                code="newer_format",
-            )
+        require_format(max((row[1] for row in found.values()), default=FORMAT), f"a row of {self._name}")
         # A row without a version was inserted by hand.
         versions = {index: row[0] >> 1 for index, row in found.items() if row[0] > 1}
         marked = {index: versions[index] for index, row in found.items() if not row[1] and row[0] > 1}

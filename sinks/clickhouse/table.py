@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from ...schemas.events.event import Event, exact_encoder, exact_json
 from ...schemas.events.wire import key_text
-from ..base import Failure, Reject, Unavailable
-from ..nesting import too_deep
+from ..base import Failure, Reject, Unavailable, missing_key
+from ..fence import FORMAT
+from ..nesting import readable_data, too_deep
 from .columns import usual_values
 from .connection import Connection
 from .values import Converter, UnsupportedType, converter
 
-FORMAT = 1
 OWN_COLUMNS = {
     "_type": "LowCardinality(String)",
     "_tenant": "LowCardinality(String)",
@@ -148,7 +148,7 @@ class Table:
                     if index in faults:
                         continue
                     if value is None:
-                        faults[index] = Reject(f"the record's key has no field '{field}'", code="missing_key")
+                        faults[index] = missing_key(KeyError(field))
                         continue
                     try:
                         values[index] = convert(value if type(value) is not Decimal else key_text(value))
@@ -200,16 +200,12 @@ class Table:
         for index in identities:
             event = events[index]
             try:
-                row = {} if event.deleted else event.data
-            except (ValueError, ArithmeticError, RecursionError):
-                row, faults[index] = {}, Reject("the payload cannot be read", code="undecodable")
+                row = {} if event.deleted else readable_data(event)
+            except Reject as refusal:
+                row, faults[index] = {}, refusal
             if not known.issuperset(row):
                 row = {field: value for field, value in row.items() if field in known}
-            row["_version"], row["_deleted"], row["_format"] = (
-                event.version,
-                1 if event.deleted else 0,
-                FORMAT,
-            )
+            row["_version"], row["_deleted"], row["_format"] = event.version, int(event.deleted), FORMAT
             rows[index] = row
         for place, field in enumerate(self.key):
             for row, identity in zip(rows.values(), identities.values(), strict=True):

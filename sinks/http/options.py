@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from ...schemas.config.settings import AnyCase, Name, Settings, Text, default
 from ...schemas.config.units import Duration, Size
 from ..effect_options import EffectOptions
+from ..options import matching
 
 _FRAMING = ("host", "content-length", "transfer-encoding", "connection", "upgrade", "expect")
 _CREDENTIALS = {
@@ -26,18 +27,6 @@ def _header_name(name: str) -> str:
     return name
 
 
-def _header_value(value: str) -> str:
-    if not re.fullmatch(r"[ -~]*", value := value.strip()):
-        raise ValueError("a header holds only printable ASCII, on one line")
-    return value
-
-
-def _status(value: str) -> str:
-    if not re.fullmatch(r"[2-5]([0-9]{2}|xx)", value := value.strip().lower()):
-        raise ValueError("write a status from 200 to 599, such as 409, or a class, such as 5xx")
-    return value
-
-
 def _secrets(value: Any) -> list[bytes]:
     try:
         texts = [each.strip().removeprefix("whsec_") for each in ([value] if type(value) is str else value)]
@@ -50,9 +39,12 @@ def _secrets(value: Any) -> list[bytes]:
 
 
 Verdict = Literal["applied", "retry", "reject", "unavailable", "throttled", "uncertain"]
-OnStatus = dict[Annotated[str, BeforeValidator(str), AfterValidator(_status)], Annotated[Verdict, AnyCase]]
+_STATUS = matching(
+    r"[2-5]([0-9]{2}|xx)", "write a status from 200 to 599, such as 409, or a class, such as 5xx"
+)
+OnStatus = dict[Annotated[str, AnyCase, BeforeValidator(str), _STATUS], Annotated[Verdict, AnyCase]]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
-HeaderValue = Annotated[str, AfterValidator(_header_value)]
+HeaderValue = Annotated[str, matching(r"[ -~]*", "a header holds only printable ASCII, on one line")]
 Trimmed = Annotated[Text, AfterValidator(str.strip)]
 Method = Annotated[
     Literal["GET", "POST", "PUT", "PATCH", "DELETE"],

@@ -4,14 +4,11 @@ import asyncio
 import hashlib
 import uuid
 from collections.abc import Sequence
-from typing import Any
-
-import msgspec
 
 from ...runtime.errors import remember_secrets
-from ..base import OptionError, Reject, SinkContext
+from ..base import OptionError, SinkContext
 from ..effect import Call, Effect, Intent, Reply, Throttled
-from ..nesting import too_deep
+from ..nesting import readable_data, too_deep
 from .auth import Tokens, basic, signature
 from .client import Client
 from .options import CallOptions, HttpOptions
@@ -26,12 +23,10 @@ MAX_AWAY_SECONDS = 3600.0
 
 class HttpSink(Effect):
     Options = HttpOptions
-    layout = (
-        *(
-            f"{call}.{part}"
-            for call in ("create", "update", "upsert", "webhook", "associations.*")
-            for part in ("body", "encoding")
-        ),
+    layout = tuple(
+        f"{call}.{part}"
+        for call in ("create", "update", "upsert", "webhook", "associations.*")
+        for part in ("body", "encoding")
     )
     options: HttpOptions
 
@@ -94,7 +89,7 @@ class HttpSink(Effect):
         return endpoint.reader.reply(answer, needs_id=intent.remote_id is None)
 
     async def find(self, intent: Intent) -> Reply | None:
-        endpoint, data = self._endpoints.get("lookup"), _data(intent)
+        endpoint, data = self._endpoints.get("lookup"), readable_data(intent.event, "bad_value")
         if endpoint is None or endpoint.vague(intent, data):
             return None
         return endpoint.reader.found(await self._exchange(endpoint, endpoint.request(intent, data), []))
@@ -106,7 +101,7 @@ class HttpSink(Effect):
 
     def _call(self, endpoint: Endpoint, state: Endpoint, intent: Intent) -> Call:
         """`state` is the call whose digest it takes: a create takes that of the update."""
-        data = _data(intent) if endpoint.parses or state.parses else {}
+        data = readable_data(intent.event, "bad_value") if endpoint.parses or state.parses else {}
         try:
             request, digest = endpoint.request(intent, data), state.digest(intent, data)
         except RecursionError:
@@ -139,13 +134,6 @@ def _check_ids(calls: dict[str, CallOptions], links: bool) -> None:
             raise OptionError(f"{name}.id", "only create, upsert and lookup give a remote id; remove it")
     if "lookup" in calls and not links:
         raise OptionError("lookup", "it finds a remote id, and this target keeps none; give upsert an id")
-
-
-def _data(intent: Intent) -> dict[str, Any]:
-    try:
-        return intent.event.data
-    except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
-        raise Reject("the payload cannot be read as JSON", code="bad_value") from None
 
 
 def _key(intent: Intent, name: str) -> bytes:

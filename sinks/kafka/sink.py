@@ -18,6 +18,7 @@ from ...schemas.config.settings import AnyCase, Settings, Text, TopicName
 from ...schemas.events.event import Event
 from ...schemas.events.wire import record_parts
 from ..base import APPLIED, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
+from ..options import option
 from .avro import AvroValues
 from .topic import Record, Topic
 
@@ -60,10 +61,8 @@ class KafkaSink(Sink):
         if options.topic in own_topics(context.deployment):
             raise OptionError("topic", f"{options.topic} is one of Laneway's own topics; choose another")
         self._states = self.heal = options.mode == "states"
-        try:
+        with option("kafka.oauth_cb"):
             given = with_tokens(options.kafka or context.kafka(), context.folder)
-        except ValueError as error:
-            raise OptionError("kafka.oauth_cb", error) from None
         properties = {"client.id": f"laneway-{context.deployment}", **given}
         self._topic = Topic(options.topic, properties, context.timeout)
         self._avro = None
@@ -87,28 +86,21 @@ class KafkaSink(Sink):
         self._topic.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        if self._avro:
-            return self._write_avro(self._avro, events)
         records: list[Record]
         if self._states:
             records = [(state_key(e), None if e.deleted else e.payload, e.headers) for e in events]
         else:
             records = [(e.lane, e.payload, e.headers) for e in events]
-        failed = self._topic.send(records)
+        going, failed = records, dict[bytes, Outcome]()
+        if self._avro:
+            going = []
+            for (key, _, _), event in zip(records, events, strict=True):
+                try:
+                    going.append((key, *self._avro.encode(event)))
+                except Reject as error:
+                    failed[key] = error
+        failed |= self._topic.send(going)
         return [failed.get(key, APPLIED) for key, _, _ in records] if failed else [APPLIED] * len(events)
-
-    def _write_avro(self, avro: AvroValues, events: Sequence[Event]) -> Sequence[Outcome]:
-        keys = [state_key(event) if self._states else event.lane for event in events]
-        records: list[Record] = []
-        failed: dict[bytes, Outcome] = {}
-        for key, event in zip(keys, events, strict=True):
-            try:
-                records.append((key, *avro.encode(event)))
-            except Reject as error:
-                failed[key] = error
-        if records:
-            failed |= self._topic.send(records)
-        return [failed.get(key, APPLIED) for key in keys]
 
     def advice(self) -> list[str]:
         name, policy = self._topic.name, self._topic.policy

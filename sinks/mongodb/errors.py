@@ -100,10 +100,7 @@ def _reported(error: errors.PyMongoError) -> Mapping[str, Any]:
     details = getattr(error, "details", None)
     if not isinstance(details, Mapping):
         return {}
-    first: Mapping[str, Any] = (details.get("writeErrors") or details.get("writeConcernErrors") or [details])[
-        0
-    ]
-    return first
+    return next(iter(details.get("writeErrors") or details.get("writeConcernErrors") or ()), details)
 
 
 def _blamed(details: Any) -> Iterator[str]:

@@ -9,7 +9,8 @@ from bson import Decimal128
 from ...schemas.events.event import Event, KeyValue, exact_encoder
 from ...schemas.events.wire import key_text, subject_of
 from ...schemas.template import destination, origin
-from ..base import OptionError, Reject
+from ..base import OptionError, Reject, missing_key
+from ..options import option
 from ..reading import StoredKey
 from .values import exact, plain
 
@@ -17,33 +18,25 @@ from .values import exact, plain
 _QUERY_CHARS = 2**20
 
 
-#: A record's `_id` and that of its fence, or why it can have none.
-Place = tuple[Any, str] | Reject
-
-
 class Ids:
     def __init__(self, template: str | None, keys: Mapping[str, Sequence[str]]) -> None:
         self._fields = {name: sorted(key) for name, key in keys.items()}  # Order counts in an _id.
-        try:
+        with option("key"):
             self._render = destination(template, keys) if template else None
             self._parse = origin(template, keys) if template else None
-        except ValueError as error:
-            raise OptionError("key", error) from None
         if not template and any(len(key) > 1 and min(key).startswith("$") for key in self._fields.values()):
             raise OptionError("key", "an _id cannot have a field that starts with '$'; give a template")
 
-    def of(self, event: Event) -> Any:
-        """Raises `Reject`."""
-        return self._place(event)[0]
-
-    def places(self, events: Sequence[Event]) -> list[Place]:
-        places: list[Place] = []
-        for event in events:
+    def places(self, events: Sequence[Event]) -> tuple[dict[int, Any], list[str | Reject]]:
+        """Each `_id` by position, and for each event that of its fence or why it can have none."""
+        ids, places = {}, list[str | Reject]()
+        for position, event in enumerate(events):
             try:
-                places.append(self._place(event))
+                ids[position], name = self.of(event)
+                places.append(name)
             except Reject as refusal:
                 places.append(refusal)
-        return places
+        return ids, places
 
     def stored(self, id: Any) -> StoredKey | None:
         """None for an `_id` that no record gives, such as an ObjectId."""
@@ -56,7 +49,8 @@ class Ids:
                 return StoredKey(plain(key))
         return None
 
-    def _place(self, event: Event) -> tuple[Any, str]:
+    def of(self, event: Event) -> tuple[Any, str]:
+        """Its `_id` and that of its fence. Raises `Reject`."""
         try:
             if self._render:
                 name = self._render(event)
@@ -66,7 +60,7 @@ class Ids:
                 return number, str(number)  # What the rest comes to.
             key = {field: event.key[field] for field in fields}
         except KeyError as field:
-            raise Reject(f"the record's key has no field {field}", code="missing_key") from None
+            raise missing_key(field) from None
         if len(key) > 1:
             return {field: exact(value, field) for field, value in key.items()}, fence_id(key)
         ((only, value),) = key.items()
@@ -80,16 +74,13 @@ def fence_id(id: KeyValue | dict[str, KeyValue]) -> str:
     return exact_encoder.encode(id).decode() if isinstance(id, str) else key_text(id)
 
 
-def groups(places: Iterable[Place]) -> Iterator[list[tuple[Any, str]]]:
-    group: list[tuple[Any, str]] = []
-    size = 0
-    for place in places:
-        if not isinstance(place, Reject):
-            group.append(place)
-            size += len(place[1]) + 16
-            if size > _QUERY_CHARS:
-                yield group
-                group, size = [], 0
+def groups(places: Iterable[str | Reject]) -> Iterator[list[str]]:
+    group, size = [], 0
+    for name in (place for place in places if isinstance(place, str)):
+        group.append(name)
+        if (size := size + len(name) + 16) > _QUERY_CHARS:
+            yield group
+            group, size = [], 0
     if group:
         yield group
 

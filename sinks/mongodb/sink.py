@@ -18,17 +18,18 @@ from pymongo.errors import PyMongoError
 
 from ...schemas.config.settings import AnyCase, Settings, Text
 from ...schemas.events.event import Event
-from ..base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Outcome, Reject, Sink, SinkContext
-from ..fence import Fence, advanced, is_stale, load_fence, reopened
+from ..base import OptionError, Outcome, Reject, Sink, SinkContext
+from ..fence import NO_FENCE, Fence, judge, load_fence
 from ..nesting import data_of
 from ..reading import Readable, StoredKey
 from .connection import FENCE_PREFIX, Connection, Document, check_url
 from .errors import failure, needs_shard_key
-from .ids import Ids, Place, fence_id, groups
+from .ids import Ids, fence_id, groups
 from .values import Kind, document, plain
 
 #: A document's _id, and its new state or None.
 Change = tuple[Any, Any]
+Places = Sequence[str | Reject]
 
 
 class MongoDBOptions(Settings):
@@ -66,26 +67,21 @@ class MongoDBSink(Sink, Readable):
         self._mongo.close()
 
     def write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        places = self._ids.places(events)
+        write = partial(self._write, events, *self._ids.places(events))
         try:
             self._mongo.require_collections()
             try:
-                return self._mongo.transact(partial(self._write, events, places, _replacing))
+                return self._mongo.transact(partial(write, _replacing))
             except PyMongoError as error:
                 if not needs_shard_key(error):
                     raise
-            return self._mongo.transact(partial(self._write, events, places, _inserting_anew))
+            return self._mongo.transact(partial(write, _inserting_anew))
         except PyMongoError as error:
             raise failure(error, self._mongo.data.full_name) from None
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        places = self._ids.places(events)
-        with self._mongo.outages():
-            fences = self._fences(places, None)
-        found = (None if isinstance(place, Reject) else fences.get(place[1]) for place in places)
-        return [
-            fence.version_for(event) if fence else None for fence, event in zip(found, events, strict=True)
-        ]
+        fences = self._fence_at(self._ids.places(events)[1])
+        return list(map(Fence.version_for, fences, events))
 
     def advice(self) -> list[str]:
         data, fences = self._mongo.data, self._mongo.fences
@@ -98,19 +94,14 @@ class MongoDBSink(Sink, Readable):
         return []
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
-        places, found = self._ids.places(events), {}
+        (ids, places), found = self._ids.places(events), dict[str | Reject, Document]()
+        named = {places[position]: id for position, id in ids.items()}
         with self._mongo.outages():
-            for group in groups(places):
-                for stored in self._mongo.data.find({"_id": {"$in": [id for id, _ in group]}}):
+            for group in groups(named):
+                for stored in self._mongo.data.find({"_id": {"$in": [named[name] for name in group]}}):
                     found[fence_id(plain(stored["_id"]))] = _fields(stored)
-            fences = self._fences(places, None)
-
-        def own(event: Event, name: str) -> dict[str, Any] | None:
-            return None if name in fences and fences[name].held_against(event) else found.get(name)
-
-        return [
-            None if isinstance(at, Reject) else own(e, at[1]) for e, at in zip(events, places, strict=True)
-        ]
+        fenced = zip(events, places, self._fence_at(places), strict=True)
+        return [None if fence.held_against(event) else found.get(place) for event, place, fence in fenced]
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         return [None if event.deleted else self._expected(event) for event in events]
@@ -120,28 +111,23 @@ class MongoDBSink(Sink, Readable):
         while True:
             with self._mongo.outages():
                 page = list(self._mongo.data.find(after, ["_id"], sort=[("_id", 1)], limit=page_size))
-                keys = {
-                    fence_id(plain(it["_id"])): key for it in page if (key := self._ids.stored(it["_id"]))
-                }
-                owners = {n: it.owner for n, it in self._fences([(None, n) for n in keys], None).items()}
             if not page:
                 return
-            if found := [
-                key for name, it in keys.items() if (key := it.owned(owners.get(name), self._types))
-            ]:
+            keys = {fence_id(plain(it["_id"])): key for it in page if (key := self._ids.stored(it["_id"]))}
+            fenced = zip(keys.values(), self._fence_at(list(keys)), strict=True)
+            if found := [key for it, fence in fenced if (key := it.owned(fence.owner, self._types))]:
                 yield found
             # A plain $gt would see only the ids of the last one's BSON type.
             after = {"$expr": {"$gt": ["$_id", {"$literal": page[-1]["_id"]}]}}
 
     def reopen(self, events: Sequence[Event]) -> None:
-        places = self._ids.places(events)
+        places = self._ids.places(events)[1]
 
         def lower(session: ClientSession) -> None:
             stored, moved = self._fences(places, session), dict[str, Fence]()
-            for event, place in zip(events, places, strict=True):
-                name = "" if isinstance(place, Reject) else place[1]
-                if fence := reopened(moved.get(name) or stored.get(name), event):
-                    moved[name] = fence
+            for event, at in zip(events, places, strict=True):
+                if isinstance(at, str) and (fence := moved.get(at, stored.get(at, NO_FENCE)).reopened(event)):
+                    moved[at] = fence
             if moved:
                 self._move(moved, stored, session)
 
@@ -151,44 +137,24 @@ class MongoDBSink(Sink, Readable):
     def _write(
         self,
         events: Sequence[Event],
-        places: Sequence[Place],
+        ids: dict[int, Any],
+        places: Places,
         plan: Callable[[list[Change]], list[Any]],
         session: ClientSession,
     ) -> list[Outcome]:
-        stored = self._fences(places, session)
-        moved: dict[str, Fence] = {}
-        changes: list[Change] = []
-        stopped: set[bytes] = set()
+        stored, changes = self._fences(places, session), list[Change]()
 
-        def take(event: Event, id: Any, name: str) -> Outcome:
-            fence = moved.get(name) or stored.get(name)
-            if is_stale(fence, event):
-                return STALE
-            if fence and fence.held_against(event):
-                if not event.deleted:
-                    return self._collision()
-            elif event.deleted:
-                changes.append((id, None))
-            else:
-                try:
-                    changes.append((id, document(id, event.payload, self._kinds)))
-                except Reject as refusal:
-                    return refusal
-            moved[name] = advanced(fence, event)
-            return APPLIED
+        def take(position: int) -> None:
+            event, id = events[position], ids[position]
+            changes.append((id, None if event.deleted else document(id, event.payload, self._kinds)))
 
-        outcomes: list[Outcome] = []
-        for event, place in zip(events, places, strict=True):
-            if event.lane in stopped:
-                outcomes.append(NOT_ATTEMPTED)
-                continue
-            outcomes.append(place if isinstance(place, Reject) else take(event, *place))
-            if isinstance(outcomes[-1], Reject):
-                stopped.add(event.lane)
+        fix = "set the target's key to a template with {tenant} or {type}"
+        held = f"this _id in {self._mongo.data.full_name}; {fix}"
+        outcomes, moves = judge(events, places, stored, take, held)
         if changes:
             self._mongo.data.bulk_write(plan(changes), session=session)
-        if moved:
-            self._move(moved, stored, session)
+        if moves:
+            self._move(dict(moves), stored, session)
         return outcomes
 
     def _move(self, moved: dict[str, Fence], stored: dict[str, Fence], session: ClientSession) -> None:
@@ -199,27 +165,23 @@ class MongoDBSink(Sink, Readable):
         # Unordered, or each change between insert and replace would be a round trip.
         self._mongo.fences.bulk_write(writes, ordered=False, session=session)
 
-    def _fences(self, places: Sequence[Place], session: ClientSession | None) -> dict[str, Fence]:
+    def _fences(self, places: Places, session: ClientSession | None) -> dict[str, Fence]:
         fences, where = self._mongo.fences, self._mongo.fences.full_name
         return {
-            stored["_id"]: load_fence(stored, f"the document {stored['_id']:.200} of {where}")
+            stored["_id"]: load_fence(stored, f"the document {stored['_id']:.200} of {where}", Fence)
             for group in groups(places)
-            for stored in fences.find(
-                {"_id": {"$in": [name for _, name in group]}}, session=session, batch_size=len(group) + 1
-            )
+            for stored in fences.find({"_id": {"$in": group}}, session=session, batch_size=len(group) + 1)
         }
+
+    def _fence_at(self, places: Places) -> list[Fence]:
+        with self._mongo.outages():
+            fences = self._fences(places, None)
+        return [NO_FENCE if isinstance(place, Reject) else fences.get(place, NO_FENCE) for place in places]
 
     def _expected(self, event: Event) -> dict[str, Any]:
         with suppress(Reject):
-            return _fields(bson.decode(document(self._ids.of(event), event.payload, self._kinds).raw))
+            return _fields(bson.decode(document(self._ids.of(event)[0], event.payload, self._kinds).raw))
         return data_of(event)  # It cannot be stored, so it differs from whatever is.
-
-    def _collision(self) -> Reject:
-        return Reject(
-            f"a record of another tenant or type holds this _id in {self._mongo.data.full_name}; set the "
-            "target's key to a template with {tenant} or {type}",
-            code="collision",
-        )
 
 
 def _replacing(changes: list[Change]) -> list[Any]:

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from neo4j import WRITE_ACCESS, AsyncGraphDatabase, Query
+from neo4j import WRITE_ACCESS, AsyncGraphDatabase, AsyncSession, Query
 from neo4j._exceptions import BoltError  # A garbled answer raises it, and no public class covers it.
 from neo4j.exceptions import DriverError, Neo4jError
 
@@ -19,6 +19,7 @@ Result = TypeVar("Result")
 #: Runs a statement on `$rows`, and returns the list that it collects, if any. With no rows it does nothing.
 Run = Callable[[str, Sequence[Any]], Awaitable[list[Any]]]
 CLOSE_TIMEOUT_SECONDS = 1
+MAX_DEADLOCK_TRIES = 5
 
 # The driver logs each failure, and at its lowest level every parameter. The runtime reports failures.
 logging.getLogger("neo4j").setLevel(logging.CRITICAL)
@@ -82,9 +83,7 @@ class Connection:
 
         async def attempt() -> Result:
             async with (
-                self._driver.session(
-                    database=self._options.database, default_access_mode=WRITE_ACCESS
-                ) as session,
+                self._session() as session,
                 await session.begin_transaction(timeout=self._timeout) as transaction,
             ):
 
@@ -96,13 +95,17 @@ class Connection:
 
                 return await work(run)
 
+        for _ in range(MAX_DEADLOCK_TRIES - 1):
+            try:
+                return self._wait(attempt())
+            except Unavailable as error:
+                if error.code != "deadlock":
+                    raise
         return self._wait(attempt())
 
     def pages(self, statement: str, size: int) -> Iterator[list[Any]]:
         """The first column of a long result. The server makes each page when it is asked for it."""
-        session = self._driver.session(
-            database=self._options.database, default_access_mode=WRITE_ACCESS, fetch_size=size
-        )
+        session = self._session(fetch_size=size)
         try:
             result = self._wait(session.run(Query(statement, timeout=0)))
             while records := self._wait(result.fetch(size)):
@@ -111,6 +114,9 @@ class Connection:
             if not self._loop.is_closed():
                 with suppress(Failure):
                     self._wait(session.close())
+
+    def _session(self, **more: Any) -> AsyncSession:
+        return self._driver.session(database=self._options.database, default_access_mode=WRITE_ACCESS, **more)
 
     def _wait(self, call: Awaitable[Result], seconds: float | None = None) -> Result:
         where = f"the database '{self._options.database}' at {self._options.url}"

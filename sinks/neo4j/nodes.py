@@ -1,18 +1,19 @@
-"""What an event asks of the graph, and whether its fence lets it. No I/O."""
+"""What an event asks of the graph, and how a fence is spelt there. No I/O."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 
 from ...schemas.events.event import Event, exact_encoder
-from ..base import APPLIED, NOT_ATTEMPTED, STALE, OptionError, Outcome, Reject, SinkContext, Unavailable
+from ..base import OptionError, Reject, SinkContext, missing_key
+from ..fence import FORMAT, NO_FENCE, Fence, load_fence
 from ..nesting import too_deep
+from ..options import common_key
 from .options import Neo4jOptions, check_name
 from .values import key_value, properties
 
-FORMAT = 1
 MAX_ID_BYTES = 512  # An index takes about 8 kB, and a record's key may be as long.
 Key = dict[str, Any]
 
@@ -35,34 +36,33 @@ class Change(msgspec.Struct, gc=False):
     refusal: Reject | None = None
 
 
-class Fence(msgspec.Struct, gc=False):
+class State(msgspec.Struct, gc=False):
+    """A fence as its node holds it. An owner is a type, a line break and a tenant."""
+
     format: int
     holder: str | None
     """The owner whose record the node is. None while it is deleted."""
     versions: dict[str, int]
     """By owner. Former owners stay, so that their old events stay stale."""
 
-    def last_owner(self) -> tuple[str, str, bool] | None:
-        """Its type and tenant, and whether its record is still there."""
-        if not self.versions:
-            return None
-        kind, _, tenant = (self.holder or max(self.versions, key=self.versions.__getitem__)).partition("\n")
-        return kind, tenant, self.holder is not None
+    def fence(self) -> Fence:
+        if not (versions := self.versions):
+            return NO_FENCE
+        last = self.holder or max(versions, key=versions.__getitem__)
+        kind, _, tenant = last.partition("\n")
+        others = tuple([(*it.partition("\n")[::2], n) for it, n in versions.items() if it != last])
+        return Fence(FORMAT, versions.get(last, 0), kind, tenant, not self.holder, others)
 
-
-class _Stated(msgspec.Struct):
-    format: int
-
-
-_decode_fence = msgspec.json.Decoder(Fence).decode
+    def move(self, fence: Fence) -> None:
+        for kind, tenant, version in fence.others:
+            self.versions[f"{kind}\n{tenant}"] = version
+        self.versions[last := f"{fence.type}\n{fence.tenant}"] = fence.version
+        self.holder = None if fence.deleted else last
 
 
 class Nodes:
     def __init__(self, options: Neo4jOptions, context: SinkContext) -> None:
-        keys = {frozenset(key) for key in context.keys.values()}
-        if len(keys) != 1:
-            raise OptionError("types", "the types of one label need the same key fields; use a target each")
-        self.fields = sorted(keys.pop())
+        self.fields = sorted(common_key(context, "label"))
         for field in self.fields:
             try:
                 check_name(field)
@@ -99,7 +99,7 @@ class Nodes:
         try:
             key = {field: key_value(field, event.key[field]) for field in self.fields}
         except KeyError as field:
-            raise Reject(f"the record's key has no field {field}", code="missing_key") from None
+            raise missing_key(field) from None
         name = self._options.tenant_property
         if name and name not in key:
             if not event.tenant:
@@ -126,60 +126,11 @@ def node_id(label: str, key: Key) -> str:
     return f"{label} {text.decode() if len(text) <= MAX_ID_BYTES else hashlib.sha256(text).hexdigest()}"
 
 
-def owner(event: Event) -> str:
-    return f"{event.type.lower()}\n{event.tenant or ''}"
-
-
-def read_fence(id: str, stored: str | None) -> Fence:
-    if stored is None:
-        return Fence(FORMAT, None, {})
+def read_state(id: str, text: str | None) -> State:
+    if text is None:
+        return State(FORMAT, None, {})
     try:
-        if (fence := _decode_fence(stored)).format == FORMAT:
-            return fence
+        stored = msgspec.json.decode(text)
     except (msgspec.DecodeError, TypeError):
-        pass
-    try:
-        stated = msgspec.json.decode(stored, type=_Stated).format
-    except (msgspec.DecodeError, TypeError):
-        stated = 0
-    if stated > FORMAT:
-        raise Unavailable(
-            f"the fence '{id}' has format version {stated}, and this release knows up to {FORMAT}; "
-            "upgrade Laneway",
-            code="newer_format",
-        )
-    raise Unavailable(f"the fence '{id}' is not one that Laneway wrote; delete it", code="corrupt_fence")
-
-
-def judge(
-    events: Sequence[Event], changes: Sequence[Change], stored: Mapping[str, str | None]
-) -> tuple[list[Outcome], dict[str, Fence], list[Change]]:
-    """Each event's outcome, the fences that move, and the last change of each node that changes."""
-    outcomes: list[Outcome] = []
-    moved: dict[str, Fence] = {}
-    winners: dict[str, Change] = {}
-    stopped: set[bytes] = set()
-    for event, change in zip(events, changes, strict=True):
-        fence, who = moved.get(change.id) or read_fence(change.id, stored.get(change.id)), owner(event)
-        ours = fence.holder in (None, who)
-        if event.lane in stopped:
-            outcomes.append(NOT_ATTEMPTED)
-        elif fence.versions.get(who, 0) >= event.version:
-            outcomes.append(STALE)
-        elif change.refusal or not (ours or event.deleted):
-            outcomes.append(change.refusal or _collision())
-            stopped.add(event.lane)
-        else:
-            outcomes.append(APPLIED)
-            fence.versions[who], moved[change.id] = event.version, fence
-            if ours:
-                fence.holder, winners[change.id] = None if event.deleted else who, change
-    return outcomes, moved, list(winners.values())
-
-
-def _collision() -> Reject:
-    return Reject(
-        "a record of another tenant or type holds this node; for tenants, set tenant_property; for types, "
-        "give each a label of its own",
-        code="collision",
-    )
+        stored = None
+    return load_fence(stored, f"the _LanewayFence node '{id}'", State)

@@ -6,7 +6,7 @@ changes a node, or a relationship to it, first locks that node's fence, also fro
 graph depends on the records' last states only, and not on their order of arrival.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -17,15 +17,16 @@ from neo4j.time import Date, DateTime
 
 from ...schemas.events.event import Event
 from ..base import Outcome, Reject, Sink, SinkContext, Unavailable
+from ..fence import Fence, judge
 from ..nesting import data_of
 from ..reading import Readable, StoredKey
-from .connection import Connection, Result, Run
-from .nodes import Change, Fence, Link, Nodes, judge, owner, read_fence
+from .connection import Connection, Run
+from .nodes import Change, Link, Nodes, read_state
 from .options import Neo4jOptions
 from .statements import FENCE, FENCES, HELD, INDEXES, LOCK, MOVE, SWEEP, UNLINK, Statements, constraint
 
-MAX_DEADLOCK_TRIES = 5
 LINKS = "_laneway_relationships"
+_HELD = "this node; for tenants, set tenant_property; for types, give each a label of its own"
 
 
 class Neo4jSink(Sink, Readable):
@@ -62,11 +63,11 @@ class Neo4jSink(Sink, Readable):
         changes = [self._nodes.change(event) for event in events]
         locks = {change.id for change in changes if change.id}
         locks.update(link.to for change in changes for link in change.links)
-        return self._locking(partial(self._write, events, changes, locks))
+        return self._database.transact(partial(self._write, events, changes, locks))
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
         fences = self._fences([self._nodes.change(event).id for event in events])
-        return [fence.versions.get(owner(event)) for fence, event in zip(fences, events, strict=True)]
+        return list(map(Fence.version_for, fences, events))
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         changes = [self._nodes.change(event) for event in events]
@@ -81,7 +82,7 @@ class Neo4jSink(Sink, Readable):
                 links.setdefault(id, []).append(Link(*link))
         ids = [change.id for change in changes]
         return [
-            _record(nodes.get(id), links.get(id, [])) if fence.holder in (None, owner(event)) else None
+            None if fence.held_against(event) else _record(nodes.get(id), links.get(id, []))
             for id, fence, event in zip(ids, self._fences(ids), events, strict=True)
         ]
 
@@ -106,7 +107,7 @@ class Neo4jSink(Sink, Readable):
                     id = self._nodes.id(found)
                     keys[id] = StoredKey({f: found[f] for f in fields}, None, tenant and str(node[tenant]))
             fenced = zip(keys.values(), self._fences(list(keys)), strict=True)
-            yield [key for it, fence in fenced if (key := it.owned(fence.last_owner(), self._types))]
+            yield [key for it, fence in fenced if (key := it.owned(fence.owner, self._types))]
 
     def reopen(self, events: Sequence[Event]) -> None:
         found = zip(events, self.versions(events), strict=True)  # Locking would create the absent fences.
@@ -114,27 +115,17 @@ class Neo4jSink(Sink, Readable):
 
         async def lower(run: Run) -> None:
             locked = await run(LOCK, sorted({id for id, _ in wanted}))
-            fences = {id: read_fence(id, state) for id, state, _ in locked}
+            states = {id: read_state(id, text) for id, text, _ in locked}
             for id, event in wanted:
-                if fences[id].versions.get(owner(event)) == event.version:
-                    fences[id].versions[owner(event)] -= 1
-            await run(MOVE, [(element, encode(fences[id]).decode()) for id, _, element in locked])
+                if fence := states[id].fence().reopened(event):
+                    states[id].move(fence)
+            await run(MOVE, [(element, encode(states[id]).decode()) for id, _, element in locked])
 
-        self._locking(lower)
+        self._database.transact(lower)
 
     def _fences(self, ids: Sequence[str]) -> list[Fence]:
         stored = dict(self._ask(FENCES, ids))
-        return [read_fence(id, stored.get(id)) for id in ids]
-
-    def _locking(self, work: Callable[[Run], Awaitable[Result]]) -> Result:
-        tries = 1
-        while True:
-            try:
-                return self._database.transact(work)
-            except Unavailable as error:
-                if error.code != "deadlock" or tries == MAX_DEADLOCK_TRIES:
-                    raise
-                tries += 1
+        return [read_state(id, stored.get(id)).fence() for id in ids]
 
     def _ask(self, statement: str, rows: Sequence[Any]) -> list[Any]:
         return self._database.transact(lambda run: run(statement, rows))
@@ -144,7 +135,7 @@ class Neo4jSink(Sink, Readable):
     ) -> list[Outcome]:
         statements = self._statements
         locked = await run(LOCK, sorted(locks))
-        outcomes, moved, winners = judge(events, changes, {id: state for id, state, _ in locked})
+        outcomes, states, winners = _judged(events, changes, {id: text for id, text, _ in locked})
         upserts = {change.id: change for change in winners if change.properties is not None}
         deletes = [(change.id, change.key) for change in winners if change.properties is None]
 
@@ -168,7 +159,6 @@ class Neo4jSink(Sink, Readable):
         await run(statements.vacate, deletes)
         await run(statements.adopt, [(id, upserts[id].key) for id in await run(HELD, list(upserts))])
         elements = {id: element for id, _, element in locked}
-        states = {id: encode(fence).decode() for id, fence in moved.items()}
         await run(
             statements.upsert,
             [(elements[id], change.properties, states.pop(id)) for id, change in upserts.items()],
@@ -179,6 +169,24 @@ class Neo4jSink(Sink, Readable):
             await run(statement, [(id, upserts[id].key, link.to, key) for id, link, key in wanted])
         await run(SWEEP, sorted(released.union(id for id, _ in deletes)))
         return outcomes
+
+
+def _judged(
+    events: Sequence[Event], changes: Sequence[Change], stored: dict[str, str | None]
+) -> tuple[list[Outcome], dict[str, str], list[Change]]:
+    """Each event's outcome, the text of each fence that moves, and the last change of each node."""
+    states, winners = {it.id: read_state(it.id, stored.get(it.id)) for it in changes}, {}
+
+    def take(position: int) -> None:
+        if (change := changes[position]).refusal:
+            raise change.refusal
+        winners[change.id] = change
+
+    places = [change.id or change.refusal or "" for change in changes]
+    outcomes, moves = judge(events, places, {id: it.fence() for id, it in states.items()}, take, _HELD)
+    for id, fence in moves:
+        states[id].move(fence)
+    return outcomes, {id: encode(states[id]).decode() for id, _ in moves}, list(winners.values())
 
 
 def _native(value: object) -> object:

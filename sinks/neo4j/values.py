@@ -8,16 +8,14 @@ from typing import Any
 
 from ...schemas.events.event import Event, exact_encoder
 from ..base import Reject
+from ..nesting import readable_data
 
 _INTEGERS = range(-(2**63), 2**63)
 _BELOW_MICROSECONDS = re.compile(r"[.,]\d{6}0*[1-9]")
 
 
 def properties(event: Event, convert: Mapping[str, str]) -> dict[str, Any]:
-    try:
-        data = event.data
-    except (ValueError, ArithmeticError, RecursionError):
-        raise Reject("the payload holds text or a number that cannot be read", code="invalid_value") from None
+    data = readable_data(event, "invalid_value")
     if "" in data:
         raise Reject("a field has an empty name, which Neo4j refuses; rename it", code="invalid_value")
     found = {}

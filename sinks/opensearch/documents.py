@@ -8,10 +8,10 @@ from urllib.parse import unquote
 
 from ...schemas.events.event import Event, exact_encoder
 from ...schemas.events.wire import key_text
-from ..base import Reject
+from ..base import missing_key
+from ..fence import FORMAT
 from ..reading import StoredKey
 
-FORMAT = 1
 OWN = "_laneway"
 MAPPING = {
     "dynamic": False,
@@ -47,7 +47,7 @@ class Documents:
         try:
             return self._id(event.type.lower(), event.key, event.tenant)
         except KeyError as field:
-            raise Reject(f"the record's key has no field {field}", code="missing_key") from None
+            raise missing_key(field) from None
 
     def lines(self, event: Event, external: int) -> bytes:
         """The event's two lines in a bulk request. The payload is not parsed, so its numbers stay exact."""

@@ -1,13 +1,11 @@
 """The connection to an index, and what the sink adds to that index: one field and an alias."""
 
 import re
-import ssl
 from base64 import b64encode
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
-import httpx
 import msgspec
 import urllib3
 from pydantic import AfterValidator, Field, model_validator
@@ -16,8 +14,10 @@ from urllib3.exceptions import HTTPError, NewConnectionError
 from ...runtime.errors import describe
 from ...schemas.config.settings import HttpUrl, Settings, Text
 from ...schemas.events.event import exact_encoder, exact_json
-from ..base import Reject, Unavailable
-from .documents import FORMAT, LIVE, MAPPING, OWN
+from ..base import Reject, SinkContext, Unavailable
+from ..fence import require_format
+from ..options import trust
+from .documents import LIVE, MAPPING, OWN
 from .errors import outage
 
 
@@ -55,14 +55,14 @@ class OpenSearchOptions(Settings):
 
 
 class Index:
-    def __init__(self, options: OpenSearchOptions, timeout: float) -> None:
+    def __init__(self, options: OpenSearchOptions, context: SinkContext) -> None:
         self.name, self.alias = options.index, options.alias
         self.path, self.alias_path = f"/{quote(self.name)}", f"/{quote(self.alias)}"
         #: Whether the mapping keeps Laneway's version out of `_source`, and whether a pipeline could.
         self.hides_own = self.has_pipeline = self.has_final_pipeline = False
         url = urlsplit(options.url)
         self._host = f"{url.scheme}://{url.netloc.rpartition('@')[2]}"
-        self._prefix, self._ca_file, self._timeout = url.path.rstrip("/"), options.ca_file, timeout
+        self._prefix, self._ca_file, self._context = url.path.rstrip("/"), options.ca_file, context
         self._headers = {"content-type": "application/json"}
         if authorization := options.authorization():
             self._headers["authorization"] = authorization
@@ -99,16 +99,8 @@ class Index:
         return parsed
 
     def _connect(self) -> urllib3.HTTPConnectionPool:
-        tls = {}
-        if self._host.startswith("https"):
-            file = self._ca_file
-            try:
-                tls["ssl_context"] = (
-                    ssl.create_default_context(cafile=file) if file else httpx.create_ssl_context()
-                )
-            except OSError as error:
-                raise Unavailable(f"ca_file: {file} cannot be read as PEM: {error.strerror}") from None
-        return urllib3.connection_from_url(self._host, timeout=self._timeout, retries=False, **tls)
+        tls = {"ssl_context": trust(self._ca_file, self._context)} if self._host.startswith("https") else {}
+        return urllib3.connection_from_url(self._host, timeout=self._context.timeout, retries=False, **tls)
 
     def describe(self) -> dict[str, Any]:
         """The index's aliases, mappings and settings."""
@@ -122,19 +114,11 @@ class Index:
     def prepare(self) -> None:
         index = self.describe()
         self.hides_own = not _keeps(index["mappings"].get("_source", {}), f"{OWN}.version")
-        pipelines = (
-            index["settings"].get(f"index.{kind}_pipeline", "_none") for kind in ("default", "final")
-        )
-        self.has_pipeline = any(name != "_none" for name in pipelines)
-        self.has_final_pipeline = index["settings"].get("index.final_pipeline", "_none") != "_none"
+        usual, final = (index["settings"].get(f"index.{it}_pipeline", "_none") for it in ("default", "final"))
+        self.has_pipeline, self.has_final_pipeline = {usual, final} != {"_none"}, final != "_none"
         own = index["mappings"].get("properties", {}).get(OWN, {}).get("properties", {})
-        stated = own.get("deleted", {}).get("meta", {}).get("format", "")
-        if stated and stated != str(FORMAT):
-            raise Unavailable(
-                f"the index '{self.name}' has format version {stated}, and this release knows up to "
-                f"{FORMAT}; upgrade Laneway",
-                code="newer_format",
-            )
+        if stated := own.get("deleted", {}).get("meta", {}).get("format"):
+            require_format(stated, f"the index '{self.name}'")
         holders = self.call("GET", f"/_alias{self.alias_path}", absent=True)
         if holders.get("status") == 404:
             holders = {}

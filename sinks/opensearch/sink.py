@@ -41,10 +41,8 @@ class OpenSearchSink(Sink, Readable):
     tombstone = "a document with the key, type, tenant and version; old ones stay on disk until a merge"
 
     def __init__(self, options: OpenSearchOptions, context: SinkContext) -> None:
-        if options.ca_file and context.folder:
-            options = options.model_copy(update={"ca_file": str(context.folder / options.ca_file)})
         self._documents = Documents(context.keys)
-        self._index = Index(options, context.timeout)
+        self._index = Index(options, context)
         self._preference = "&preference=_primary"
 
     def open(self) -> None:

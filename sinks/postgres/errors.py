@@ -8,6 +8,7 @@ import psycopg
 from ...runtime.errors import describe
 from ...runtime.postgres import complaint
 from ..base import Blocked, Failure, Reject, Retry, Unavailable
+from ..fence import collision
 from .table import Table
 
 COLLISION, CASCADE, LOCKED = "LW001", "LW002", "55P03"
@@ -56,10 +57,9 @@ def fault(
 ) -> Failure:
     """An event's failure. Postgres quotes rows in an error's detail, which never gets here."""
     if state == COLLISION:
-        return Reject(
-            f"a record of another tenant or type holds this key in {table.name}; for tenants, set "
-            "tenant_column and make it part of the unique index; for types, give each a table of its own",
-            code="collision",
+        return collision(
+            f"this key in {table.name}; for tenants, set tenant_column and make it part of the unique index; "
+            "for types, give each a table of its own"
         )
     if state == LOCKED:
         return Blocked(f"{table.name}: another transaction holds a lock that this row needs", code="locked")

@@ -10,11 +10,11 @@ import msgspec
 from msgspec import Raw
 
 from ...schemas.events.wire import Hint
+from ..absent import raw_members
 from .table import Cursor, sql_file
 
 #: A `json` value whose text matters travels as an object with this one key, which no document can have.
 EXACT_JSON = secrets.token_hex(16)
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
 _items = msgspec.json.Decoder(list[Raw]).decode
 _JSON, _VECTORS = ("json_in", "jsonb_in"), ("int2vectorin", "oidvectorin")
 #: Money as it is captured: in the locale C, or as a number.
@@ -62,10 +62,10 @@ class Type:
         if first == b"[" and self.reader in _VECTORS:
             return " ".join(_TEXT.text(item) or "null" for item in _items(value))
         if first == b"{" and self.reader == "hstore_in":
-            pairs = _members(value).items()
+            pairs = raw_members(value).items()
             return ",".join(f"{_quoted(name)}=>{_quoted(_TEXT.text(it))}" for name, it in pairs)
         if first == b"{" and self.members is not None:
-            given = _members(value)
+            given = raw_members(value)
             texts = [kind.text(given[name]) if name in given else None for name, kind in self.members.items()]
             return f"({','.join(_quoted(text, null='') for text in texts)})"
         return bytes(value).decode()
@@ -86,7 +86,7 @@ class Type:
         if first == b"[" and self.element:
             return all(self.element._reads(it, True) or self._reads(it, True) for it in _items(value))
         if first == b"{" and self.members is not None:
-            given = _members(value)
+            given = raw_members(value)
             return list(given) == list(self.members) and all(
                 kind._reads(given[name], True) for name, kind in self.members.items()
             )

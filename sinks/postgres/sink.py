@@ -14,7 +14,8 @@ import psycopg
 
 from ...runtime.postgres import Connection, connect
 from ...schemas.events.event import Event, KeyValue, exact_json
-from ..base import Blocked, OptionError, Outcome, Reject, Retry, Sink, SinkContext
+from ..base import Blocked, Outcome, Reject, Retry, Sink, SinkContext
+from ..options import common_key
 from ..ordering import write_around
 from ..reading import Columns, Readable, StoredKey
 from .batch import keys_and_heads, payloads
@@ -38,10 +39,7 @@ class PostgresSink(Sink, Readable):
     ordered = True
 
     def __init__(self, options: PostgresOptions, context: SinkContext) -> None:
-        keys = {frozenset(key) for key in context.keys.values()}
-        if len(keys) != 1:
-            raise OptionError("types", "the types of one table need the same key fields; use a target each")
-        self._key_fields = {clipped(name): name for name in keys.pop()}
+        self._key_fields = {clipped(name): name for name in common_key(context, "table")}
         self._options, self._context = options, context
         self._connection: Connection | None = None
         self._wary_until = 0.0

@@ -13,9 +13,10 @@ from ...runtime.errors import suggest
 from ...schemas.events.event import Event
 from ...schemas.events.wire import key_text, subject_of
 from ..base import Reject, Unavailable
+from ..fence import FORMAT, load_fence, owner_of
+from ..nesting import readable_data
 
 FENCE = "_laneway"
-FORMAT = 1
 #: Stored for ever: another namespace, or another spelling of the name, would orphan every point.
 NAMESPACE = uuid.UUID("6f1d3c0e-52a7-4b58-9c34-7be0a1d94f26")
 _MAX_DEPTH = 64  # A server's JSON parser stops at 128 levels, and the request uses some.
@@ -27,39 +28,29 @@ Vectors = dict[str, list[float]]
 def point_id(event: Event) -> str:
     """The same in every process, for either spelling of a key, and apart for each type and tenant."""
     key = [key_text(value) for _, value in sorted(event.key.items())]
-    name = msgspec.json.encode([event.type.lower(), event.tenant or "", *key])
+    name = msgspec.json.encode([*owner_of(event), *key])
     return str(uuid.uuid5(NAMESPACE, name.decode()))
 
 
+class PointFence(msgspec.Struct, gc=False):
+    """A point has one owner for good, as its id holds the type and the tenant."""
+
+    format: int
+    version: int
+    deleted: bool
+    type: str
+    tenant: str
+    key: str
+
+
 def fence_of(event: Event) -> dict[str, Any]:
-    return {
-        "format": FORMAT,
-        "version": event.version,
-        "deleted": event.deleted,
-        "type": event.type.lower(),
-        "tenant": event.tenant or "",
-        "key": subject_of(event.key),
-    }
+    fence = PointFence(FORMAT, event.version, event.deleted, *owner_of(event), subject_of(event.key))
+    return msgspec.structs.asdict(fence)
 
 
-def stored_fence(point: models.Record) -> dict[str, Any] | None:
-    fence = (point.payload or {}).get(FENCE)
-    if fence is None:
-        return None
-    stated = fence.get("format") if isinstance(fence, dict) else None
-    if isinstance(stated, int) and stated > FORMAT:
-        raise Unavailable(
-            f"the point {point.id} has format version {stated}, and this release knows up to {FORMAT}; "
-            "upgrade Laneway",
-            code="newer_format",
-        )
-    kinds = {"version": int, "deleted": bool, "type": str, "tenant": str, "key": str}
-    if stated != FORMAT or not all(isinstance(fence.get(name), kind) for name, kind in kinds.items()):
-        raise Unavailable(
-            f"'{FENCE}' in the point {point.id} is not what Laneway wrote; delete the point",
-            code="corrupt_fence",
-        )
-    return dict(fence)
+def stored_fence(point: models.Record) -> PointFence | None:
+    stored = (point.payload or {}).get(FENCE)
+    return None if stored is None else load_fence(stored, f"the point {point.id}", PointFence)
 
 
 class Layout:
@@ -98,11 +89,7 @@ class Layout:
 
     def content(self, event: Event) -> tuple[dict[str, Any], Vectors]:
         """The payload and the vectors of an upsert. Raises `Reject`."""
-        try:
-            data = event.data
-        except (ValueError, ArithmeticError, RecursionError):
-            raise Reject("the payload cannot be read", code="undecodable") from None
-        payload, vectors = {}, {}
+        data, payload, vectors = readable_data(event), {}, {}
         for field in self._picked or [name for name in data if name not in self._vector_fields]:
             if field == FENCE:
                 raise Reject(f"field '{FENCE}' is where the fence is kept; rename it", code="reserved_field")

@@ -19,7 +19,7 @@ from qdrant_client import QdrantClient, models
 from ...schemas.config.settings import HttpUrl, Names, Settings, Text
 from ...schemas.events.event import Event, exact_json
 from ..base import APPLIED, STALE, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
-from ..embedded import data_folder
+from ..options import data_folder
 from ..ordering import write_around
 from ..reading import Readable, StoredKey
 from .connection import Connection
@@ -131,14 +131,14 @@ class QdrantSink(Sink, Readable):
             points, offset = self._agreed(
                 partial(QdrantClient.scroll, limit=page_size, offset=offset, with_payload=[FENCE])
             )
-            own = {str(p.id): it for p in points if (it := stored_fence(p)) and it["type"] in self._types}
+            own = {str(p.id): it for p in points if (it := stored_fence(p)) and it.type in self._types}
             # A tombstone that has a vector is found by a search, so it is listed like a record.
-            dead = [id for id, it in own.items() if it["deleted"]]
+            dead = [id for id, it in own.items() if it.deleted]
             for id, point in zip(dead, self._retrieve(dead, False, True), strict=True):
                 if not (point and point.vector):
                     del own[id]
             if page := [
-                StoredKey(exact_json.decode(it["key"]), self._types[it["type"]], it["tenant"] or None)
+                StoredKey(exact_json.decode(it.key), self._types[it.type], it.tenant or None)
                 for it in own.values()
             ]:
                 yield page
@@ -172,7 +172,7 @@ class QdrantSink(Sink, Readable):
 
     def _versions(self, ids: list[str]) -> list[int | None]:
         fences = [point and stored_fence(point) for point in self._retrieve(ids, [FENCE], False)]
-        return [fence["version"] if fence else None for fence in fences]
+        return [fence.version if fence else None for fence in fences]
 
     def _retrieve(
         self, ids: list[str], fields: bool | list[str], vectors: bool
@@ -230,7 +230,7 @@ def _record(point: models.Record, event: Event, layout: Layout) -> dict[str, Any
     payload = {name: value for name, value in (point.payload or {}).items() if name != FENCE}
     stored: dict[str, Any] = point.vector if isinstance(point.vector, dict) else {"": point.vector}
     vectors = {name: stored[name] for name in layout.spaces if stored.get(name)}
-    if fence and fence["deleted"] and not payload and not vectors:
+    if fence and fence.deleted and not payload and not vectors:
         return None
     with suppress(Reject):
         for name, sent in layout.content(event)[1].items():

@@ -6,11 +6,11 @@ from binascii import crc_hqx
 
 from ...schemas.events.event import Event
 from ..base import Unavailable
+from ..fence import FORMAT, NO_FENCE, Fence, unreadable
 
 PREFIX = "_laneway:"
-FORMAT = 1
 SLOTS = 16384
-_FENCE = re.compile(rb"1 (\d+) [+-] ([^\0]*)(.*)", re.DOTALL)
+_FENCE = re.compile(rb"1 (\d+) ([+-]) ([^\0]*)(.*)", re.DOTALL)
 
 
 def slot_of(key: str) -> int:
@@ -45,36 +45,16 @@ def fence_value(event: Event) -> str:
     return f"1 {event.version} {'-' if event.deleted else '+'} {event.type.lower()}\n{event.tenant or ''}"
 
 
-def version_in(name: str, fence: bytes, event: Event) -> int | None:
-    """The version that a stored fence holds for the event's type and tenant."""
-    found = _FENCE.fullmatch(fence)
-    if not found:
-        raise unreadable(name, fence)
-    owner = fence_value(event).split(" ", 3)[3].encode()
-    entries = [[found[1], found[2]], *(entry.split(b" ", 1) for entry in found[3].split(b"\0")[1:])]
-    return next((int(version) for version, name in entries if name == owner), None)
+def read_fence(value: bytes | None) -> Fence:
+    """`NO_FENCE` also for a value that cannot be read."""
+    if not (found := _FENCE.fullmatch(value or b"")):
+        return NO_FENCE
+    version, state, owner, rest = (part.decode(errors="replace") for part in found.groups())
+    others = tuple((it[2], it[3], int(it[1])) for it in re.finditer(r"\x00(\d+) ([^\n\0]*)\n([^\0]*)", rest))
+    kind, _, tenant = owner.partition("\n")
+    return Fence(FORMAT, int(version), kind, tenant, state == "-", others)
 
 
-def owner_of(fence: bytes | None) -> tuple[str, str, bool] | None:
-    """The type, in lower case, and the tenant of a key's last record, and whether that is still stored."""
-    found = _FENCE.fullmatch(fence or b"")
-    if not found:
-        return None
-    kind, _, tenant = found[2].decode(errors="replace").partition("\n")
-    return kind, tenant, found[0].split(b" ", 3)[2] == b"+"
-
-
-def held_against(fence: bytes | None, event: Event) -> bool:
-    owner = owner_of(fence)
-    return owner is not None and owner[2] and owner[:2] != (event.type.lower(), event.tenant or "")
-
-
-def unreadable(name: str, fence: bytes) -> Unavailable:
-    stated = re.match(rb"(\d{1,9}) ", fence)
-    if stated and int(stated[1]) > FORMAT:
-        return Unavailable(
-            f"the fence '{name}' has format version {int(stated[1])}, and this release knows up to "
-            f"{FORMAT}; upgrade Laneway",
-            code="newer_format",
-        )
-    return Unavailable(f"'{name}' does not hold a fence that Laneway wrote; delete it", code="corrupt_fence")
+def unknown(key: str, value: bytes) -> Unavailable:
+    stated = re.match(rb"(\d{1,9}) ", value)
+    return unreadable(stated and int(stated[1]), f"'{fence_key(key)}'")

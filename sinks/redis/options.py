@@ -3,30 +3,25 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from ...schemas.config.settings import AnyCase, Settings, Text
 from ...schemas.config.units import Duration
 from .connection import Address, check_url
 
 
-def address(text: str) -> Address:
-    found = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):([0-9]{1,5})", text.strip())
+def _address(text: object) -> Address:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:]+)\]|([\w.-]+)):([0-9]{1,5})", str(text).strip())
     if not found or not 0 < int(found[3]) < 65536:
         raise ValueError("write a node as host:port; its user and password are those in url")
     return found[1] or found[2], int(found[3])
-
-
-def _check_address(text: str) -> str:
-    address(text)
-    return text
 
 
 class RedisOptions(Settings):
     url: Annotated[str, AfterValidator(str.strip), AfterValidator(check_url)] = Field(
         repr=False, description="The server, or any node of a cluster, as redis://, rediss:// or unix://."
     )
-    seeds: list[Annotated[str, AfterValidator(_check_address)]] = Field(
+    seeds: list[Annotated[Address, BeforeValidator(_address)]] = Field(
         [], description="Other nodes of the cluster, as host:port, for a start while that of url is down."
     )
     key: Text = Field(description="A template for each record's key, such as order:{id}.")

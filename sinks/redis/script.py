@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ...schemas.events.event import Event
 from ..base import APPLIED, STALE, Failure, Reject, Retry
+from ..fence import collision
 from .connection import Command
 from .fences import fence_key, fence_value
 
@@ -43,10 +44,8 @@ def _milliseconds(event: Event) -> int | str:
 def refusal(letter: int, event: Event, key: str) -> Failure:
     match chr(letter):
         case "c":
-            return Reject(
-                f"a record of another tenant or type holds the key '{key[:200]}'; add {{tenant}} or {{type}} "
-                "to the target's key template",
-                code="collision",
+            return collision(
+                f"the key '{key[:200]}'; add {{tenant}} or {{type}} to the target's key template"
             )
         case "o":
             return Reject(

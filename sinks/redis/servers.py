@@ -3,13 +3,14 @@
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha1
 from typing import Any
 
 import redis
 from redis.exceptions import AskError, MovedError, NoScriptError
 
+from ...runtime.backoff import Backoff
 from ..base import Unavailable
 from .connection import Address, Command, Connection, CrossSlot
 from .fences import SLOTS, slot_of
@@ -59,6 +60,38 @@ class Server:
         """What it turns out to be when it refuses keys of several slots."""
         return Proxy(self._connection)
 
+    def _owner(self, slot: int) -> Connection:
+        return self._connection
+
+    def _exchange(
+        self,
+        commands: Sequence[tuple[int, Command]],
+        waiting: dict[int, Connection | None],
+        replies: list[Any],
+    ) -> dict[int, Connection]:
+        """One pipeline for each node, all sent before any is read. Returns who refused which command."""
+        queues: defaultdict[Connection, list[int]] = defaultdict(list)
+        for index, importer in waiting.items():
+            queues[importer or self._owner(commands[index][0])].append(index)
+        refused: dict[int, Connection] = {}
+        try:
+            for node, queue in queues.items():
+                node.send(_pipeline([(commands[index][1], waiting[index] is not None) for index in queue]))
+            for node, queue in queues.items():
+                for index in queue:
+                    if waiting[index]:
+                        node.receive()
+                    try:
+                        replies[index] = node.receive()
+                    except CrossSlot as refusal:
+                        replies[index] = refusal
+                    if isinstance(replies[index], redis.RedisError):
+                        refused[index] = node
+        except BaseException:
+            self.close()  # Unread replies would answer the next commands.
+            raise
+        return refused
+
 
 class Proxy(Server):
     """Redis Software or Redis Cloud. It finds the shards itself, but a script must keep to one slot."""
@@ -72,24 +105,13 @@ class Proxy(Server):
     def run(self, commands: Sequence[tuple[int, Command]]) -> list[Any]:
         """The reply is a `CrossSlot` for a command that is refused even so."""
         replies: list[Any] = [None] * len(commands)
-        waiting, connection = list(range(len(commands))), self._connection
-        try:
-            while waiting:
-                connection.send(_pipeline([(commands[index][1], False) for index in waiting]))
-                for index in waiting:
-                    try:
-                        replies[index] = reply = connection.receive()
-                    except CrossSlot as refusal:
-                        replies[index] = reply = refusal
-                    if isinstance(reply, redis.RedisError) and not isinstance(reply, NoScriptError):
-                        raise Unavailable(
-                            f"Redis at {connection.address} is a cluster; allow the user CLUSTER SLOTS",
-                            code="permission_denied",
-                        )
-                waiting = [index for index in waiting if isinstance(replies[index], NoScriptError)]
-        except BaseException:
-            self.close()  # Unread replies would answer the next commands.
-            raise
+        waiting: Iterable[int] = range(len(commands))
+        while waiting := self._exchange(commands, dict.fromkeys(waiting), replies):
+            if not all(isinstance(replies[index], NoScriptError) for index in waiting):
+                raise Unavailable(
+                    f"Redis at {self._connection.address} is a cluster; allow the user CLUSTER SLOTS",
+                    code="permission_denied",
+                )
         return replies
 
 
@@ -112,7 +134,7 @@ class Cluster(Server):
         """A command that is redirected has not run, so sending it again is no second attempt."""
         replies: list[Any] = [None] * len(commands)
         waiting: dict[int, Connection | None] = dict.fromkeys(range(len(commands)))  # to an importing node
-        deadline, pause = time.monotonic() + self._timeout / 2, 0.0
+        deadline, backoff = time.monotonic() + self._timeout / 2, Backoff(0.001, MAX_PAUSE_SECONDS)
         while True:
             refused = self._exchange(commands, waiting, replies)
             if not refused:
@@ -131,8 +153,8 @@ class Cluster(Server):
                 self._learn(next(iter(moved.values())))
             for slot, owner in moved.items():
                 self._owners[slot] = owner
-            time.sleep(pause)
-            pause = min(2 * pause + 0.001, MAX_PAUSE_SECONDS)
+            time.sleep(backoff.last)
+            backoff.next()
 
     def get(self, keys: Sequence[str]) -> list[bytes | None]:
         return [value for (value,) in self.run([(slot_of(key), ("MGET", key)) for key in keys])]
@@ -153,31 +175,8 @@ class Cluster(Server):
         for node in self._nodes.values():
             node.close()
 
-    def _exchange(
-        self,
-        commands: Sequence[tuple[int, Command]],
-        waiting: dict[int, Connection | None],
-        replies: list[Any],
-    ) -> dict[int, Connection]:
-        """One pipeline for each node, all sent before any is read. Returns who refused which command."""
-        queues: defaultdict[Connection, list[int]] = defaultdict(list)
-        for index, importer in waiting.items():
-            queues[importer or self._owners[commands[index][0]]].append(index)
-        refused: dict[int, Connection] = {}
-        try:
-            for node, queue in queues.items():
-                node.send(_pipeline([(commands[index][1], waiting[index] is not None) for index in queue]))
-            for node, queue in queues.items():
-                for index in queue:
-                    if waiting[index]:
-                        node.receive()
-                    replies[index] = reply = node.receive()
-                    if isinstance(reply, redis.RedisError):
-                        refused[index] = node
-        except BaseException:
-            self.close()  # Unread replies would answer the next commands.
-            raise
-        return refused
+    def _owner(self, slot: int) -> Connection:
+        return self._owners[slot]
 
     def _learn(self, source: Connection) -> None:
         owners: list[Connection] = []

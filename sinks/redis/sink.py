@@ -22,12 +22,15 @@ from ..base import (
     Sink,
     SinkContext,
     Unavailable,
+    missing_key,
 )
+from ..fence import NO_FENCE
+from ..options import option
 from ..ordering import write_around
 from ..reading import Readable, StoredKey
 from .connection import Command, Connection, CrossSlot
-from .fences import PREFIX, fence_key, held_against, owner_of, unreadable, version_in
-from .options import RedisOptions, address
+from .fences import PREFIX, fence_key, read_fence, unknown
+from .options import RedisOptions
 from .script import WRITTEN, Script, refusal, reopening
 from .servers import PLAIN_KEY, Server, connect
 
@@ -41,27 +44,23 @@ class RedisSink(Sink, Readable):
     def __init__(self, options: RedisOptions, context: SinkContext) -> None:
         if options.key.startswith(PREFIX):
             raise OptionError("key", f"keys that start with '{PREFIX}' hold fences; choose another prefix")
-        try:
+        with option("key"):
             self._key = destination(options.key, context.keys)
-        except ValueError as error:
-            raise OptionError("key", error) from None
         # Removing a key is right at any time and in any order, so invalidation needs no fences.
-        self._stores = options.mode == "store"
-        for option in ("ttl", "fence_ttl"):
-            if getattr(options, option) and not self._stores:
-                raise OptionError(option, 'with mode = "invalidate" nothing is stored; remove this option')
+        self.stores = options.mode == "store"
+        for name in ("ttl", "fence_ttl"):
+            if getattr(options, name) and not self.stores:
+                raise OptionError(name, 'with mode = "invalidate" nothing is stored; remove this option')
         self._options, self._context = options, context
-        self.stores, self.expires = self._stores, options.ttl is not None
-        self.forgets = options.fence_ttl is not None
+        self.expires, self.forgets = options.ttl is not None, options.fence_ttl is not None
         self._script = Script(options.ttl, options.fence_ttl)
         self._redis = Server(Connection(options.url, context.timeout))
 
     def open(self) -> None:
-        options = self._options
-        self._redis = connect(options.url, [address(seed) for seed in options.seeds], self._context.timeout)
+        self._redis = connect(self._options.url, self._options.seeds, self._context.timeout)
         for node in self._redis.primaries():
             node.ask("PING")
-        if self._stores:  # Tries the rights to scripts and to fences.
+        if self.stores:  # Tries the rights to scripts and to fences.
             (slot,) = self._redis.slots([PREFIX]) or [0]
             self._redis.run([(slot, ("EVAL", b"return 0", 1, PREFIX))])
 
@@ -97,33 +96,34 @@ class RedisSink(Sink, Readable):
         return outcomes
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        if not self._stores:
+        if not self.stores:
             return super().versions(events)
         keys, refused = self._keys(events)
-        names = [fence_key(key) for key in keys]
-        fences = self._redis.get(names)
-        return [
-            None if fence is None or index in refused else version_in(name, fence, event)
-            for index, (name, fence, event) in enumerate(zip(names, fences, events, strict=True))
-        ]
+        versions = []
+        for index, value in enumerate(self._redis.get([fence_key(key) for key in keys])):
+            fence = read_fence(value := None if index in refused else value)
+            if fence is NO_FENCE and value is not None:
+                raise unknown(keys[index], value)
+            versions.append(fence.version_for(events[index]))
+        return versions
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
-        if not self._stores:
+        if not self.stores:
             return [None] * len(events)
         keys, refused = self._keys(events)
         found = self._redis.get([*keys, *map(fence_key, keys)])
         return [
-            None if index in refused or held_against(fence, event) else _parsed(value)
-            for index, (event, value, fence) in enumerate(
-                zip(events, found, found[len(keys) :], strict=False)
-            )
+            None
+            if n in refused or read_fence(found[len(keys) + n]).held_against(event)
+            else _parsed(found[n])
+            for n, event in enumerate(events)
         ]
 
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
-        return super().expected(events) if self._stores else [None] * len(events)
+        return super().expected(events) if self.stores else [None] * len(events)
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
-        if not self._stores:
+        if not self.stores:
             return
         parse = origin(self._options.key, self._context.keys)
         literals = Template(self._options.key).literals
@@ -144,12 +144,12 @@ class RedisSink(Sink, Readable):
                     del found[key]
             fenced = zip(found.values(), self._redis.get([fence_key(key) for key in found]), strict=True)
             if page := [
-                own for it, fence in fenced if (own := it.owned(owner_of(fence), self._context.keys))
+                own for it, fence in fenced if (own := it.owned(read_fence(fence).owner, self._context.keys))
             ]:
                 yield page
 
     def reopen(self, events: Sequence[Event]) -> None:
-        if not self._stores:
+        if not self.stores:
             return
         keys, refused = self._keys(events)
         groups: defaultdict[int, list[int]] = defaultdict(list)
@@ -166,7 +166,7 @@ class RedisSink(Sink, Readable):
             self.reopen(events)
 
     def advice(self) -> list[str]:
-        nodes = self._redis.primaries() if self._stores else []
+        nodes = self._redis.primaries() if self.stores else []
         return list(dict.fromkeys(line for node in nodes for line in self._advice(node.info())))
 
     def _advice(self, info: dict[str, str]) -> Iterator[str]:
@@ -182,15 +182,15 @@ class RedisSink(Sink, Readable):
             yield "appendonly is off, so a crash of Redis loses writes that are not sent again; turn it on"
 
     def _command(self, events: Sequence[Event], keys: list[str]) -> Command:
-        return self._script.command(events, keys) if self._stores else ("UNLINK", *keys)
+        return self._script.command(events, keys) if self.stores else ("UNLINK", *keys)
 
     def _outcomes(self, events: Sequence[Event], keys: list[str], reply: Any) -> Sequence[Outcome]:
         if isinstance(reply, CrossSlot):
             return write_around(events, dict.fromkeys(range(len(events)), _parted(keys[0])), self.write)
-        if not self._stores:
+        if not self.stores:
             return [APPLIED] * len(events)
         if not isinstance(reply, bytes):
-            raise unreadable(fence_key(keys[reply[0]]), reply[1])
+            raise unknown(keys[reply[0]], reply[1])
         if not reply.translate(None, b"as"):
             return [WRITTEN[letter] for letter in reply]
         refused = {i: refusal(it, events[i], keys[i]) for i, it in enumerate(reply) if it not in WRITTEN}
@@ -205,7 +205,7 @@ class RedisSink(Sink, Readable):
                 key = render(event)
             except KeyError as field:
                 key = ""
-                refused[len(keys)] = Reject(f"the record's key has no field {field}", code="missing_key")
+                refused[len(keys)] = missing_key(field)
             if key.startswith(PREFIX):
                 refused[len(keys)] = Reject(
                     f"keys that start with '{PREFIX}' hold fences; start the key template with some text",

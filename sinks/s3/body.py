@@ -10,20 +10,20 @@ from typing import Any, NamedTuple
 import msgspec
 
 from ...schemas.events.event import exact_encoder, exact_json
+from ..absent import raw_members
 from ..base import Reject
-from ..fence import Fence, load_fence
+from ..fence import NO_FENCE, Fence, load_fence
 from ..nesting import too_deep
 
 FIELD = "_laneway"
 _START = b'{"_laneway":'
 _first_value = json.JSONDecoder().raw_decode
-_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _UNREADABLE = (ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError)
 
 
 class Body(NamedTuple):
-    fence: Fence | None
-    """None in an object that Laneway did not write."""
+    fence: Fence
+    """`NO_FENCE` in an object that Laneway did not write."""
     payload: bytes | None
     """None if it is not a JSON object."""
 
@@ -35,7 +35,7 @@ def pack(fence: Fence, payload: bytes) -> bytes:
 
 def refusal(payload: bytes) -> Reject | None:
     try:
-        reserved = (b'"_laneway"' in payload or b"\\u00" in payload) and FIELD in _fields(payload)
+        reserved = (b'"_laneway"' in payload or b"\\u00" in payload) and FIELD in raw_members(payload)
     except RecursionError:
         return too_deep()
     if reserved:
@@ -54,22 +54,24 @@ def leading_fence(start: bytes, place: str) -> Fence | None:
         stored, _ = _first_value(start[len(_START) :].decode(errors="replace"))
     except _UNREADABLE:
         return None
-    return load_fence(stored, place)
+    return load_fence(stored, place, Fence)
 
 
 def unpack(body: bytes, place: str) -> Body:
     """Also reads an object that another program has reformatted."""
     try:
-        fields = _fields(body)
+        fields = raw_members(body)
         stored = exact_json.decode(fields.pop(FIELD, b"null"))
     except _UNREADABLE:
-        return Body(leading_fence(body, place), None)
-    return Body(None if stored is None else load_fence(stored, place), exact_encoder.encode(fields))
+        return Body(leading_fence(body, place) or NO_FENCE, None)
+    return Body(
+        NO_FENCE if stored is None else load_fence(stored, place, Fence), exact_encoder.encode(fields)
+    )
 
 
 def state(body: Body) -> dict[str, Any] | None:
     """What a reader sees. An object that is not JSON is there, and equal to no record."""
-    if body.fence and body.fence.deleted:
+    if body.fence.owner and body.fence.deleted:
         return None
     try:
         parsed: dict[str, Any] = exact_json.decode(body.payload or b"")

@@ -7,7 +7,8 @@ from urllib.parse import unquote
 from ...schemas.events.event import Event
 from ...schemas.events.wire import key_text
 from ...schemas.template import Template, destination, origin
-from ..base import OptionError, Reject
+from ..base import OptionError, Reject, missing_key
+from ..options import option
 from ..reading import StoredKey
 
 MAX_NAME_BYTES = 1024
@@ -28,11 +29,9 @@ class Names:
         self._prefix = prefix.removesuffix("/") + "/" if prefix else ""
         self._keys = keys
         _require_path("prefix", self._prefix + "x")
-        try:
+        with option("key"):
             self._render = destination(template, keys, _ESCAPE) if template else None
             self._parse = origin(template, keys, _ESCAPE) if template else None
-        except ValueError as error:
-            raise OptionError("key", error) from None
         starts = [f"{name.lower()}/" for name in keys]
         if template:
             literals = Template(template).literals
@@ -43,7 +42,7 @@ class Names:
         folder, slash, _ = (self.listings[0] if template else self._prefix).rpartition("/")
         self.probe = folder + slash + PROBE
 
-    def of(self, event: Event) -> str | Reject:
+    def of(self, event: Event) -> str:
         try:
             if self._render:
                 parts = self._render(event).split("/")
@@ -53,10 +52,10 @@ class Names:
                 parts = [part.translate(_TABLE) for part in (*owner, *values)]
                 parts[-1] += ".json"
         except KeyError as field:
-            return Reject(f"the record's key has no field {field}", code="missing_key")
+            raise missing_key(field) from None
         name = self._prefix + "/".join(map(_safe, parts))
         if len(name.encode()) > MAX_NAME_BYTES:
-            return Reject(f"the object's key is over {MAX_NAME_BYTES} bytes; shorten it", code="invalid_key")
+            raise Reject(f"the object's key is over {MAX_NAME_BYTES} bytes; shorten it", code="invalid_key")
         return name
 
     def stored(self, name: str) -> StoredKey | None:

@@ -3,20 +3,20 @@
 A delete leaves a tombstone. If it removed the object, a frozen writer's "only if absent" would succeed.
 """
 
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from ...schemas.config.settings import HttpUrl, Settings, Text
 from ...schemas.config.units import Count
 from ...schemas.events.event import Event
 from ..base import APPLIED, STALE, OptionError, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
-from ..fence import Fence, advanced, is_stale, reopened
+from ..fence import NO_FENCE, Fence, collision
+from ..options import matching
 from ..reading import Readable, StoredKey
 from . import body as bodies
 from .bucket import Bucket
@@ -30,30 +30,17 @@ MAX_RACES = 8
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-def _matching(pattern: str, example: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value.strip()):
-            raise ValueError(f"write {example}")
-        return value.strip()
-
-    return AfterValidator(check)
-
-
-_Credential = Annotated[str, _matching(r"[ -~]+", "it on one line, in ASCII")]
+_Credential = Annotated[str, matching(r"[ -~]+", "write it on one line, in ASCII")]
+_Bucket = Annotated[str, matching(r"[A-Za-z0-9._-]{3,255}", "write a bare name, such as shop-copies")]
+_REGION = matching(r"[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", "write a region, such as eu-west-1")
 
 
 class S3Options(Settings):
-    bucket: Annotated[str, _matching(r"[A-Za-z0-9._-]{3,255}", "a bare name, such as shop-copies")] = Field(
-        description="The bucket, which must exist."
-    )
+    bucket: _Bucket = Field(description="The bucket, which must exist.")
     prefix: str = Field("", description="The folder that the objects go under.")
     key: Text | None = Field(None, description="A template for the rest of each object's key.")
     endpoint: HttpUrl | None = Field(None, description="The store's address. Default: AWS.")
-    region: (
-        Annotated[str, _matching(r"[A-Za-z]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?", "a region, such as eu-west-1")]
-        | None
-    ) = Field(None, description="Default: the machine's AWS setting.")
+    region: Annotated[str, _REGION] | None = Field(None, description="Default: the machine's AWS setting.")
     access_key: _Credential | None = Field(None, description="Default: the machine's AWS credentials.")
     secret_key: _Credential | None = Field(None, repr=False, description="Goes with access_key.")
     session_token: _Credential | None = Field(None, repr=False, description="For temporary credentials.")
@@ -100,11 +87,10 @@ class S3Sink(Sink, Readable):
         outcomes: dict[int, Outcome] = {}
         queues: dict[str, list[int]] = {}  # Events for one object take turns, in the batch's order.
         for index, event in enumerate(events):
-            name = self._names.of(event)
-            if isinstance(name, Reject):
-                outcomes[index] = name
-            else:
-                queues.setdefault(name, []).append(index)
+            try:
+                queues.setdefault(self._names.of(event), []).append(index)
+            except Reject as refusal:
+                outcomes[index] = refusal
 
         def drain(name: str) -> None:
             for index in queues[name]:
@@ -117,31 +103,25 @@ class S3Sink(Sink, Readable):
         return [outcomes[index] for index in range(len(events))]
 
     def versions(self, events: Sequence[Event]) -> Sequence[int | None]:
-        def version(name: str, event: Event) -> int | None:
-            fence = self._fence(name)[1]
-            return fence.version_for(event) if fence else None
-
-        return self._look_up(version, events)
+        return self._look_up(lambda name, event: self._fence(name)[1].version_for(event), events)
 
     def read(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         def state(name: str, event: Event) -> dict[str, Any] | None:
-            if not (found := self._bucket.get(name)):
-                return None
-            body = bodies.unpack(found.body, self._place(name))
-            return None if body.fence and body.fence.held_against(event) else bodies.state(body)
+            etag, body = self._whole(name)
+            return None if etag is None or body.fence.held_against(event) else bodies.state(body)
 
         return self._look_up(state, events)
 
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         def living(name: str) -> StoredKey | None:
-            key = self._names.stored(name)
+            if not (key := self._names.stored(name)):
+                return None
             try:
-                etag, fence = self._fence(name) if key else (None, None)
+                etag, fence = self._fence(name)
             except Reject:
                 return key  # It is archived, and may be a record.
-            if not key or etag is None or (fence and fence.deleted):
-                return None
-            return key.owned(fence.owner, self._types) if fence else key
+            gone = etag is None or (fence.owner and fence.deleted)
+            return None if gone else key.owned(fence.owner, self._types)
 
         for prefix in self._names.listings:
             for names in self._bucket.pages(prefix, min(page_size, 1000)):
@@ -151,11 +131,9 @@ class S3Sink(Sink, Readable):
     def reopen(self, events: Sequence[Event]) -> None:
         def lower(name: str, event: Event) -> None:
             for _ in range(MAX_RACES):
-                if not (found := self._bucket.get(name)):
-                    return
-                body = bodies.unpack(found.body, self._place(name))
-                fence = reopened(body.fence, event)
-                if not fence or self._bucket.put(name, bodies.pack(fence, body.payload or b"{}"), found.etag):
+                etag, body = self._whole(name)
+                fence = body.fence.reopened(event)
+                if not fence or self._bucket.put(name, bodies.pack(fence, body.payload or b"{}"), etag):
                     return
 
         self._look_up(lower, events)
@@ -163,39 +141,38 @@ class S3Sink(Sink, Readable):
     def _write(self, name: str, event: Event) -> Outcome:
         for _ in range(MAX_RACES):
             etag, fence = self._fence(name)
-            if is_stale(fence, event):
+            if fence.is_past(event):
                 return STALE
             payload = b"{}" if event.deleted else event.payload
-            if fence and fence.held_against(event):
+            if fence.held_against(event):
                 if not event.deleted:
-                    return Reject(
-                        f"a record of another tenant or type holds {self._place(name)}; add {{tenant}} or "
-                        "{type} to the target's key template",
-                        code="collision",
-                    )
+                    fix = "add {tenant} or {type} to the target's key template"
+                    return collision(f"{self._place(name)}; {fix}")
                 # If the object has changed since its fence was read, the put below fails.
-                kept = self._bucket.get(name)
-                payload = (kept and bodies.unpack(kept.body, self._place(name)).payload) or b"{}"
+                payload = self._whole(name)[1].payload or b"{}"
             elif refusal := bodies.refusal(payload):
                 return refusal
-            if self._bucket.put(name, bodies.pack(advanced(fence, event), payload), etag):
+            if self._bucket.put(name, bodies.pack(fence.advanced(event), payload), etag):
                 return APPLIED
         return Retry(f"other writers keep changing {self._place(name)}", code="conflict")
 
-    def _fence(self, name: str) -> tuple[str | None, Fence | None]:
+    def _fence(self, name: str) -> tuple[str | None, Fence]:
         """The object's ETag and its fence, from one reply."""
         found, place = self._bucket.get(name, FENCE_BYTES), self._place(name)
         if found and (fence := bodies.leading_fence(found.body, place)):
             return found.etag, fence
         if found and len(found.body) == FENCE_BYTES:
             found = self._bucket.get(name)
-        return (found.etag, bodies.unpack(found.body, place).fence) if found else (None, None)
+        return (found.etag, bodies.unpack(found.body, place).fence) if found else (None, NO_FENCE)
+
+    def _whole(self, name: str) -> tuple[str | None, bodies.Body]:
+        found = self._bucket.get(name)
+        return found.etag if found else None, bodies.unpack(found.body if found else b"", self._place(name))
 
     def _look_up(self, ask: Callable[[str, Event], Result], events: Sequence[Event]) -> list[Result | None]:
         def one(event: Event) -> Result | None:
-            name = self._names.of(event)
             try:
-                return None if isinstance(name, Reject) else ask(name, event)
+                return ask(self._names.of(event), event)
             except Reject:
                 return None
 

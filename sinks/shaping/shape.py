@@ -11,13 +11,10 @@ from ...runtime.errors import nearest
 from ...schemas.config.where import Where
 from ...schemas.events.event import Event, Headers, exact_encoder
 from ...schemas.events.wire import EXACT, METADATA_HEADER, Hint, hints_of, record_id, subject_of
-from ..absent import Derived
+from ..absent import Derived, raw_members
 from ..base import Reject
 from ..nesting import too_deep
 from .transform import Transform
-
-# Picked values stay the bytes that they were, so no number is rounded or respelt.
-_raw_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 def key_names(fields: Mapping[str, str], keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
@@ -75,7 +72,7 @@ class Shape:
         payload = self._transform(event) if self._transform else event.payload
         if payload is None or not self._fields:
             return payload
-        found, picked = _raw_fields(payload), self._key(event)
+        found, picked = raw_members(payload), self._key(event)
         for new, old in self._fields.items():
             if (value := found[old] if old in found else _nested(found, old)) is not None:
                 picked[new] = value
@@ -103,7 +100,7 @@ class Shape:
         return matches
 
     def _derive(self, event: Event, payload: bytes) -> Derived:
-        offered = row = frozenset(_raw_fields(event.payload))
+        offered = row = frozenset(raw_members(event.payload))
         if self._fields:
             picked = self._fields.items()
             offered = frozenset(new for new, old in picked if old in row or old.partition(".")[0] in row)
@@ -126,7 +123,7 @@ def _nested(found: Mapping[str, msgspec.Raw], path: str) -> msgspec.Raw | None:
     first, _, rest = path.partition(".")
     if rest and first in found:
         with suppress(msgspec.ValidationError):  # It is not an object.
-            inner = _raw_fields(found[first])
+            inner = raw_members(found[first])
             return inner[rest] if rest in inner else _nested(inner, rest)
     return None
 

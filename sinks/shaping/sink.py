@@ -25,6 +25,7 @@ from ..base import (
     TargetKind,
     Unavailable,
 )
+from ..options import option
 from ..ordering import write_around
 from ..reading import Columns, Readable, StoredKey
 from .names import Fields, check_shaping, with_fields
@@ -186,10 +187,8 @@ def shaped_factory(
         return Factory(lambda: build(context))
 
     where = Where(settings.where) if settings.where else None
-    try:
+    with option("fields"):
         renamed = key_fields = key_names(settings.fields or {}, context.keys)
-    except ValueError as error:
-        raise OptionError("fields", error) from None
     name = settings.transform
     transform = Transform(context.function("transform", name), name, max_event_bytes) if name else None
 

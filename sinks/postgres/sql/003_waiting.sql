@@ -1,4 +1,4 @@
--- The events that wait for a unique value which another row holds. See postgres_swaps.py.
+-- The events that wait for a unique value which another row holds. See swaps.py.
 CREATE TABLE @schema@.waiting (
     relation regclass NOT NULL,
     target   text COLLATE "C" NOT NULL,
