@@ -7,13 +7,14 @@ import math
 import re
 import time
 from collections.abc import Sequence
-from urllib.parse import quote_plus, urlencode
+from urllib.parse import quote, quote_plus, urlencode
 
 from ...runtime.errors import remember_secrets
 from ..base import Failure, Unavailable
+from ..options import option
 from .client import Client
 from .options import AuthOptions
-from .requests import FORM, Outgoing, option, split_url
+from .requests import FORM, IN_URL, Outgoing, split_url, usual_headers
 from .values import dig
 
 
@@ -38,8 +39,7 @@ class Tokens:
     def __init__(self, auth: AuthOptions, client: Client) -> None:
         with option("auth.token_url"):
             origin, target = split_url(auth.token_url.strip())
-        headers = [(b"host", origin.netloc), (b"content-type", FORM), (b"accept", b"application/json")]
-        headers.append((b"user-agent", b"laneway"))
+        headers = [*usual_headers(origin).items(), (b"content-type", FORM)]
         form = {"grant_type": "client_credentials"} | ({"scope": auth.scope} if auth.scope else {})
         name, secret = auth.client_id.strip(), auth.client_secret.strip()
         for spelling in secret, quote_plus(secret):
@@ -48,10 +48,9 @@ class Tokens:
             headers.append((b"authorization", basic(quote_plus(name), quote_plus(secret))))
         else:
             form |= {"client_id": name, "client_secret": secret}
-        self._request = Outgoing(
-            "POST", origin, target.encode(), headers, urlencode(form | auth.params).encode()
-        )
-        self._client, self._label = client, f"the token request to {origin.netloc.decode()}"
+        body = urlencode(form | auth.params).encode()
+        self._request = Outgoing("POST", origin, quote(target, IN_URL + "{}").encode(), headers, body)
+        self._client, self._label = client, f"the token request to {origin.netloc}"
         self._header, self._renew_at = b"", 0.0
         self._fetching: asyncio.Task[Failure | None] | None = None
 

@@ -2,8 +2,8 @@
 
 import re
 import time
+import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import UTC
 from email.utils import parsedate_to_datetime
 from functools import cached_property
@@ -16,8 +16,9 @@ import structlog
 
 from ...runtime.errors import describe, printable
 from ...schemas.events.event import exact_encoder, exact_json
-from ..base import Failure, Reject, Retry, Unavailable, Uncertain
+from ..base import Reject, Retry, Unavailable, Uncertain
 from ..effect import MAX_RESULT_BYTES, Reply, Throttled
+from ..options import option
 from .options import CallOptions, HttpOptions, Verdict
 from .values import ABSENT, dig
 
@@ -33,23 +34,44 @@ _REASONS = [
     for path in (f"{within}{name}" for name in ("message", "error_description", "detail", "title"))
 ] + [["error"], ["errors", "0"]]
 _HARMLESS = (b"host", b"user-agent", b"accept", b"accept-encoding", b"content-type", b"content-length")
+_PLAIN = ("", "identity")
 log = structlog.get_logger()
 
 
-@dataclass
 class Answer:
-    status: int
-    headers: httpx.Headers
-    body: bytes
-    flaw: str
-    """Why the body could not be read, if it could not."""
-    request: httpx.Request
-    target: bytes
+    """To a request for `target` with the headers `sent`. A transport fills it as the reply comes."""
+
+    def __init__(self, target: bytes, sent: list[tuple[bytes, bytes]], max_bytes: int) -> None:
+        self.target, self.sent, self._max_bytes = target, sent, max_bytes
+        self.status, self.received, self.body = 0, list[tuple[bytes, bytes]](), bytearray()
+        #: Why the body could not be read, if it could not.
+        self.flaw = ""
+
+    def add(self, chunk: bytes) -> bool:
+        """Whether there is room for more."""
+        self.body += chunk
+        return len(self.body) <= self._max_bytes
+
+    def decompress(self) -> None:
+        """Raises ValueError if the body cannot be read, or is too long before or after."""
+        most = self._max_bytes
+        packed = any(name.lower() == b"content-encoding" for name, _ in self.received)
+        if packed and 0 < len(self.body) <= most and self.headers["content-encoding"].lower() not in _PLAIN:
+            try:
+                self.body = bytearray(zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(self.body, most + 1))
+            except zlib.error:
+                raise ValueError("the reply's compression cannot be read") from None
+        if len(self.body) > most:
+            raise ValueError(f"the reply is longer than max_response, {most} bytes")
+
+    @cached_property
+    def headers(self) -> httpx.Headers:
+        return httpx.Headers(self.received)
 
     @cached_property
     def json(self) -> Any:
         try:
-            return exact_json.decode(self.body.removeprefix(b"\xef\xbb\xbf"))
+            return ABSENT if self.flaw else exact_json.decode(self.body.removeprefix(b"\xef\xbb\xbf"))
         except (msgspec.DecodeError, ValueError, ArithmeticError, RecursionError):
             return ABSENT
 
@@ -69,7 +91,7 @@ class Answer:
             value = pair.split("=", 1)[-1]
             yield from (value, unquote(value), unquote_plus(value))
         yield from (part for part in path.split("/") if len(part) >= 20)  # Some addresses are the credential.
-        for name, raw in self.request.headers.raw:
+        for name, raw in self.sent:
             if name not in _HARMLESS:
                 yield raw.decode().rpartition(" ")[2]
 
@@ -124,8 +146,10 @@ class Reader:
 
     def __init__(self, name: str, label: str, call: CallOptions, target: HttpOptions) -> None:
         self.label = label
-        self.id: Place | None = None
-        self.result: dict[str, Place] = {}
+        with option(f"{name}.id"):
+            self.id = Place(call.id) if call.id else None
+        with option(f"{name}.result"):
+            self.result = {key: Place(place) for key, place in call.result.items()}
         # A class such as 4xx does not override these. Their own number does.
         own: dict[str, Verdict] = {"401": "unavailable", "407": "unavailable", "429": "throttled"}
         self._fixes = {407: "; give proxy a user and a password, as http://user:password@host:3128"}
@@ -148,15 +172,11 @@ class Reader:
         if verdict == "applied":
             return
         message = f"{self.label} {answer.explain()}{self._fixes.get(status, '')}"
-        failure: Failure
         if verdict == "throttled":
             failure = Throttled(message, seconds=answer.retry_after())
             failure.code = f"http_{status}"
-        elif verdict in _CERTAIN:
-            failure = _CERTAIN[verdict](message, code=f"http_{status}")
-        else:
-            failure = Uncertain(message)
-        raise failure
+            raise failure
+        raise _CERTAIN[verdict](message, code=f"http_{status}") if verdict in _CERTAIN else Uncertain(message)
 
     def reply(self, answer: Answer, needs_id: bool) -> Reply:
         self.check(answer)

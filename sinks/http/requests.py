@@ -2,10 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import httpx
 import msgspec
@@ -13,40 +12,31 @@ import msgspec
 from ...runtime.errors import remember_secrets
 from ...schemas.events.event import exact_encoder
 from ...schemas.template import Template
-from ..base import OptionError, Reject
+from ..base import Reject
 from ..effect import Intent
+from ..options import option
 from .options import CallOptions, HttpOptions
-from .replies import Place, Reader
+from .replies import Reader
 from .values import ABSENT, Render, Scope, form_fields
 
 MAX_LINE_BYTES = 8192
 FORM = b"application/x-www-form-urlencoded"
 _METHODS = {"update": "PUT", "upsert": "PUT", "delete": "DELETE", "lookup": "GET"}
 _SECRET_NAME = re.compile(r"(?i)auth|key|token|secret|password|cookie|signature|credential")
-_IN_URL = "/?:@!$&'()*+,;=%[]"
+IN_URL = "/?:@!$&'()*+,;=%[]"
 _IN_HEADER = "".join(map(chr, range(32, 127))).replace("%", "")
 
 
 class Outgoing(NamedTuple):
     method: str
-    origin: httpx.URL
+    origin: SplitResult
     target: bytes
     """The path and the query."""
     headers: list[tuple[bytes, bytes]]
     body: bytes
 
 
-@contextmanager
-def option(name: str) -> Iterator[None]:
-    try:
-        yield
-    except OptionError:
-        raise
-    except ValueError as error:
-        raise OptionError(name, error) from None
-
-
-def split_url(url: str) -> tuple[httpx.URL, str]:
+def split_url(url: str) -> tuple[SplitResult, str]:
     """The origin, which no value can reach, and the template of the path and the query."""
     found = re.fullmatch(r"(?i)(https?://([^/?#]+))([^#]*)", url)
     if found and "@" in found[2]:
@@ -60,7 +50,12 @@ def split_url(url: str) -> tuple[httpx.URL, str]:
     port = 1 if origin.port is None else origin.port
     if not (found and re.fullmatch(rb"[\w.:-]+", origin.raw_host) and 0 < port < 65536):
         raise ValueError("write an address such as https://crm.example/contacts, without a '#'")
-    return origin, quote(found[3] if found[3].startswith("/") else f"/{found[3]}", _IN_URL + "{}")
+    rest = found[3] if found[3].startswith("/") else f"/{found[3]}"
+    return urlsplit(f"{origin.scheme}://{origin.netloc.decode()}"), rest
+
+
+def usual_headers(origin: SplitResult) -> dict[bytes, bytes]:
+    return {b"host": origin.netloc.encode(), b"user-agent": b"laneway", b"accept": b"application/json"}
 
 
 def _into_url(value: str) -> str:
@@ -91,11 +86,7 @@ class Endpoint:
         with option(f"{name}.body"):
             self._body = None if shape is None else scope.structure(shape)
         self._compile_headers(call, target, scope)
-        self.reader = Reader(name, f"{name}: {self.method} to {self.origin.netloc.decode()}", call, target)
-        with option(f"{name}.id"):
-            self.reader.id = Place(call.id) if call.id else None
-        with option(f"{name}.result"):
-            self.reader.result = {key: Place(place) for key, place in call.result.items()}
+        self.reader = Reader(name, f"{name}: {self.method} to {self.origin.netloc}", call, target)
         self.needs = {".".join(slot.path) for slot in scope.slots if slot.root == "needs"}
         self.parses = any(slot.root in ("", "payload") for slot in scope.slots)
         self._state = [slot for slot in scope.slots if slot.root != "remote_id"]
@@ -103,10 +94,9 @@ class Endpoint:
         self._recipe = exact_encoder.encode([self.method, call.url.partition("?")[0], shape])
 
     def _compile_url(self, url: str, scope: Scope) -> None:
-        self.origin, _ = split_url(url)
-        rest = url[re.match(r"[^/]*//[^/?]*", url).end() :]  # type: ignore[union-attr]
-        template = Template(rest if rest.startswith("/") else f"/{rest}")
-        template.literals = [quote(literal, _IN_URL) for literal in template.literals]
+        self.origin, rest = split_url(url)
+        template = Template(rest)
+        template.literals = [quote(literal, IN_URL) for literal in template.literals]
         self._target = scope.text(template, _into_url)
         path, _, query = "\0".join(template.literals).partition("?")
         self._filled = [index for index, segment in enumerate(path.split("/")) if "\0" in segment]
@@ -115,8 +105,7 @@ class Endpoint:
                 remember_secrets("secret", value)
 
     def _compile_headers(self, call: CallOptions, target: HttpOptions, scope: Scope) -> None:
-        fixed = {b"host": self.origin.netloc, b"user-agent": b"laneway", b"accept": b"application/json"}
-        fixed[b"accept-encoding"] = b"identity"
+        fixed = usual_headers(self.origin) | {b"accept-encoding": b"identity"}
         if self._verbatim or self._body:
             fixed[b"content-type"] = FORM if self._form else b"application/json"
         written = {
