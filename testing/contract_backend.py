@@ -1,7 +1,9 @@
 """What the contract suite needs of a backend, and the small stand-in for the runtime that drives its sink."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
@@ -10,6 +12,7 @@ import pytest
 from ..schemas.events.event import Event, KeyValue
 from ..schemas.events.wire import make_event
 from ..sinks.base import NOT_ATTEMPTED, Failure, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
+from ..sinks.reading import Readable, StoredKey
 
 #: The payload fields that the suite writes, with the Postgres type that each would have come from.
 FIELDS = {
@@ -108,6 +111,35 @@ class Target:
     def write(self, *events: Event) -> list[Outcome]:
         return deliver(self.sink, events)
 
+    @property
+    def reader(self) -> Readable:
+        assert isinstance(self.sink, Readable), "set `readable = False` on the test class, and no `losses`"
+        return self.sink
+
+    def listed(self, page_size: int = 7) -> list[StoredKey]:
+        return [stored for page in self.reader.keys(page_size) for stored in page]
+
+    def race(self, rounds: int, turn: Callable[[int, int, Sink], None]) -> None:
+        """In each round, two sinks begin their `turn` at once. It gets the round, the side and the sink."""
+        start = threading.Barrier(2, timeout=60)
+
+        def run(side: int, sink: Sink) -> None:
+            try:
+                for number in range(rounds):
+                    start.wait()
+                    turn(number, side, sink)
+            except threading.BrokenBarrierError:
+                if not failed:  # Otherwise the other writer says why.
+                    raise
+            except BaseException:
+                failed.append(side)
+                start.abort()
+                raise
+
+        failed: list[int] = []
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(run, (0, 1), (self.sink, self.open())))
+
     def state(self) -> list[tuple[str, int]]:
         """The `id` and `n` of every record."""
         return sorted((str(record["id"]), record["n"]) for record in self.backend.records())
@@ -115,30 +147,33 @@ class Target:
 
 def deliver(sink: Sink, events: Sequence[Event]) -> list[Outcome]:
     """Keeps the runtime's promises to a sink. Raises `Unavailable`, also where the sink returned it."""
-    stopped: set[bytes] = set()
+    if not events:
+        return []
+    try:
+        if not sink.ordered and len({event.lane for event in events}) < len(events):
+            raise Retry
+        outcomes = list(sink.write(list(events)))
+    except (Retry, Reject) as failure:
+        if not (half := len(events) // 2):
+            return [failure]
+        front = deliver(sink, events[:half])
+        stopped = {event.lane for event, it in zip(events, front, strict=False) if isinstance(it, Failure)}
+        rest = iter(deliver(sink, [event for event in events[half:] if event.lane not in stopped]))
+        return front + [NOT_ATTEMPTED if event.lane in stopped else next(rest) for event in events[half:]]
+    assert len(outcomes) == len(events), "a sink returns one outcome for each event"
+    for outcome in outcomes:
+        if isinstance(outcome, Unavailable):
+            raise outcome
+    return outcomes
 
-    def write(batch: Sequence[Event]) -> list[Outcome]:
-        going = [event for event in batch if event.lane not in stopped]
-        if not going:
-            return [NOT_ATTEMPTED] * len(batch)
-        outcomes: Sequence[Outcome]
-        try:
-            if not sink.ordered and len({event.lane for event in going}) < len(going):
-                raise Retry
-            outcomes = sink.write(going)
-        except (Retry, Reject) as failure:
-            half = len(going) // 2
-            outcomes = write(going[:half]) + write(going[half:]) if half else [failure]
-        assert len(outcomes) == len(going), "a sink returns one outcome for each event"
-        for event, outcome in zip(going, outcomes, strict=True):
-            if isinstance(outcome, Unavailable):
-                raise outcome
-            if isinstance(outcome, Failure):
-                stopped.add(event.lane)
-        found = dict(zip(map(id, going), outcomes, strict=True))
-        return [found.get(id(event), NOT_ATTEMPTED) for event in batch]
 
-    return write(events)
+def insist(sink: Sink, events: Sequence[Event]) -> list[Outcome]:
+    """Deliver them again, a few times, while any is to be retried."""
+    for _ in range(5):
+        outcomes = deliver(sink, events)
+        if not any(isinstance(outcome, Retry) for outcome in outcomes):
+            break
+    return outcomes
 
 
 MakeTarget = Callable[..., Target]

@@ -1,14 +1,11 @@
 """No going back: duplicates, replays and racing writers never move a record to an older state."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
-
 from msgspec.structs import replace
 
 from ..schemas.events.event import Event
 from ..schemas.events.wire import MAX_VERSION
-from ..sinks.base import APPLIED, STALE, Retry, Sink
-from .contract_backend import Fixtures, Target, delete, deliver, put
+from ..sinks.base import APPLIED, STALE, Sink
+from .contract_backend import Fixtures, Target, delete, insist, put
 
 
 class FenceTests(Fixtures):
@@ -75,7 +72,6 @@ class FenceTests(Fixtures):
         assert target.state() == sorted((str(i), 5 if i % 3 else 4) for i in numbers if i % 3 != 1)
 
     def test_of_two_racing_writers_the_higher_version_wins(self, target: Target) -> None:
-        start = threading.Barrier(2, timeout=60)
         rounds = [[(i, f"{turn}-{i}") for i in range(50)] for turn in range(self.race_rounds)]
         # A missing lock can hide behind the one that making a fence takes, or behind a deadlock, whose loser
         # reads again. So in every other round both writers only replace records, and in the same order.
@@ -88,24 +84,11 @@ class FenceTests(Fixtures):
                 return delete(id, 2) if i % 7 == 0 else put(id, 2)
             return delete(id, 3) if i % 3 == 0 else put(id, 3)
 
-        def race(side: int, sink: Sink) -> None:
-            try:
-                for n, ids in enumerate(rounds):
-                    plain = n % 2 == 1
-                    batch = [event(side, plain, *each) for each in (ids[::-1] if side and not plain else ids)]
-                    start.wait()
-                    for _ in range(5):
-                        outcomes = deliver(sink, batch)
-                        if not any(isinstance(outcome, Retry) for outcome in outcomes):
-                            break
-                    assert set(outcomes) <= {APPLIED, STALE}
-            except threading.BrokenBarrierError:
-                pass  # The other writer failed, and says why.
-            except BaseException:
-                start.abort()
-                raise
+        def turn(n: int, side: int, sink: Sink) -> None:
+            plain, ids = n % 2 == 1, rounds[n]
+            batch = [event(side, plain, *each) for each in (ids[::-1] if side and not plain else ids)]
+            assert set(insist(sink, batch)) <= {APPLIED, STALE}
 
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(race, (0, 1), (target.sink, target.open())))
+        target.race(len(rounds), turn)
         kept = [id for n, ids in enumerate(rounds) for i, id in ids if n % 2 or i % 3]
         assert target.state() == sorted((id, 3) for id in kept)

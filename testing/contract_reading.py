@@ -1,6 +1,5 @@
 """Reading back: a copy that is right shows no drift, and its list of keys holds its records only."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from ..schemas.events.wire import key_text, make_event
@@ -29,7 +28,7 @@ class ReadingTests(Fixtures):
         events += [put(key, n) for n, key in enumerate(KEYS, 1)]
         events += [put("nulls", 1, {"n": 1, "text": None, "tags": None}), put("bare", 1, {})]
         outcomes = target.write(*events)
-        reader = _reader(target)
+        reader = target.reader
         written = [event for event, outcome in zip(events, outcomes, strict=True) if outcome is APPLIED]
         expected = dict(zip((event.record for event in written), reader.expected(written), strict=True))
         assert None not in expected.values()
@@ -41,7 +40,7 @@ class ReadingTests(Fixtures):
         others = [put("a", 2, {"n": 3, "text": "stored"}), put("a", 1, {"n": 2, "text": "other"})]
         target.write(put("a", 1, {"n": 1, "tags": ["old"]}))
         target.write(stored)
-        reader = _reader(target)
+        reader = target.reader
         (expected,) = reader.expected([stored])
         for event in (stored, *others, delete("a", 3)):
             assert list(reader.read([event])) == [expected]
@@ -50,7 +49,7 @@ class ReadingTests(Fixtures):
         assert target.write(put("a", 3)) == [APPLIED], "reading moved a fence"
 
     def test_reading_gives_none_for_what_is_deleted_or_was_never_written(self, target: Target) -> None:
-        reader = _reader(target)
+        reader = target.reader
         assert list(reader.read([put("a", 1)])) == [None]
         target.write(put("a", 1), put("b", 1))
         target.write(delete("a", 2), delete("c", 2))
@@ -60,10 +59,10 @@ class ReadingTests(Fixtures):
         assert list(reader.read([])) == list(reader.expected([])) == []
 
     def test_reading_lists_keys_in_pages(self, target: Target) -> None:
-        assert list(_listed(target)) == []
+        assert target.listed() == []
         target.write(*(put(str(i), 1) for i in range(150)))
         target.write(*(delete(str(i), 2) for i in range(0, 160, 3)))
-        pages = list(_reader(target).keys(10))
+        pages = list(target.reader.keys(10))
         assert max(map(len, pages)) <= 40
         assert {_text(stored) for page in pages for stored in page} == {
             (str(i),) for i in range(150) if i % 3
@@ -74,9 +73,9 @@ class ReadingTests(Fixtures):
         target.write(*(put(str(i), 1) for i in range(40)))
         writer = target.open()
         seen: set[str] = set()
-        for page in _reader(target).keys(10):
+        for page in target.reader.keys(10):
             fresh = {key_text(stored.key["id"]) for stored in page} - seen
-            assert None not in _reader(target).read([put(id, 1) for id in fresh])
+            assert None not in target.reader.read([put(id, 1) for id in fresh])
             if fresh:
                 writer.write([delete(id, 2) for id in fresh])
             seen |= fresh
@@ -85,10 +84,10 @@ class ReadingTests(Fixtures):
     def test_reading_lists_awkward_keys_and_nothing_foreign(self, target: Target) -> None:
         outcomes = target.write(*(put(key, 1) for key in KEYS))
         target.backend.add_foreign()
-        assert {_text(stored) for stored in _listed(target)} == {
+        assert {_text(stored) for stored in target.listed()} == {
             (key,) for key, outcome in zip(KEYS, outcomes, strict=True) if outcome is APPLIED
         }
-        assert {(stored.type, stored.tenant) for stored in _listed(target)} <= {
+        assert {(stored.type, stored.tenant) for stored in target.listed()} <= {
             (None, None),
             (TYPES[0], None),
         }
@@ -98,27 +97,18 @@ class ReadingTests(Fixtures):
         pairs = [("a:b", "c"), ("a", "b:c"), ("a%3Ab", "c"), ("a/b", "c"), ("a", "b/c")]
         events = [make_event(TYPES[0], {"id": a, "part": b}, 1, {"n": n}) for n, (a, b) in enumerate(pairs)]
         target.write(*events)
-        assert {_text(stored) for stored in _listed(target)} == set(pairs)
-        assert list(_reader(target).read(events)) == list(_reader(target).expected(events))
+        assert {_text(stored) for stored in target.listed()} == set(pairs)
+        assert list(target.reader.read(events)) == list(target.reader.expected(events))
 
     def test_reading_keeps_tenants_apart(self, make_target: MakeTarget) -> None:
         target = make_target(per_tenant=True)
         events = [put("c", 3, tenant="a:b"), put("c", 2, tenant="a"), put("b:c", 1, tenant="a")]
         target.write(*events)
-        reader = _reader(target)
+        reader = target.reader
         assert list(reader.read([*events, put("c", 1, tenant="b")])) == [*reader.expected(events), None]
-        assert {(stored.tenant, _text(stored)) for stored in _listed(target)} == {
+        assert {(stored.tenant, _text(stored)) for stored in target.listed()} == {
             (event.tenant, (event.key["id"],)) for event in events
         }
-
-
-def _reader(target: Target) -> Readable:
-    assert isinstance(target.sink, Readable), "set `readable = False` on the test class"
-    return target.sink
-
-
-def _listed(target: Target) -> Iterator[StoredKey]:
-    return (stored for page in _reader(target).keys(7) for stored in page)
 
 
 def _text(stored: StoredKey) -> tuple[str, ...]:

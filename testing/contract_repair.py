@@ -1,17 +1,15 @@
 """Repair: a loss can be seen from the fences, and a record can be written again without going back."""
 
-import threading
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import pytest
 
 from ..schemas.events.event import Event
 from ..schemas.events.wire import MAX_VERSION, make_event
-from ..sinks.base import APPLIED, STALE, Retry, Sink, Unavailable
+from ..sinks.base import APPLIED, STALE, Sink, Unavailable
 from ..sinks.reading import Readable
-from .contract_backend import TYPES, Fixtures, MakeTarget, Target, delete, deliver, put
+from .contract_backend import TYPES, Fixtures, MakeTarget, Target, delete, insist, put
 
 
 class RepairTests(Fixtures):
@@ -28,21 +26,21 @@ class RepairTests(Fixtures):
         events = [put("a", 1), put("b", 7, tenant="acme"), put("c", 8, type=TYPES[1])]
         stubs = [_stub(event) for event in events]
         target.write(*events, delete("gone", 9))
-        assert None not in _reader(target).read(stubs)
+        assert None not in target.reader.read(stubs)
         assert list(target.sink.versions([*stubs, _stub(put("gone", 9))])) == [1, 7, 8, 9]
 
         target.backend.lose(loss)
         try:
-            found = _reader(target).read(stubs)
+            found = target.reader.read(stubs)
         except Unavailable:  # The runtime then opens another instance.
             target.reopen()
-            found = _reader(target).read(stubs)
+            found = target.reader.read(stubs)
         assert list(found) == [None] * 3
-        assert not any(_reader(target).keys(10))
+        assert not any(target.reader.keys(10))
         fences = list(target.sink.versions(stubs))
         assert fences in ([None] * 3, [1, 7, 8])
 
-        _reader(target).reopen(events)
+        target.reader.reopen(events)
         if None not in fences and not _reopens(target):
             events = [make_event(e.type, e.key, e.version + 1, e.payload, tenant=e.tenant) for e in events]
         try:
@@ -51,7 +49,7 @@ class RepairTests(Fixtures):
             target.reopen()
             outcomes = target.write(*events)
         assert outcomes == [APPLIED] * 3
-        assert list(_reader(target).read(events)) == list(_reader(target).expected(events))
+        assert list(target.reader.read(events)) == list(target.reader.expected(events))
         assert target.state() == [("a", 1), ("b", 7), ("c", 8)]
 
     def test_repair_writes_one_version_again_and_no_older_one(self, target: Target) -> None:
@@ -62,8 +60,8 @@ class RepairTests(Fixtures):
         before, others = target.state(), [put(id, 5) for id in ("newer", "older", "theirs", "absent")]
         fences = list(target.sink.versions([*others, put("theirs", 5, tenant="other")]))
         for _ in range(2):
-            _reader(target).reopen([*map(_stub, second), *others])
-        _reader(target).reopen([])
+            target.reader.reopen([*map(_stub, second), *others])
+        target.reader.reopen([])
         assert target.state() == before
         assert list(target.sink.versions([*others, put("theirs", 5, tenant="other")])) == fences
 
@@ -74,26 +72,20 @@ class RepairTests(Fixtures):
         assert target.write(*second) == [STALE] * 5
         assert list(target.sink.versions(second)) == [event.version for event in second]
         stored = second if _reopens(target) else first
-        assert list(_reader(target).read(stored)) == list(_reader(target).expected(stored))
+        assert list(target.reader.read(stored)) == list(target.reader.expected(stored))
         assert target.write(put("a", 6), put("b", 6)) == [APPLIED] * 2
 
     def test_repair_loses_to_a_newer_event(self, target: Target) -> None:
         rounds = [[f"{turn}-{i}" for i in range(15)] for turn in range(4)]
         target.write(*(put(id, 2) for ids in rounds for id in ids))
-        start = threading.Barrier(2, timeout=60)
 
-        def race(version: int, sink: Sink) -> None:
-            for ids in rounds:
-                batch = [put(id, version) for id in ids]
-                start.wait()
-                if version == 2:
-                    cast(Readable, sink).reopen(batch)
-                for _ in range(5):
-                    if not any(isinstance(outcome, Retry) for outcome in deliver(sink, batch)):
-                        break
+        def turn(n: int, side: int, sink: Sink) -> None:
+            batch = [put(id, 2 + side) for id in rounds[n]]
+            if not side:
+                cast(Readable, sink).reopen(batch)
+            insist(sink, batch)
 
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(race, (2, 3), (target.sink, target.open())))
+        target.race(len(rounds), turn)
         assert target.state() == sorted((id, 3) for ids in rounds for id in ids)
         assert set(target.sink.versions([put(id, 1) for ids in rounds for id in ids])) == {3}
 
@@ -105,12 +97,12 @@ class RepairTests(Fixtures):
         moved = [put("m", 1, tenant="old"), delete("m", 2, tenant="old"), put("m", 3, tenant="new")]
         for event in [*moved, put("a", 4, tenant="a:b"), put(7, 5, tenant="acme", type=TYPES[1])]:
             target.write(event)
-        assert list(_reader(target).read(moved[:1])) == [None], "it read another tenant's record"
-        listed = [stored for page in _reader(target).keys(2) for stored in page]
+        assert list(target.reader.read(moved[:1])) == [None], "it read another tenant's record"
+        listed = target.listed(2)
         assert {stored[1:] for stored in listed} == {(TYPES[0], "new"), (TYPES[0], "a:b"), (TYPES[1], "acme")}
         deletes = [make_event(it.type or "", it.key, 9, deleted=True, tenant=it.tenant) for it in listed]
         assert set(target.sink.versions(deletes)) == {3, 4, 5}
-        assert None not in _reader(target).read(deletes)
+        assert None not in target.reader.read(deletes)
         assert target.write(*deletes) == [APPLIED] * 3
         assert target.state() == []
 
@@ -120,10 +112,5 @@ def _stub(event: Event) -> Event:
     return make_event(event.type, event.key, event.version, tenant=event.tenant)
 
 
-def _reader(target: Target) -> Readable:
-    assert isinstance(target.sink, Readable), "only a readable sink can be repaired; remove `losses`"
-    return target.sink
-
-
 def _reopens(target: Target) -> bool:
-    return type(_reader(target)).reopen is not Readable.reopen
+    return type(target.reader).reopen is not Readable.reopen
