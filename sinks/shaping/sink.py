@@ -189,8 +189,9 @@ def shaped_factory(
     where = Where(settings.where) if settings.where else None
     with option("fields"):
         renamed = key_fields = key_names(settings.fields or {}, context.keys)
-    name = settings.transform
-    transform = Transform(context.function("transform", name), name, max_event_bytes) if name else None
+    with option("transform"):
+        name = settings.transform
+        transform = Transform(context.function("transform", name), name, max_event_bytes) if name else None
 
     keys = {type_name: [renamed.get(each, each) for each in key] for type_name, key in context.keys.items()}
     seen = with_fields(replace(context, keys=keys), settings, columns)
