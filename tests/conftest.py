@@ -1,5 +1,6 @@
 """Fixtures for real servers. docs/local-stack.md lists them."""
 
+import gc
 import os
 import secrets
 import signal
@@ -10,6 +11,7 @@ import structlog
 
 from laneway.ops.stack import Stack
 from laneway.runtime import errors
+from laneway.streams.jobs import runner
 from tests.support.containers import ContainerStack, engine_answers
 from tests.support.servers import Servers
 
@@ -52,14 +54,19 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path not in slow)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would go through every library that some test imports.
+
+
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node):
     node.workerinput["stack"] = node.config.stash[STACK]
 
 
 @pytest.fixture(autouse=True)
-def _as_in_a_new_process():
-    """A command that runs in-process logs to a stream that then closes, and remembers its test's secrets."""
+def _as_in_a_new_process(monkeypatch):
+    """A command that runs in-process would leave its closed log, its secrets and a job's low priority."""
+    monkeypatch.setattr(runner, "tune_process", lambda: None)
     secrets_before = set(errors._secrets)
     yield
     structlog.reset_defaults()
@@ -73,8 +80,10 @@ def servers(pytestconfig):
 
 
 @pytest.fixture
-def make_database(servers):
+def make_database(servers, own_stack, request):
     """Each call returns the URL of another empty database."""
+    if request.node.get_closest_marker("durable"):
+        servers = Servers(own_stack("postgres"))
     with ExitStack() as cleanup:
         yield lambda: cleanup.enter_context(servers.database())
 

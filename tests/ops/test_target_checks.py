@@ -1,5 +1,7 @@
 """Targets, held against the columns that their types have."""
 
+import pytest
+
 from tests.ops.test_check import failures
 from tests.ops.test_check_failures import edited
 from tests.ops.test_managed import DOCUMENT, LINES
@@ -49,6 +51,7 @@ def test_a_name_that_no_column_has_is_refused_everywhere(shop, laneway):
     assert "waits for `laneway init`" in failures(laneway)["target it"]
 
 
+@pytest.mark.durable
 def test_check_names_a_column_without_a_field_and_a_field_without_a_column(shop, laneway):
     shop.init().start("relay", "lanes", targets=["reporting"])
     shop.sql("INSERT INTO orders VALUES (1, 1, 'new', 5)")

@@ -4,6 +4,7 @@ import pytest
 
 from laneway.outbox.capture.fields import planned_fields, summary, type_fields, waiting_columns
 from laneway.outbox.capture.install import type_keys
+from laneway.runtime import postgres
 from laneway.runtime.errors import ConfigError
 from laneway.streams.jobs import store
 from tests.outbox.source import exact
@@ -166,7 +167,8 @@ def test_a_query_with_a_star_is_pinned_too(items):
     items.install(item=item)
     items.sql("ALTER TABLE items ADD tier int, ADD token text")
     assert document() == {"id": 1, "org": "a", "n": 2, "body": "b"}
-    assert waiting_columns(items.db, items.config) == {"item": ["tier", "token"]}
+    with postgres.connect(items.config.source_dsn, "test") as source:
+        assert waiting_columns(source, items.config) == {"item": ["tier", "token"]}
     with pytest.raises(ConfigError, match=r"'token' may hold a secret; .* name it in the query"):
         items.install(item=item)
     items.sql("ALTER TABLE items RENAME id TO nr")

@@ -77,6 +77,7 @@ def test_lost_or_newer_fences_are_refused_by_name(db, database, table, open_sink
         open_sink(PostgresSink, dsn=database, table="t", fence_schema="mine")
 
 
+@pytest.mark.durable
 def test_fences_stay_with_their_table(db, database, table, open_sink):
     sink = table("id int PRIMARY KEY")
     sink.write([put(1, 5)])

@@ -10,7 +10,7 @@ from laneway.schemas.commands import Command, Refusal
 from laneway.schemas.commands.wire import read_command, read_receipt, write_command, write_receipt
 from laneway.schemas.job_commands import JobCommand, JobReceipt
 from laneway.streams.control.client import send_command
-from laneway.streams.jobs import Jobs, runner
+from laneway.streams.jobs import Jobs
 from laneway.streams.jobs.host import start_first_backfill
 from tests.ops.conftest import laneway  # noqa: F401
 from tests.streams.jobs.steps import cache, old_orders, orders
@@ -22,8 +22,7 @@ DOCS = ROOT / "docs"
 JOBS, BACKFILL = ((DOCS / f"{name}.md").read_text("utf-8") for name in ("jobs", "backfill"))
 
 
-def test_the_manual(shop, laneway, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(runner, "tune_process", lambda: None)
+def test_the_manual(shop, laneway):  # noqa: F811
     old_orders(shop.init(), 20)
     shop.start("relay", "lanes", targets=["cache"])
     commands = re.findall(r"^laneway (.*)", BACKFILL + JOBS, re.MULTILINE)
