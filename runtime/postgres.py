@@ -1,7 +1,7 @@
 """How every part of Laneway connects to Postgres: with a bound on each wait, and no secret in an error."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import Any, Self, cast
 
 import psycopg
@@ -63,11 +63,16 @@ class Connection(psycopg.Connection[TupleRow]):
 
     @contextmanager
     def transaction(self, *args: Any, **kwargs: Any) -> Iterator[psycopg.Transaction]:
-        with self.asking(), super().transaction(*args, **kwargs) as transaction:
+        with self.waiting(), super().transaction(*args, **kwargs) as transaction:
             yield transaction
 
+    def asking(self) -> AbstractContextManager[None]:
+        """Around one statement."""
+        return self.waiting()
+
     @contextmanager
-    def asking(self) -> Iterator[None]:
+    def waiting(self) -> Iterator[None]:
+        """Around a statement, or a transaction, in whose body other connections may fail too."""
         try:
             yield
         except psycopg.OperationalError:

@@ -51,7 +51,8 @@ class Reader:
             if error and error.code() != KafkaError._PARTITION_EOF:
                 raise KafkaException(error)
             if stretch := self.unread.get(partition):
-                if not error and offset in stretch:
+                # A follower's partition may have been truncated, and then goes on below its start.
+                if not error and (self._follow or offset >= stretch.start) and offset < stretch.stop:
                     records.append(message)
                 self.reached[partition] = min(offset if error else offset + 1, stretch.stop)
                 if self.reached[partition] == stretch.stop or (error and not self._follow):

@@ -40,8 +40,13 @@ class _Shared(Connection):
     """Threads take turns on it, a statement or a transaction at a time. No user can close it."""
 
     @contextmanager
+    def waiting(self) -> Iterator[None]:
+        with _turn, super().waiting():
+            yield
+
+    @contextmanager
     def asking(self) -> Iterator[None]:
-        with _turn, super().asking():
+        with self.waiting():
             try:
                 yield
             except psycopg.errors.ReadOnlySqlTransaction:  # Only a new session can find that this has ended.

@@ -58,7 +58,7 @@ class Barrier:
         self._config, self._schema, self._targets, self._for_job = config, schema_of(config), targets, for_job
         self._connections: dict[str, postgres.Connection] = {}
         self._since: datetime | None = None
-        self._version = None if version is None else Version(version, self._source(), self._schema)
+        self._version = None if version is None else Version(version, self._schema)
         #: By target. Those that read one topic share them, and their goal.
         self.offsets: dict[str, Offsets] = {}
         self._goals: dict[str, End | Version] = {}

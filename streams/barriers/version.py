@@ -19,7 +19,7 @@ FIRST_SEARCH_SECONDS, SEARCH_SECONDS = 5.0, 0.5
 
 
 class Version:
-    def __init__(self, number: int, source: Connection, schema: str) -> None:
+    def __init__(self, number: int, schema: str) -> None:
         self.number = number
         self.search: Search | None = None
         #: Its type, once it has been found.
@@ -29,7 +29,7 @@ class Version:
         #: By target: the partition in which the ledger was seen to hold it, which is proof enough there.
         self.parked_in: dict[str, int] = {}
         #: The open transactions that may have taken it, with their process ids.
-        self._writers = OpenWriters(source, f"{schema}.versions")
+        self._writers = OpenWriters(f"{schema}.versions")
         #: Set once it can no longer arrive: if it is in the topic, it is before these offsets.
         self._last_ends: dict[int, int] | None = None
 
@@ -50,7 +50,7 @@ class Version:
         if search.found:
             return None
         [(issued,)] = source().execute(f"SELECT last_value >= %s FROM {schema}.versions", [version])
-        writers = self._writers.look() if issued else {}
+        writers = self._writers.look(source()) if issued else {}
         queued = (
             source().execute(f"SELECT type FROM {schema}.outbox WHERE version = %s", [version]).fetchone()
         )

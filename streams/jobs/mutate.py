@@ -132,8 +132,9 @@ class Mutation(Kind[Change, Pass]):
             raise Refusal(f"set: '{min(named)}' names the record, and so cannot be changed in bulk")
         if name := min(self._unsure & table.nullable, default=None):
             raise Refusal(
-                f"where: '{name}' can be null, and a null passes !=, 'not in' and 'not', unlike in SQL. To "
-                f"leave those rows alone, add `and {name} is not null`; to change them, `or {name} is null`"
+                f"where: '{name}' can be null, and a null passes !=, 'not in' and 'not', unlike in SQL. In "
+                f"place of that test write, with the brackets, `(TEST and {name} is not null)` to leave "
+                f"those rows alone, or `(TEST or {name} is null)` to change them"
             )
         with refusing("where"):
             table.estimate(self.source, [self._filter])

@@ -140,6 +140,18 @@ def test_no_statement_of_another_chore_falls_into_a_transaction(database, monkey
     renewed.abandon()
 
 
+def test_a_read_only_server_costs_only_its_own_shared_connection(make_database, monkeypatch):
+    monkeypatch.setattr(sharing, "_sharing", threading.Event())
+    monkeypatch.setattr(sharing, "_connections", {})
+    sharing.begin()
+    source, ledger = (sharing.connect(make_database(), "test") for _ in range(2))
+    ledger.execute("SET default_transaction_read_only = on")
+    with pytest.raises(psycopg.errors.ReadOnlySqlTransaction), source.transaction():
+        ledger.execute("CREATE TABLE notes ()")
+    assert (source.closed, ledger.closed) == (False, True)
+    source.abandon()
+
+
 def test_jobs_that_wait_for_their_targets_give_way_to_one_that_can_run(shop, redis_url):
     cache = shop.document["targets"].pop("cache") | {"types": ["order"]}
     with Proxy(redis_url) as down:

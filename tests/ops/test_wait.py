@@ -246,3 +246,16 @@ def test_a_server_that_fails_is_an_error_at_first_and_is_waited_for_later(shop, 
         with pytest.raises(LanewayError, match="no answer"):
             barrier.wait(60)
         assert barrier.wait(60) == []
+
+
+def test_a_version_is_still_followed_after_the_source_has_cut_the_connection(shop):
+    version = order(shop.init(), 1, 1)
+    with closing(Barrier(shop.config, ["cache"], version)) as barrier:
+        assert "still in the outbox" in barrier.look()[0].reason
+        shop.sql(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity"
+            " WHERE datname = current_database() AND application_name = 'laneway source'"
+        )
+        with pytest.raises(psycopg.OperationalError):
+            barrier.look()
+        assert "still in the outbox" in barrier.look()[0].reason

@@ -12,13 +12,13 @@ LIFT_SECONDS = 0.25
 class OpenWriters:
     """The transactions that had drawn a version at the first look. Later ones draw higher versions."""
 
-    def __init__(self, connection: Connection, sequence: str) -> None:
-        self._connection, self._sequence = connection, sequence
+    def __init__(self, sequence: str) -> None:
+        self._sequence = sequence
         self._found: dict[str, int | None] | None = None
 
-    def look(self) -> dict[str, int | None]:
+    def look(self, connection: Connection) -> dict[str, int | None]:
         """Those still open, with their process ids."""
-        rows, before = self._connection.execute(source("writers"), [self._sequence]), self._found
+        rows, before = connection.execute(source("writers"), [self._sequence]), self._found
         self._found = {name: pid for name, pid in rows if before is None or name in before or pid is None}
         return self._found
 
@@ -44,9 +44,9 @@ class Floor:
         if self._candidate is None:
             sequence = f"{self._schema}.versions"
             [(last,)] = self._connection.execute("SELECT pg_sequence_last_value(%s::regclass)", [sequence])
-            self._candidate = (last or 0) + 1, OpenWriters(self._connection, sequence)
+            self._candidate = (last or 0) + 1, OpenWriters(sequence)
         ceiling, writers = self._candidate
-        if not writers.look():
+        if not writers.look(self._connection):
             query = f"SELECT least(min(version), %s) FROM {self._schema}.outbox WHERE version >= %s"
             [(self.version,)] = self._connection.execute(query, [ceiling, self.version])
             self._candidate = None

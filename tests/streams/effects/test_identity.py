@@ -8,9 +8,9 @@ import pytest
 
 from laneway.runtime.errors import ConfigError
 from laneway.schemas.events.wire import make_event
+from tests.ops.conftest import laneway  # noqa: F401
 from tests.streams.effects.rig import http_target
 from tests.streams.effects.test_deployment import contacts
-from tests.streams.jobs.repair.conftest import _untuned, laneway  # noqa: F401
 from tests.support.crm import Fault
 from tests.support.waiting import until
 

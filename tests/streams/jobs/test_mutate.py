@@ -123,7 +123,7 @@ def test_no_row_is_changed_for_a_null_unless_the_filter_says_so(shop, install):
         return sorted(id for (id,) in shop.sql("UPDATE orders SET total = 0 WHERE total = 1 RETURNING id"))
 
     for unsure in ("status != paid", "status not in (paid) and status is null", "not (id = 9 or status < a)"):
-        with pytest.raises(Refusal, match="'status' can be null"):
+        with pytest.raises(Refusal, match=r"'status' can be null.*`\(TEST or status is null\)`"):
             changed("unsure", parse_filters([unsure]))
     assert changed("without", parse_filters(["status != paid", "status is not null"])) == [1]
     assert changed("with", parse_filters(["status != paid or status is null"])) == [1, 3]

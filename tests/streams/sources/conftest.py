@@ -1,1 +1,1 @@
-from tests.streams.jobs.repair.conftest import _untuned, laneway  # noqa: F401
+from tests.ops.conftest import laneway  # noqa: F401
