@@ -25,10 +25,10 @@ bounds: .venv/installed
 cases: .venv/installed
 	$(BIN)/python -m benchmarks.cases $(ARGS)
 
-# Three at a time on two cores, as most tests spend their time waiting for a server.
+# Four at a time on two cores, as most tests spend their time waiting for a server.
 test: lint types compiled
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "not alone" $(ARGS)
-	$(if $(ARGS),,$(BIN)/pytest -m alone)
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder -m "not alone" $(ARGS)
+	$(if $(ARGS),,$(BIN)/pytest -n 2 -m alone)
 
 quick: compiled
 	$(BIN)/pytest -m quick -n 2 --dist loadfile

@@ -125,7 +125,7 @@ def test_the_silence_of_a_wedged_child_counts(make_child, how):
 @pytest.mark.skipif(not psutil.LINUX, reason="only Linux says which threads wait for a core")
 def test_the_silence_of_a_starved_child_hardly_counts(make_child):
     starved, idle = make_child("spins"), make_child("sleeps")
-    [process] = [each for each in psutil.Process().children() if each.cmdline()[-1:] == ["spins"]]
+    process = psutil.Process(starved._process.pid)
     process.nice(19)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as rival:
         try:
