@@ -187,8 +187,10 @@ def hosted(shop, monkeypatch):
 
 def test_a_hung_agent_is_replaced_and_new_topics_are_read_from_their_start(shop, hosted):
     assert [ask(shop, id).status for id in "abc"] == ["done"] * 3
-    [child] = [
-        each for each in psutil.Process().children() if each.cmdline()[-1:] == [f"{host.__package__}.child"]
+    [child] = [  # `as_dict` gives no command line for what an earlier test has left unreaped.
+        each
+        for each in psutil.Process().children()
+        if f"{host.__package__}.child" in (each.as_dict(["cmdline"])["cmdline"] or ())
     ]
     os.kill(child.pid, signal.SIGSTOP)
     assert ask(shop, "d").status == "done"
