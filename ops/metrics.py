@@ -87,7 +87,8 @@ class _States(Collector):
             values = {
                 "outbox_events": ("Events that are not known to be in Kafka.", outbox.count),
                 "outbox_oldest_seconds": ("The age of the oldest.", outbox.oldest_age_seconds or 0),
-                "retained_wal_bytes": ("WAL that Debezium's slot holds.", outbox.retained_wal_bytes),
+                "retained_wal_bytes": ("WAL that the relay's slot holds.", outbox.retained_wal_bytes),
+                "wal_behind_seconds": ("How far the WAL relay is behind.", outbox.wal_behind_seconds),
                 "relay_active": ("Whether a process has the relay role.", outbox.relay_active),
             }
             for name, (meaning, value) in values.items():

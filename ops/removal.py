@@ -7,9 +7,9 @@ from ..outbox.capture import install as outbox
 from ..outbox.queries import schema_of
 from ..outbox.relays import health
 from ..outbox.relays.debezium import setup as debezium
-from ..outbox.relays.debezium import slot
 from ..outbox.relays.debezium.properties import connector_name
 from ..outbox.relays.identity import NotTheSource, require_source
+from ..outbox.relays.wal import setup as wal
 from ..runtime import postgres
 from ..runtime.errors import ConfigError, LanewayError, suggest
 from ..schemas.config import Config
@@ -122,16 +122,17 @@ def preview_uninstall(config: Config) -> list[str]:
         raise LanewayError("a worker still has the relay role; stop the workers, and run this again")
     with postgres.connect(config.source_dsn, "uninstall") as connection:
         tables = [table for (table,) in connection.execute(_TRIGGERS, [schema_of(config)])]
-        ours = (its := slot.find(connection, config)) and its.ours
+        slots = health.own_slots(connection, config)
     lines = [
         "This stops all capture. Changes from then on reach a target only through a backfill. It removes:"
     ]
     lines += [f"  the triggers on {table}" for table in tables]
     if config.relay.kind == "debezium" and config.relay.managed:
         lines.append(f"  the connector {connector_name(config)}")
-    if ours:
-        size = (found.retained_wal_bytes or 0) / 1e6
-        lines.append(f"  the slot and the publication {slot.slot_name(config)}, which retain {size:.1f} MB")
+    for name, slot in slots.items():
+        lines.append(
+            f"  the slot and the publication {name}, which retain {slot.retained_bytes / 1e6:.1f} MB"
+        )
     if config.relay.kind == "debezium" and not config.relay.managed:
         lines.append(f"Delete the connector {connector_name(config)} yourself.")
     return [
@@ -147,4 +148,6 @@ def uninstall(config: Config) -> None:
         if not _is_copy(config):
             debezium.take_away(config)
     finally:
+        with postgres.connect(config.source_dsn, "uninstall") as connection:
+            wal.uninstall(connection, config)
         outbox.remove_triggers(config)

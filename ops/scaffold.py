@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from ..outbox.capture.plans import plan_type
 from ..outbox.capture.secret_names import looks_secret
+from ..outbox.relays import slots
+from ..outbox.relays.wal.setup import slot_name
 from ..runtime import postgres
 from ..runtime.errors import ConfigError
 from ..schemas.config import Config
@@ -32,7 +34,7 @@ dsn = "${{DATABASE_URL}}"
 "bootstrap.servers" = "${{KAFKA_BOOTSTRAP_SERVERS:-127.0.0.1:9092}}"
 
 [relay]
-kind = "builtin"  # or "debezium"
+kind = "{relay}"  # of "wal", "builtin" and "debezium"
 """
 
 
@@ -51,6 +53,11 @@ def scaffold(dsn: str, name: str | None, tables: Sequence[str]) -> tuple[str, li
     probe = {"name": name or "new", "postgres": {"dsn": dsn.replace("${", "$${")}}
     with postgres.connect(Config(probe, "the command line").source_dsn, "new") as connection:
         name = name or _plain(connection.info.dbname)
+        if obstacle := slots.obstacle(
+            connection, slot_name(Config(probe | {"name": name}, "the command line"))
+        ):
+            fix = obstacle.removesuffix(", or use the built-in relay")
+            notes.append(f'The relay is "builtin", whose triggers slow writes. For "wal": {fix}.')
         for table in tables or [table for (table,) in connection.execute(_TABLES)]:
             config = Config(probe | {"types": {"it": {"table": table.replace("${", "$${")}}}, "")
             try:
@@ -73,7 +80,11 @@ def scaffold(dsn: str, name: str | None, tables: Sequence[str]) -> tuple[str, li
         if (hidden := _hidden(each))
     ]
     return "\n".join(
-        [_HEAD.format(name=_text(name)), *_types(types.values()), *_targets(types.values())]
+        [
+            _HEAD.format(name=_text(name), relay="builtin" if obstacle else "wal"),
+            *_types(types.values()),
+            *_targets(types.values()),
+        ]
     ), notes
 
 

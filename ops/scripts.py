@@ -11,12 +11,15 @@ import psycopg
 from psycopg import sql
 
 from ..outbox.capture import install as outbox
+from ..outbox.capture.catalog import has_stream
+from ..outbox.capture.plans import Plan
 from ..outbox.queries import schema_of
 from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.debezium.properties import PASSWORD, connector_name, properties
 from ..outbox.relays.debezium.tls import KEY_PASSWORD
+from ..outbox.relays.wal import setup as wal
 from ..runtime import postgres
-from ..runtime.errors import redact
+from ..runtime.errors import LanewayError, redact
 from ..schemas.config import Config
 from ..streams import ledger
 from ..streams.jobs import store as jobs
@@ -25,6 +28,7 @@ from .target_checks import examine_targets
 from .topics import plans
 
 _READS = ("SELECT", "SHOW", "EXPLAIN", "SET")
+_IN_ONE = "-- Run this in one transaction, as the role that Laneway connects as."
 _TABLES = """
     SELECT oid::bigint, (pg_identify_object('pg_class'::regclass, oid, 0)).identity FROM pg_class
     WHERE oid IN (SELECT relation FROM {schema}.types UNION SELECT relation FROM {schema}.routes)
@@ -53,6 +57,8 @@ def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
         yield "-- The ledger's database", _ledger(config)
     if "connector" in parts and config.relay.kind == "debezium":
         yield f"# The body of PUT /connectors/{connector_name(config)}/config", _connector(config)
+    if "connector" in parts and config.relay.kind == "wal":
+        yield "-- The switch to the WAL relay, once the source's part is committed", _switch(config)
 
 
 def _topics(config: Config) -> str:
@@ -79,21 +85,60 @@ def _connector(config: Config) -> str:
 
 
 def _source(config: Config, with_ledger: bool) -> str:
-    name, schema = config.postgres.schema_name, schema_of(config)
+    schema = schema_of(config)
     with postgres.connect(config.source_dsn, "init", timeout=120) as connection:
-        kinds = outbox.resolve(connection, config)
+        plans = outbox.resolve(connection, config)
         with _rehearsal(connection) as statements:
-            outbox.apply(connection, config, kinds, looking=False)
-            if with_ledger:
-                ledger.MIGRATIONS.apply(connection, name)
-            jobs.MIGRATIONS.apply(connection, name)
-            if config.relay.kind == "debezium":
-                debezium.declare(connection, config)
+            _install(connection, config, plans, with_ledger)
             tables = dict[int, str](connection.execute(_TABLES.format(schema=schema)).fetchall())
-    text = _script([*statements, _RENUMBER.format(schema=schema)])
+            statements.append(_RENUMBER.format(schema=schema))
+            for plan in plans if has_stream(connection, config) else ():
+                connection.execute(f"CALL {schema}.announce(%s)", [plan.kind.folded])
+    text = _script(statements)
     for oid, table in tables.items():  # So that it also fits a copy of this database.
         text = text.replace(f" {oid}::oid", f" {sql.quote(table)}::regclass::oid")
     return text
+
+
+def _install(connection: postgres.Connection, config: Config, plans: list[Plan], with_ledger: bool) -> None:
+    outbox.apply(connection, config, plans, looking=False)
+    if with_ledger:
+        ledger.MIGRATIONS.apply(connection, config.postgres.schema_name)
+    jobs.MIGRATIONS.apply(connection, config.postgres.schema_name)
+    if config.relay.kind == "wal":
+        wal.declare(connection, config)
+    elif has_stream(connection, config):
+        if config.relay.kind == "debezium":
+            raise LanewayError("a script cannot switch from the WAL relay to Debezium; go by way of builtin")
+        wal.ask_to_close(connection, config, looking=False)
+    elif config.relay.kind == "debezium":
+        debezium.declare(connection, config)
+
+
+def _switch(config: Config) -> str:
+    name = wal.slot_name(config)
+    with postgres.connect(config.source_dsn, "init", timeout=120) as connection:
+        plans, failover = outbox.resolve(connection, config), connection.info.server_version >= 170000
+        with _rehearsal(connection) as statements:
+            _install(connection, config, plans, with_ledger=False)
+            query = f"SELECT FROM {schema_of(config)}.relay WHERE kind = 'debezium'"
+            if connection.execute(query).fetchone() is not None:
+                raise LanewayError(
+                    "a script cannot switch from Debezium to the WAL relay; go by way of builtin"
+                )
+            guard = [wal.guard_statement(config)] * wal.lacks_guard(connection, config)
+            statements.clear()
+            wal.switch(connection, config, looking=False)
+    slot = (
+        f"SELECT pg_create_logical_replication_slot('{name}', 'pgoutput'{', failover => true' * failover})\n"
+        f"WHERE NOT EXISTS (SELECT FROM pg_replication_slots WHERE slot_name = '{name}')"
+    )
+    head = "-- Run this outside a transaction, as the role that Laneway connects as."
+    if guard:
+        head += f"\n-- First have an administrator run the next line, and print this again.\n-- {guard[0]};"
+    return _script(
+        [slot, "BEGIN", f"SET LOCAL lock_timeout = {outbox.LOCK_TIMEOUT_MS}", *statements, "COMMIT"], head
+    )
 
 
 def _ledger(config: Config) -> str:
@@ -105,8 +150,7 @@ def _ledger(config: Config) -> str:
     return _script(done)
 
 
-def _script(statements: list[str]) -> str:
-    head = "-- Run this in one transaction, as the role that Laneway connects as."
+def _script(statements: list[str], head: str = _IN_ONE) -> str:
     return "\n\n".join([head, *(each.strip().removesuffix(";") + ";" for each in statements)])
 
 

@@ -6,10 +6,14 @@ from contextlib import closing, suppress
 from psycopg.errors import UndefinedTable
 
 from ..outbox.capture import install as outbox
+from ..outbox.capture.catalog import has_stream
 from ..outbox.capture.fields import planned_keys
 from ..outbox.queries import schema_of
 from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.identity import adopt, claim_source, require_source
+from ..outbox.relays.role import close_stream
+from ..outbox.relays.wal import setup as wal
+from ..outbox.relays.wal.signals import is_stamping
 from ..runtime import kafka, postgres
 from ..schemas.config import Config
 from ..sinks.registry import is_effect
@@ -44,6 +48,8 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
     if "connector" in parts and config.relay.kind == "debezium":
         existing = kafka.describe_topic(config, kafka.admin(config), config.events_topic)
         debezium.prepare(config, topic_exists=existing is not None)
+    if "connector" in parts and config.relay.kind == "wal":
+        wal.prepare(config)
     # Topics before triggers: they must have room for what a raised max_event_bytes lets in.
     if "topics" in parts:
         create_topics(config)
@@ -55,10 +61,24 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
         ledger.install(config)
     if "connector" in parts:
         outbox.verify(config)
-        if config.relay.kind == "builtin":
+        _leave_wal(config)
+        if config.relay.kind == "wal":
+            wal.set_up(config)
+        elif config.relay.kind == "builtin":
             debezium.take_away(config)
         elif config.relay.managed:
             debezium.set_up(config, EventsTopic(config).topic().id)
+
+
+def _leave_wal(config: Config) -> None:
+    """A hand-over that has begun is finished first, even if the WAL relay is wanted again."""
+    with postgres.connect(config.source_dsn, "init", timeout=120) as source:
+        if not has_stream(source, config):
+            if config.relay.kind != "wal":  # A switch to it may have been cut short.
+                wal.remove(source, config)
+        elif config.relay.kind != "wal" or not is_stamping(source, config):
+            wal.ask_to_close(source, config)
+            close_stream(config, source)
 
 
 def _keep_links(config: Config) -> None:
@@ -84,6 +104,7 @@ def _install_sql(config: Config, declare: bool, adopting: bool) -> None:
             enrol(config, target)
     _survey(config)
     if declare and config.relay.kind == "debezium":
+        _leave_wal(config)
         with postgres.connect(config.source_dsn, "init") as connection:
             debezium.declare(connection, config)
 

@@ -21,7 +21,7 @@ Directory = Annotated[
         show_default="laneway/dev in your user state directory",
     ),
 ]
-Relay = Literal["debezium", "builtin"]
+Relay = Literal["debezium", "builtin", "wal"]
 
 
 def up(
@@ -93,7 +93,8 @@ def _command(verb: str, directory: Path | None, *more: str) -> str:
 
 def demo(
     relay: Annotated[
-        Relay, typer.Option(case_sensitive=False, help="`builtin` needs no Kafka Connect, and starts sooner.")
+        Relay,
+        typer.Option(case_sensitive=False, help="Only Debezium needs Kafka Connect."),
     ] = "debezium",
     keep: Annotated[bool, typer.Option("--keep", help="Leave the servers and a worker running.")] = False,
     stop: Annotated[

@@ -11,9 +11,11 @@ from .output import say
 def adopt(config: Config, dry_run: DryRun = False, yes: Yes = False) -> None:
     """Declare that this database is now the deployment's source, after a move or a restore."""
     from ...outbox.capture.fields import summary
+    from ...outbox.relays import slots
     from ...outbox.relays.debezium import setup as debezium
     from ...outbox.relays.debezium import slot
     from ...outbox.relays.identity import former_source
+    from ...outbox.relays.wal import setup as wal
     from ...runtime import postgres
     from ..setup import initialise
 
@@ -28,13 +30,15 @@ def adopt(config: Config, dry_run: DryRun = False, yes: Yes = False) -> None:
         "Every copy is then made equal to this database. Never do this on a staging copy.",
         "It does all that `laneway init` does, so columns that were added since the last one start to flow.",
     ]
-    if config.relay.kind == "debezium":
-        preview.append(
-            f"If the former source is on another server, drop its slot {slot.slot_name(config)} there."
-        )
+    name = (wal if config.relay.kind == "wal" else slot).slot_name(config)
+    if config.relay.kind != "builtin":
+        preview.append(f"If the former source is on another server, drop its slot {name} there.")
     if agreed(preview, dry_run, yes):
         if config.relay.kind == "debezium":
             debezium.leave(config, former.partition("/")[2])
+        elif config.relay.kind == "wal":
+            with postgres.connect(config.source_dsn, "adopt") as source:
+                slots.drop(source, name, former.partition("/")[2])
         initialise(config, adopting=True)
         for line in summary(config):
             say(line)

@@ -52,6 +52,7 @@ def init(
     """Create or migrate the SQL objects, triggers, topics and connector. Safe to repeat."""
     from ...outbox.capture.fields import summary
     from ...outbox.capture.install import left_to_owners
+    from ...outbox.relays.wal.setup import left_to_administrators
     from ..setup import PARTS, initialise
 
     parts = set[str](only or PARTS)
@@ -62,6 +63,10 @@ def init(
         if "sql" in parts and (statements := left_to_owners(config)):
             typer.echo("`laneway wait` will not succeed until the tables' owner has run this:", err=True)
             typer.echo("\n".join(f"{printable(each)};" for each in statements), err=True)
+        if "connector" in parts and config.relay.kind == "wal":
+            for each in left_to_administrators(config):
+                advice = "For the tables to be read from the WAL, have an administrator run this, and then"
+                typer.echo(f"{advice} run `laneway init` again:\n{each};", err=True)
         done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
         typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
         return

@@ -88,7 +88,9 @@ def _outbox(found: "Status") -> str:
         line += f" ({outbox.connector_error})" if outbox.connector_error else ""
     if outbox.retained_wal_bytes is not None:
         line += f"; the slot retains {outbox.retained_wal_bytes / 1e6:.1f} MB of WAL"
-    return line
+    if outbox.wal_behind_seconds is not None:
+        line += f"; the WAL is read up to {_age(outbox.wal_behind_seconds)} ago"
+    return line + (f"; {outbox.wal_gap}" if outbox.wal_gap else "")
 
 
 def _dirty(found: "Status") -> Iterator[str]:

@@ -30,6 +30,8 @@ THINGS_TO_TRY = (
     'psql "$REPORTING_URL" -c "SELECT * FROM order_view WHERE id = 900"',
 )
 
+_RELAYS = {"debezium": "Debezium", "builtin": "built-in relay", "wal": "WAL relay"}
+
 
 def run_demo(relay: str, keep: bool) -> None:
     """Raises unless every check holds. Nothing is left behind, except after a success with `keep`."""
@@ -60,9 +62,7 @@ def _play(playground: Playground, screen: Screen, relay: str) -> None:
     debezium = relay == "debezium"
     services = [name for name in DEFAULT if debezium or name != "connect"]
     screen.heading("Laneway: a failed event stops its own lane, and nothing else")
-    screen.say(
-        f"Postgres -> {'Debezium' if debezium else 'built-in relay'} -> Kafka -> Redis and a second database"
-    )
+    screen.say(f"Postgres -> {_RELAYS[relay]} -> Kafka -> Redis and a second database")
     for name in services:
         SERVICES[name].install()  # A download draws its own progress, so it comes before ours.
     with screen.live(), ExitStack() as cleanup:

@@ -55,12 +55,22 @@ def changing(connection: Connection, config: Config, folded: str) -> Iterator[No
 
 def fit_triggers(connection: Connection, config: Config, kind: Type) -> None:
     """Give each of a stored type's tables the triggers that it lacks, as far as our role may."""
+    fit_publication(connection, config, kind.folded)
     for watch in watches.read(connection, config, kind.folded):
         if watch.after and watch.after.oid == watch.installed:
             function = trigger_functions.function_of(config, watch.label, kind.joined)
             for flaw in triggers.flaws(watch.after, watch.label, function):
-                if flaw.allowed:
+                if flaw.allowed and flaw.repair:
                     connection.execute(flaw.repair)
+
+
+def fit_publication(connection: Connection, config: Config, folded: str) -> None:
+    if has_stream(connection, config):
+        connection.execute(f"CALL {schema_of(config)}.fit_publication(%s)", [folded])
+
+
+def has_stream(connection: Connection, config: Config) -> bool:
+    return connection.execute(f"SELECT FROM {schema_of(config)}.stream").fetchone() is not None
 
 
 def _lock(connection: Connection, config: Config, folded: str) -> None:

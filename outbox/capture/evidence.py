@@ -6,6 +6,7 @@ from uuid import UUID
 from ...runtime.errors import describe
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
+from ...schemas.events.wire import MAX_VERSION
 from ..queries import schema_of
 
 #: The cause of rows that left by DROP or DETACH.
@@ -58,9 +59,8 @@ def release(
 def depart(source: Connection, config: Config, folded: str, region: str | None, detail: str) -> None:
     """Rows have left without events. `region` is a condition on the table's columns that they all meet."""
     schema = schema_of(config)
-    source.execute(
-        f"INSERT INTO {schema}.departures VALUES (%s, {schema}.next_version(), %s)", [folded, region]
-    )
+    version = f"coalesce({schema}.signal(), {schema}.next_version())"
+    source.execute(f"INSERT INTO {schema}.departures VALUES (%s, {version}, %s)", [folded, region])
     note(source, config, folded, DEPARTED, detail)
 
 
@@ -69,11 +69,24 @@ def read_evidence(source: Connection, config: Config) -> list[Evidence]:
     return [Evidence(*row) for row in source.execute(query)]
 
 
-def read_departures(source: Connection, config: Config, folded: str) -> list[tuple[int, str | None]]:
-    """The version and the region of each, oldest first."""
-    query = f"SELECT version, region FROM {schema_of(config)}.departures WHERE type = %s ORDER BY 1"
-    return source.execute(query, [folded]).fetchall()
+class Departure(NamedTuple):
+    version: int
+    region: str | None
+    above: int
+    """A version above each event of its rows. Until the WAL relay has come to it, that is any."""
+
+
+def read_departures(source: Connection, config: Config, folded: str) -> list[Departure]:
+    """Oldest first."""
+    schema = schema_of(config)
+    rows = source.execute(
+        "SELECT d.version, region, coalesce(stamp, CASE WHEN s.id IS NULL THEN d.version ELSE %s END)"
+        f" FROM {schema}.departures d LEFT JOIN {schema}.signals s ON s.id = d.version"
+        " WHERE d.type = %s ORDER BY 1",
+        [MAX_VERSION, folded],
+    )
+    return [Departure(*row) for row in rows]
 
 
 def last_departure(source: Connection, config: Config, folded: str) -> int:
-    return max((version for version, _ in read_departures(source, config, folded)), default=0)
+    return max((each.version for each in read_departures(source, config, folded)), default=0)

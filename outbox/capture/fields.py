@@ -9,6 +9,7 @@ from ...runtime import sharing
 from ...runtime.errors import ConfigError, LanewayError
 from ...runtime.postgres import Connection, connect
 from ...schemas.config import Config
+from ..queries import schema_of
 from .plans import plan_type
 from .registry import Type, stored
 
@@ -55,6 +56,8 @@ def summary(config: Config) -> Iterator[str]:
     """What leaves each table, for its owner to read."""
     with connect(config.source_dsn, "init") as connection:
         kinds = stored(connection, config)
+        query = f"SELECT type, unstreamed FROM {schema_of(config)}.watched WHERE unstreamed IS NOT NULL"
+        reasons = dict[str, str](connection.execute(query).fetchall() if config.relay.kind == "wal" else ())
     for name in _with_tables(config):
         kind = kinds[name.lower()]
         fields = [field if field == it else f"{field} (now {it})" for field, it in kind.fields.items()]
@@ -62,6 +65,8 @@ def summary(config: Config) -> Iterator[str]:
         kept = [it for it in kind.table_columns or () if it not in kind.fields.values()]
         kept = list(kind.left_out or ()) if kind.joined else sorted(kept)
         yield f"{name} sends {', '.join(fields)}{later}." + f" It leaves out {', '.join(kept)}." * bool(kept)
+        if reason := reasons.get(kind.folded):
+            yield f"{name} is captured by triggers, not from the WAL: {reason}."
 
 
 def _with_tables(config: Config) -> list[str]:

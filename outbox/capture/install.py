@@ -19,14 +19,15 @@ from .plans import Plan, plan_type
 from .review import ENDINGS
 from .tables import Table
 
-_BASICS = ("versions", "keys", "fields", "payloads", "rows")
-_SUBJECTS = ("publish", "capture", "marks", "documents", "catalog", "restores", "tripwire")
-MIGRATIONS = Migrations("outbox", FOLDER / "migrations", _BASICS + _SUBJECTS)
+_BASICS = ("versions", "signals", "keys", "fields", "payloads", "rows")
+_SUBJECTS = ("publish", "capture", "marks", "documents", "catalog", "restores")
+_RELAYS = ("tripwire", "publication", "stream")
+MIGRATIONS = Migrations("outbox", FOLDER / "migrations", _BASICS + _SUBJECTS + _RELAYS)
 MIN_POSTGRES = 15
 #: While we wait for a table's lock, the application's writes wait behind us. So we ask briefly, and again.
 LOCK_TIMEOUT_MS = 500
 LOCK_ATTEMPTS = 10
-_INSTALL_LOCK = 0x6C616E66
+INSTALL_LOCK = 0x6C616E66
 
 
 def examine(config: Config) -> None:
@@ -38,14 +39,14 @@ def examine(config: Config) -> None:
 def install(config: Config) -> None:
     """Migrate the schema, and make the stored types and their triggers match. Safe to repeat."""
     with connect(config.source_dsn, "init", timeout=120) as connection:
-        connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
+        connection.execute("SELECT pg_advisory_lock(%s)", [INSTALL_LOCK])
         apply(connection, config, resolve(connection, config))
 
 
 def apply(connection: Connection, config: Config, plans: list[Plan], looking: bool = True) -> None:
     """A script for another database is made without `looking`, and leaves that to the first look there."""
     connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
-    step = partial(_patiently, connection)
+    step = partial(patiently, connection)
     step("migrate the outbox", lambda: MIGRATIONS.apply(connection, config.postgres.schema_name))
     step("record the deployment", lambda: _claim(connection, config))
     for plan in plans:
@@ -55,14 +56,26 @@ def apply(connection: Connection, config: Config, plans: list[Plan], looking: bo
             step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
 
 
+def choose_anew(connection: Connection, config: Config, looking: bool = True) -> None:
+    """Move each table to the WAL or to triggers, once the relay has been switched."""
+
+    def move(kind: registry.Type) -> None:
+        with catalog.changing(connection, config, kind.folded) if looking else nullcontext():
+            _fit(connection, config, kind)
+
+    for kind in registry.stored(connection, config).values():
+        if kind.relation is not None:
+            patiently(connection, f"change the capture of '{kind.name}'", partial(move, kind))
+
+
 def remove_triggers(config: Config) -> None:
     """The types stay, so that an application that still publishes does not fail."""
     with connect(config.source_dsn, "uninstall", timeout=120) as connection:
-        connection.execute("SELECT pg_advisory_lock(%s)", [_INSTALL_LOCK])
+        connection.execute("SELECT pg_advisory_lock(%s)", [INSTALL_LOCK])
         connection.execute(f"SET lock_timeout = {LOCK_TIMEOUT_MS}")
         for folded in registry.stored(connection, config):
             release = partial(_uninstall, connection, config, folded)
-            _patiently(connection, f"remove the triggers of '{folded}'", release)
+            patiently(connection, f"remove the triggers of '{folded}'", release)
 
 
 def verify(config: Config) -> None:
@@ -109,7 +122,7 @@ def left_to_owners(config: Config) -> list[str]:
     """The statements that capture still needs, and that our role may not run."""
     with connect(config.source_dsn, "init") as connection:
         kinds = registry.stored(connection, config).values()
-        return [flaw.repair for kind in kinds for flaw in _flaws(connection, config, kind)]
+        return [flaw.repair for kind in kinds for flaw in _flaws(connection, config, kind) if flaw.repair]
 
 
 def verify_schema(connection: Connection, config: Config) -> None:
@@ -168,7 +181,7 @@ def _claimed(connection: Connection, config: Config) -> bool:
     return owner is not None
 
 
-def _patiently(connection: Connection, purpose: str, action: Callable[[], object]) -> None:
+def patiently(connection: Connection, purpose: str, action: Callable[[], object]) -> None:
     for _ in range(LOCK_ATTEMPTS):
         try:
             with connection.transaction():
@@ -232,12 +245,18 @@ def _add(connection: Connection, config: Config, plan: Plan, looking: bool) -> N
             ):
                 trigger_functions.drop(connection, config, watch.label, kind.joined)
             trigger_functions.define(connection, config, kind, watch.label)
-        catalog.fit_triggers(connection, config, kind)
+        _fit(connection, config, kind)
         for watch in found:
             if watch.is_new and watch.installed not in captured and (captured or watch.is_root):
                 watches.count_in(connection, config, watch.label, tables[watch.label])
             if watch.is_new and watch.is_root and captured and before and before.relation != kind.relation:
                 evidence.depart(connection, config, kind.folded, None, f"its table is now {watch.name}")
+
+
+def _fit(connection: Connection, config: Config, kind: registry.Type) -> None:
+    if (from_wal := config.relay.kind == "wal") or catalog.has_stream(connection, config):
+        connection.execute(f"CALL {schema_of(config)}.choose_capture(%s, %s)", [kind.folded, from_wal])
+    catalog.fit_triggers(connection, config, kind)
 
 
 def _tables(connection: Connection, config: Config, plan: Plan) -> dict[str, Table]:
@@ -257,6 +276,7 @@ def _release(connection: Connection, config: Config, folded: str) -> None:
     trigger_functions.drop(connection, config, trigger_functions.label_of(config, folded), joined=False)
     joined.remove(connection, config, folded)
     watches.keep_only(connection, config, folded, [])
+    catalog.fit_publication(connection, config, folded)
 
 
 def _uninstall(connection: Connection, config: Config, folded: str) -> None:

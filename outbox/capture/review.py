@@ -22,7 +22,7 @@ BUSY = "catalog_busy"
 ENDINGS = {
     "table": ("a table was missing, replaced, closed or not watched for a while", False),
     "key": ("its key did not name each row for a while", True),
-    Cost.WRITES.value: ("its triggers were missing or off for a while", False),
+    Cost.WRITES.value: ("its changes were not captured for a while", False),
     Cost.REPLICA_WRITES.value: ("writes under the replica role were not captured for a while", True),
     BUSY: ("its tables could not be examined for a while", True),
 }
@@ -59,6 +59,8 @@ class Review:
                 evidence.release(connection, config, folded, cause, detail, weak=weak)
         for cause in self._found.keys() - self._held.keys():
             evidence.note(connection, config, folded, cause, self._found[cause], weak=cause == ALTERED)
+        if any(watch.after and watch.after.stream for watch in found):
+            connection.execute(f"CALL {self._schema}.announce(%s)", [folded])
         return any(mendable)
 
     def _attend(self, watch: Watch, remarked: Collection[int]) -> bool:

@@ -49,6 +49,12 @@ class Member(Struct, array_like=True):
     triggers: dict[str, Trigger]
 
 
+class Streamed(Struct, array_like=True):
+    entry: str | None
+    """The `xmin` of its entry in the publication, if that gives all of its changes."""
+    obstacle: str | None
+
+
 class Snapshot(Struct):
     oid: int
     partitioned: bool
@@ -57,6 +63,8 @@ class Snapshot(Struct):
     views: dict[str, str]
     columns: dict[int, Column]
     members: dict[int, Member]
+    stream: Streamed | None = None
+    """None unless its rows are to come from the WAL."""
 
     @property
     def root(self) -> Member:
@@ -113,6 +121,8 @@ def _column_change(old: Column | None, new: Column | None, rewritten: bool) -> t
 
 def changed_triggers(before: Snapshot, after: Snapshot, ours: str | None) -> Iterator[Finding]:
     """`ours` is the transaction whose changes do not count."""
+    if before.stream and after.stream and after.stream.entry not in (before.stream.entry, ours, None):
+        yield Finding("triggers", f"{after.root.name} was out of the publication for a while")
     for oid, member in after.members.items():
         old = before.members.get(oid)
         for event, trigger in member.triggers.items():

@@ -3,6 +3,7 @@
 A plain table has statement triggers, which are the cheaper, and a row trigger for the replica role, since a
 subscription fires no others. A partitioned table has only the row trigger, which Postgres copies to each new
 partition. TRUNCATE has no row trigger, so a partition gets its own where we may. Otherwise the catalog tells.
+A table that is read from the WAL keeps only that trigger, since the WAL does not have a truncated row's key.
 """
 
 import enum
@@ -37,6 +38,7 @@ class Flaw(NamedTuple):
     cost: Cost
     problem: str
     repair: str
+    """Empty if it is left to `fit_publication`."""
     allowed: bool
     """Whether our role has the right to run `repair`."""
 
@@ -44,8 +46,21 @@ class Flaw(NamedTuple):
 def flaws(snapshot: Snapshot, label: str, function: str) -> list[Flaw]:
     """In the order in which to repair them."""
     found: list[Flaw] = []
+    if stream := snapshot.stream:
+        name = snapshot.root.name
+        if stream.obstacle:
+            found.append(
+                Flaw(Cost.WRITES, f"{name} cannot be read from the WAL: {stream.obstacle}", "", True)
+            )
+        elif stream.entry is None:
+            problem = f"{name} is not in the publication with the full replica identity"
+            found.append(Flaw(Cost.WRITES, problem, "", True))
+        elif snapshot.root.triggers.keys() - {"truncate"}:
+            found.append(Flaw(Cost.NOTHING, f"{name} has triggers that it does not need", "", True))
     for oid, member in snapshot.members.items():
-        if not snapshot.partitioned:
+        if stream:
+            events = ["truncate"] if oid == snapshot.oid else []
+        elif not snapshot.partitioned:
             events = list(_EVENTS) if oid == snapshot.oid else []
         else:
             events = ["row", "truncate"] if oid == snapshot.oid or member.file else []
@@ -60,7 +75,7 @@ def flaws(snapshot: Snapshot, label: str, function: str) -> list[Flaw]:
 def advice(found: list[Flaw]) -> str:
     if all(flaw.allowed for flaw in found):
         return "run `laneway init`"
-    return f"have its owner run: {'; '.join(flaw.repair for flaw in found)}"
+    return f"have its owner run: {'; '.join(flaw.repair for flaw in found if flaw.repair)}"
 
 
 def doubled(snapshot: Snapshot) -> bool:

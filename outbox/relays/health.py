@@ -10,11 +10,14 @@ from ...runtime.waiting import until
 from ...schemas.config import Config
 from ..capture.install import verify_schema, verify_triggers
 from ..queries import schema_of
+from . import slots
 from .debezium import setup as debezium
 from .debezium import slot
 from .debezium.connect import Status
 from .lease import LEASE_SECONDS
 from .restores import require_none_forgotten, require_temporary
+from .wal import gaps
+from .wal import setup as wal
 
 STUCK_SECONDS = 60
 #: How long `check` gives Debezium to connect again. It does so once in each start.
@@ -45,6 +48,10 @@ class Backlog:
     """Whether some process runs the relay role."""
     dirty: dict[str, Dirty] = field(default_factory=dict)
     """By type, for those that have marks."""
+    wal_behind_seconds: float | None = None
+    """The age of the last commit that the WAL relay has read. Its own keep that under about five seconds."""
+    wal_gap: str | None = None
+    """Why its slot does not go on from there."""
 
 
 def backlog(config: Config) -> Backlog:
@@ -59,16 +66,24 @@ def backlog(config: Config) -> Backlog:
             f"  AND holder_pid IN (SELECT pid FROM pg_stat_activity) FROM {schema}.relay",
             [LEASE_SECONDS],
         ).fetchall()[0]
-        found, dirty = slot.find(connection, config), _dirty(connection, config)
-        retained = found.retained_bytes if found and found.ours else None
-        if config.relay.kind == "builtin":
-            return Backlog(count, age, retained, None, None, active, dirty)
+        dirty = _dirty(connection, config)
+        retained = max((each.retained_bytes for each in own_slots(connection, config).values()), default=None)
+        if config.relay.kind != "debezium":
+            stream = gaps.read_stream(connection, config)
+            behind, gap = (stream.behind_seconds, _gap(connection, config)) if stream else (None, None)
+            return Backlog(count, age, retained, None, None, active, dirty, behind, gap)
         try:
             status = _status(config) if config.relay.managed else Status("UNMANAGED")
         except LanewayError as error:
             status = Status("UNREACHABLE", error=describe(error))
         status = debezium.observed(connection, config, status)
     return Backlog(count, age, retained, status.state, status.error or None, active, dirty)
+
+
+def own_slots(connection: Connection, config: Config) -> dict[str, slots.Slot]:
+    """By name, whichever relay made them."""
+    found = {name: slots.find(connection, name) for name in (slot.slot_name(config), wal.slot_name(config))}
+    return {name: each for name, each in found.items() if each and each.ours}
 
 
 def check_capture(config: Config) -> None:
@@ -80,7 +95,7 @@ def check_capture(config: Config) -> None:
 
 
 def check_replication(config: Config) -> None:
-    """The configured relay is the installed one. Debezium has its WAL, and otherwise no slot holds any."""
+    """The configured relay is the installed one. It has its slot if it needs one, and no other holds WAL."""
     with connect(config.source_dsn, "check") as connection:
         verify_schema(connection, config)
         query = f"SELECT kind, skipped_version FROM {schema_of(config)}.relay"
@@ -89,11 +104,18 @@ def check_replication(config: Config) -> None:
         problem = None
         if config.relay.kind == "debezium" and (obstacle := slot.obstacle(connection, config)):
             raise LanewayError(obstacle)
+        if config.relay.kind == "wal" and (obstacle := slots.obstacle(connection, wal.slot_name(config))):
+            raise LanewayError(obstacle)
+        needed = {"debezium": name, "wal": wal.slot_name(config)}.get(kind)
+        unused = [each for each in own_slots(connection, config).items() if each[0] != needed]
         if kind != config.relay.kind:
             problem = f"relay.kind is '{config.relay.kind}', but the database is set up for '{kind}'"
-        elif kind == "builtin":
-            if found and found.ours:
-                problem = f"the unused replication slot {name} retains {found.retained_bytes} bytes of WAL"
+        elif unused:
+            [(name, found), *_] = unused
+            problem = f"the unused replication slot {name} retains {found.retained_bytes} bytes of WAL"
+        elif kind != "debezium":
+            if gap := _gap(connection, config):
+                raise LanewayError(f"{gap}; the relay role makes a new slot, and puts the copies in doubt")
         elif skipped is not None:
             raise LanewayError(debezium.skipped(config, skipped))
         elif not slot.published(connection, config):
@@ -123,12 +145,14 @@ def check_connector(config: Config) -> None:
 
 
 def check_flow(config: Config) -> None:
-    """Under either relay an old outbox row means that it is stuck, whatever Connect reports."""
+    """Under any relay an old outbox row means that it is stuck, whatever Connect reports."""
     found = backlog(config)
     with connect(config.source_dsn, "check") as connection:
         require_none_forgotten(connection, config)
+    fix = "see the relay's log" if found.relay_active else "start `laneway run --role relay`"
+    if (found.wal_behind_seconds or 0) > STUCK_SECONDS:
+        raise LanewayError(f"the relay is {found.wal_behind_seconds:.0f} s behind the WAL; {fix}")
     if (found.oldest_age_seconds or 0) > STUCK_SECONDS:
-        fix = "see the relay's log" if found.relay_active else "start `laneway run --role relay`"
         raise LanewayError(
             f"{found.count} events wait in the outbox, the oldest for {found.oldest_age_seconds:.0f} s; {fix}"
         )
@@ -152,6 +176,15 @@ def check_documents(config: Config) -> list[str]:
                 raise LanewayError(f"{waiting}; start `laneway run --role relay`")
             warnings.append(f"{waiting}; unless a large fan-out is under way, index the joined columns")
     return warnings
+
+
+def _gap(connection: Connection, config: Config) -> str | None:
+    """A relay that moves on between the two readings is no gap, so one counts only if it is seen twice."""
+    gap = None
+    for _ in range(2):
+        if not ((stream := gaps.read_stream(connection, config)) and (gap := gaps.find(connection, stream))):
+            return None
+    return gap
 
 
 def _dirty(connection: Connection, config: Config) -> dict[str, Dirty]:

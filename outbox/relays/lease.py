@@ -22,6 +22,8 @@ RENEW_SECONDS = 2
 STANDBY_SECONDS = 0.5
 PRUNE_SECONDS = 60
 PRUNE_ROWS = 5000
+#: How long `laneway wait --version` knows what `last_version()` gave under the WAL relay.
+SIGNAL_SECONDS = 3600
 
 log = structlog.get_logger()
 
@@ -46,11 +48,11 @@ def is_examined(source: Connection, config: Config, unless_unserved: bool = Fals
 class Lease:
     """The lease only saves duplicates. Lane order holds even while two processes believe they have it."""
 
-    def __init__(self, config: Config, connection: Connection, stop: threading.Event) -> None:
-        self.config, self.connection, self.stop = config, connection, stop
+    def __init__(self, config: Config, connection: Connection, stop: threading.Event, kind: str) -> None:
+        self.config, self.connection, self.stop, self.kind = config, connection, stop, kind
         self.topic_id, self.examined = "", False
         #: For the probes: why events do not flow, though this process works.
-        self.trouble = "it has yet to look at the connector" if config.relay.kind == "debezium" else None
+        self.trouble = "it has yet to look at the connector" if kind == "debezium" else None
         self.admin = kafka.admin(config)
         self._holder = uuid.uuid4()
         self._renew_at = self._prune_at = 0.0
@@ -60,7 +62,7 @@ class Lease:
     def taken(self) -> Iterator[None]:
         """Stand by until the lease is ours."""
         if not self._renew():
-            log.info("relay standing by", kind=self.config.relay.kind)
+            log.info("relay standing by", kind=self.kind)
             while not self._renew():
                 beat()
                 if self.stop.wait(STANDBY_SECONDS):
@@ -68,7 +70,7 @@ class Lease:
         try:
             self.topic_id = self._topic().id
             with holding(self.config, self.connection) as self._displaced:
-                log.info("relay active", kind=self.config.relay.kind)
+                log.info("relay active", kind=self.kind)
                 yield
         finally:
             with suppress(psycopg.Error):
@@ -119,7 +121,7 @@ class Lease:
         return found
 
     def _renew(self) -> bool:
-        kind = self.config.relay.kind
+        kind = self.kind
         values = {"holder": self._holder, "kind": kind, "seconds": LEASE_SECONDS}
         installed, held = self.connection.execute(statement(self.config, "lease"), values).fetchall()[0]
         if installed != kind:
@@ -135,17 +137,20 @@ class Lease:
 
         The second that is left covers the lift's margin, so the sequence never passes the clock.
         """
-        if self.examined and not all(settings.table for settings in self.config.types.values()):
+        published = not all(settings.table for settings in self.config.types.values())
+        if self.examined and published and self.kind != "wal":  # Its versions follow the clock anyway.
             clock = "(extract(epoch FROM clock_timestamp() - interval '1 s') * 1000000)::bigint"
             self.connection.execute(f"SELECT {schema_of(self.config)}.lift_versions({clock})")
 
     def _prune(self) -> None:
         """One page at a time, so that events do not wait long behind it."""
-        table = f"{schema_of(self.config)}.idempotency_keys"
-        pruned = self.connection.execute(
-            f"DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {table}"
-            f" WHERE created_at < now() - make_interval(secs => %s) ORDER BY created_at LIMIT {PRUNE_ROWS}))",
-            [self.config.postgres.idempotency_retention],
-        ).rowcount
-        pause = min(PRUNE_SECONDS, self.config.postgres.idempotency_retention)
-        self._prune_at = time.monotonic() + (0.05 if pruned == PRUNE_ROWS else pause)
+        retention, pruned = self.config.postgres.idempotency_retention, 0
+        for name, seconds in ("idempotency_keys", retention), ("signals", SIGNAL_SECONDS):
+            table = f"{schema_of(self.config)}.{name}"
+            query = (
+                f"DELETE FROM {table} WHERE ctid = ANY (ARRAY(SELECT ctid FROM {table}"
+                " WHERE version IS NOT NULL AND created_at < now() - make_interval(secs => %s)"
+                f" ORDER BY created_at LIMIT {PRUNE_ROWS}))"
+            )
+            pruned = max(self.connection.execute(query, [seconds]).rowcount, pruned)
+        self._prune_at = time.monotonic() + (0.05 if pruned == PRUNE_ROWS else min(PRUNE_SECONDS, retention))

@@ -5,7 +5,7 @@ went back too, so the relay looks there whenever it finds itself on another serv
 A record there that has no row in the outbox is either lost or a repeat, and a repeat has an earlier copy.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from datetime import timedelta
 from typing import Any
@@ -35,12 +35,15 @@ WENT_BACK, FORGOTTEN = "went_back", "forgotten"
 log = structlog.get_logger()
 
 
-def repair_restore(lease: Lease) -> None:
-    """Raises while there are records that only the application can send again."""
+def repair_restore(lease: Lease, explain: Callable[[], None] = lambda: None) -> None:
+    """Raises while there are records that only the application can send again.
+
+    `explain` takes out of `unexplained` those that are not lost, though they have no row in the outbox.
+    """
     config, connection, schema = lease.config, lease.connection, schema_of(lease.config)
     if not is_examined(connection, config):
         with closing(Reader(config, config.group("_restores"), config.events_topic)) as reader:
-            _examine(lease, reader)
+            _examine(lease, reader, explain)
     lease.examined = True
     repaired = connection.execute(statement(config, "mark_forgotten")).rowcount
     try:
@@ -93,7 +96,7 @@ def _what_to_publish(config: Config) -> str:
     )
 
 
-def _examine(lease: Lease, reader: Reader) -> None:
+def _examine(lease: Lease, reader: Reader, explain: Callable[[], None]) -> None:
     config, connection, schema = lease.config, lease.connection, schema_of(lease.config)
     [(served, examined_to)] = connection.execute(
         "SELECT examined_on IS NOT NULL, CASE examined_topic WHEN %s THEN examined_to END"
@@ -117,6 +120,7 @@ def _examine(lease: Lease, reader: Reader) -> None:
             break
     if found and served:
         _drop_repeats(lease, reader, starts)
+        explain()
     with connection.transaction():
         if served:  # Debezium's position may lie in a log that this server never had.
             debezium.require_fresh_start(connection, config)

@@ -1,9 +1,9 @@
-"""The relay role: the built-in relay or Debezium's sweeper, started again after every outage."""
+"""The relay role: the WAL relay, the built-in one or Debezium's sweeper, started again after every outage."""
 
 import random
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psycopg
 import structlog
@@ -14,14 +14,17 @@ from ...runtime.backoff import Backoff
 from ...runtime.errors import ConfigError, Halt, LanewayError, describe
 from ...runtime.health import beat
 from ...runtime.kafka import TopicMissing
-from ...runtime.postgres import complaint, connect
+from ...runtime.postgres import Connection, complaint, connect
 from ...schemas.config import Config
+from ..capture.catalog import has_stream
 from ..capture.install import verify_schema
-from .builtin.relay import BATCH_BYTES, relay
+from .builtin.relay import relay
 from .debezium import setup as debezium
 from .debezium import sweeper
 from .lease import Lease, Relieved, Repartitioned
+from .records import BATCH_BYTES
 from .restores import repair_restore
+from .wal import relay as wal
 
 FIRST_DELAY_SECONDS = 0.1
 MAX_DELAY_SECONDS = 5.0
@@ -42,7 +45,7 @@ def run_relay(config: Config, stop: threading.Event) -> None:
     while not stop.is_set():
         started = time.monotonic()
         try:
-            _serve(config, stop)
+            _serve(config, stop, config.relay.kind)
         except Relieved as reason:
             log.info("relay relieved", reason=str(reason))
         except (Halt, ConfigError):
@@ -50,27 +53,39 @@ def run_relay(config: Config, stop: threading.Event) -> None:
         except (LanewayError, psycopg.Error, KafkaException) as error:
             if time.monotonic() - started > 6 * MAX_DELAY_SECONDS:
                 backoff.reset()
-            log.warning("relay interrupted; events wait in the outbox", error=_explain(config, error))
+            log.warning("relay interrupted; events wait in the source", error=_explain(config, error))
             beat(_explain(config, error))
             stop.wait(backoff.next() * random.uniform(0.5, 1))
 
 
-def _serve(config: Config, stop: threading.Event) -> None:
-    work = relay if config.relay.kind == "builtin" else sweeper.sweep
+def close_stream(config: Config, source: Connection) -> None:
+    """For `init`, once it has asked for that. It is the WAL relay until the end, unless a worker is."""
+    while has_stream(source, config):
+        try:
+            with suppress(Relieved):
+                _serve(config, threading.Event(), "wal")
+        except Halt:
+            if has_stream(source, config):
+                raise
+
+
+def _serve(config: Config, stop: threading.Event, kind: str) -> None:
     # The server counts the time in which it sends a batch as the statement's.
     seconds = REPLY_SECONDS + (BATCH_BYTES + config.max_event_bytes) / deadlines.SLOWEST_LINK
     limits = {"statement_timeout": f"{seconds:.0f}s", "lock_timeout": f"{REPLY_SECONDS}s"}
     with closing(connect(config.source_dsn, "relay", REPLY_SECONDS, settings=limits)) as connection:
         verify_schema(connection, config)
         connection.execute(_SESSION)
-        lease = Lease(config, connection, stop)
+        lease = Lease(config, connection, stop, kind)
         try:
             with lease.taken():
+                if kind == "wal":
+                    wal.relay(lease)
                 repair_restore(lease)
-                work(lease)
+                (relay if kind == "builtin" else sweeper.sweep)(lease)
         except (TopicMissing, Repartitioned) as error:
             # Debezium would carry on into whatever topic it finds, ahead of events sent to the old one.
-            if config.relay.kind == "debezium":
+            if kind == "debezium":
                 if isinstance(error, TopicMissing):
                     debezium.require_fresh_start(connection, config)
                 debezium.hold(config)

@@ -26,7 +26,7 @@ from confluent_kafka import KafkaError, KafkaException, Message, Producer, murmu
 from ...runtime import deadlines, kafka
 from ...runtime.errors import LanewayError
 from ...schemas.config import Config
-from .records import MAX_RECORD_BYTES
+from .records import MAX_RECORD_BYTES, Record
 
 MAX_WAVES = 3
 #: The most that librdkafka puts into one request, unless a single record is larger.
@@ -36,9 +36,6 @@ MAX_TRANSACTION_SECONDS = 900
 START_SECONDS = 3
 #: About what a record's headers add to it.
 HEADER_BYTES = 250
-Headers = list[tuple[str, str | bytes | None]]
-#: Key, value and headers.
-Record = tuple[bytes, bytes, Headers]
 
 log = structlog.get_logger()
 

@@ -10,7 +10,8 @@ from confluent_kafka import KafkaError, KafkaException
 from ...runtime import kafka
 from ...runtime.errors import LanewayError
 from ...schemas.config import Config
-from ..relays.sender import Record, Sender
+from ..relays.records import Record
+from ..relays.sender import Sender
 
 #: The only answers that are about a record. Any other is an outage, be it of rights, clocks or replicas.
 _TOO_LARGE = (KafkaError.MSG_SIZE_TOO_LARGE, KafkaError.RECORD_LIST_TOO_LARGE)

@@ -1,4 +1,4 @@
--- The oldest rows but those given, from the floor: a cursor would skip a transaction that commits late.
+-- The oldest of the rows that are wanted, from the floor: a cursor would skip a transaction that commits late.
 -- The first row is taken whatever its size.
 SELECT
     link_key, payload, extras,
@@ -9,7 +9,7 @@ FROM (
         ORDER BY version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ) AS bytes_before
     FROM (
-        SELECT * FROM @schema@.outbox WHERE version >= %s::bigint AND version NOT IN (SELECT unnest(%s::bigint[]))
+        SELECT * FROM @schema@.outbox WHERE version >= %s::bigint AND @wanted@
         ORDER BY version LIMIT @rows@
     ) oldest
 ) measured

@@ -184,8 +184,8 @@ class LedgerSettings(Settings):
 
 
 class RelaySettings(Settings):
-    kind: Annotated[Literal["debezium", "builtin"], AnyCase] = Field(
-        "debezium", description='Or `"builtin"`. See [Relays](relays.md).'
+    kind: Annotated[Literal["debezium", "builtin", "wal"], AnyCase] = Field(
+        "debezium", description='Or `"wal"` or `"builtin"`. See [Relays](relays.md).'
     )
     managed: bool = Field(
         True,

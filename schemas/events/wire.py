@@ -27,6 +27,7 @@ Hint = str | tuple[str, str]
 
 _DELETED: Mapping[bytes | None, bool] = {b"upsert": False, b"delete": True}
 NUL_ESCAPE = re.compile(rb"(?<!\\)(?:\\\\)*\\u0000")
+_STAMPED_ID = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-8[0-9a-f]{2}a-8([0-9a-f]{3})-([0-9a-f]{12})")
 _KEY_TYPES = frozenset({str, int, bool, Decimal})
 
 
@@ -52,6 +53,21 @@ def record_parts(record: str) -> tuple[str, str | None, str]:
     """The inverse of `record_id`: the type in lower case, the tenant and the subject."""
     type, subject, tenant = record.split("\n", 2)
     return type, tenant or None, subject
+
+
+def stamped_id(version: int, cause: int) -> bytes:
+    """The id of an event that the WAL relay gave its version. It is a UUID of the free form, version 8.
+
+    `cause` is the receipt of its outbox row, or else the transaction that changed its row.
+    """
+    parts = version >> 24, version >> 8 & 0xFFFF, version & 0xFF, cause >> 48, cause & 0xFFFFFFFFFFFF
+    return b"%08x-%04x-8%02xa-8%03x-%012x" % parts
+
+
+def cause_of(id: str | None) -> int | None:
+    """None for any other id."""
+    found = _STAMPED_ID.fullmatch(id or "")
+    return int(found[1] + found[2], 16) if found else None
 
 
 def key_text(value: KeyValue) -> str:

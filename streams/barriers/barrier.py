@@ -61,12 +61,12 @@ class Barrier:
         self._version = None if version is None else Version(version, self._schema)
         #: By target. Those that read one topic share them, and their goal.
         self.offsets: dict[str, Offsets] = {}
-        self._goals: dict[str, End | Version] = {}
+        self._goals: dict[str, End] = {}
         for source in set(map(config.source_of, targets)):
             readers = [each for each in targets if config.source_of(each) == source]
             types = {name for each in readers for name in config.target(each).types}
             self.offsets |= dict.fromkeys(readers, Offsets(config, readers[0]).stay_connected())
-            self._goals |= dict.fromkeys(readers, self._version or present_end(config, types))
+            self._goals |= dict.fromkeys(readers, present_end(config, types))
         #: What a target has yet to pass, oldest first.
         self.pending: list[tuple[str, End | Version]] = []
         if not for_job:
@@ -74,7 +74,7 @@ class Barrier:
 
     def again(self) -> None:
         """Until this is called, a target that has passed stays passed."""
-        self.pending = [(target, self._goals[target]) for target in self._targets]
+        self.pending = [(target, self._version or self._goals[target]) for target in self._targets]
 
     def add(self, end: End) -> End:
         """Several may be under way, so that a job need not stand still for each."""
@@ -97,6 +97,11 @@ class Barrier:
                     before[goal] = goal.locate(self._source, self._schema, offsets, topic(offsets))
             except SourceMissing as missing:
                 before[goal] = str(missing)
+        if self._version and self._version.is_everything:
+            self._version.close()
+            self._version = None
+            self.again()
+            return Barrier.look(self)
         for target, goal in list(self.pending):
             if target in found:
                 continue
@@ -179,7 +184,7 @@ class Barrier:
             return None
         offsets, version, place = self.offsets[target], goal.number, goal.search and goal.search.found
         committed = offsets.committed(target, topic)
-        values = {"deployment": self._config.name, "target": target, "version": version}
+        values = {"deployment": self._config.name, "target": target, "version": goal.version or -1}
         values |= {"partition": place.partition if place else -1, "offset": place.offset if place else -1}
         if row := self._ledger.execute(statement("version_in_ledger"), values).fetchone():
             discarded, goal.parked_in[target], *lane = row

@@ -3,11 +3,14 @@
 Versions are no watermark: a higher one may be everywhere while a lower one is uncommitted, or rolled back.
 So a version counts only once it has been found, and "not found" is final only if the transactions that
 could have taken it had ended before the outbox, and then the topic, were read.
+
+Under the WAL relay the number is a receipt: that of an outbox row, or a signal from `last_version()`.
 """
 
 from collections.abc import Callable
 
 from ...outbox.relays.builtin.floor import OpenWriters
+from ...outbox.relays.wal import signals
 from ...runtime.kafka import Topic
 from ...runtime.postgres import Connection
 from ..origins.end import in_outbox
@@ -21,6 +24,10 @@ FIRST_SEARCH_SECONDS, SEARCH_SECONDS = 5.0, 0.5
 class Version:
     def __init__(self, number: int, schema: str) -> None:
         self.number = number
+        #: The event's version, once that is known.
+        self.version: int | None = None
+        #: Whether it is a signal that follows no event of its own transaction, and so stands for all before it.
+        self.is_everything = False
         self.search: Search | None = None
         #: Its type, once it has been found.
         self.type = ""
@@ -42,8 +49,13 @@ class Version:
     ) -> str | None:
         """Why it is not found in the topic. Once it is, `search` says where."""
         version, seconds = self.number, SEARCH_SECONDS if self.search else FIRST_SEARCH_SECONDS
+        if self.search is None:
+            query = (
+                f"SELECT CASE WHEN NOT receipts @> %(n)s::bigint THEN %(n)s::bigint END FROM {schema}.relay"
+            )
+            [(self.version,)] = source().execute(query, {"n": version})
         if (search := self.search) is None or search.topic != topic:
-            search = Search(offsets, topic, version)
+            search = Search(offsets, topic, self.version or version, self.version is None)
             self.close()
             self.search, self._last_ends = search, None
         self.gone = False
@@ -51,6 +63,15 @@ class Version:
             return None
         [(issued,)] = source().execute(f"SELECT last_value >= %s FROM {schema}.versions", [version])
         writers = self._writers.look(source()) if issued else {}
+        if self.version is None and (
+            reply := signals.reply(source(), schema, version, signals.PROMPT_SECONDS)
+        ):
+            if reply.version is None or reply.last is None:
+                self.is_everything = reply.version is not None
+                return signals.BEHIND
+            self.close()
+            self.version, self._last_ends = reply.last, None
+            search = self.search = Search(offsets, topic, reply.last, False)
         queued = (
             source().execute(f"SELECT type FROM {schema}.outbox WHERE version = %s", [version]).fetchone()
         )
@@ -62,7 +83,7 @@ class Version:
         # Also while it is in the outbox: under Debezium a row stays there until the sweeper has seen it.
         starts = offsets.starts(ends)
         if found := search.run(starts, ends, SEARCH_SECONDS if queued else seconds):
-            self.type = found.type
+            self.type, self.version = found.type, found.version
             return None
         if queued:
             return in_outbox(version)
@@ -80,6 +101,11 @@ class Version:
                 f"(Postgres processes with unfinished events: {pids})"
             )
         former_topic = f"SELECT 1 FROM {schema}.relayed WHERE topic_id <> %s LIMIT 1"
+        if self.version is None:
+            return (
+                f"version {version} was never committed, or is older than what Kafka has retained or than "
+                "an hour; for an old version, run `laneway wait` without --version"
+            )
         if any(offsets.starts(ends).values()) or source().execute(former_topic, [topic.id]).fetchone():
             return (
                 f"version {version} was never committed, or is older than what Kafka has retained; for an "

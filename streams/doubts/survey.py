@@ -287,14 +287,14 @@ def within_reach(version: int) -> bool:
 
 
 def get_past(config: Config, source: Connection, target: str, fence: int) -> int:
-    """A version from the source, which is above the fence unless that is out of reach.
+    """A version that the source has reached, which is at least the fence unless that is out of reach.
 
     A fence that is ahead of the source drops its record's events. Once the sequence has passed it nothing
     shows that any more, in this target or another, so this is evidence for all of them.
     """
     tables = [name for name, settings in config.types.items() if settings.table]
-    [origin] = origins_of(Reading(config, source), tables[:1])
-    if (issued := origin.version_above()) < fence:
+    issued: int = source.execute(f"SELECT {schema_of(config)}.highest_version()").fetchall()[0][0]
+    if issued < fence:
         detail = (
             f"'{target}' has a fence at version {fence}, which the source never gave, so writes were dropped"
         )
@@ -302,5 +302,5 @@ def get_past(config: Config, source: Connection, target: str, fence: int) -> int
             for name in tables:
                 evidence.note(source, config, name.lower(), "fences_ahead", detail, weak=True)
             if within_reach(fence):
-                issued = origin.version_above(fence)
+                source.execute(f"SELECT {schema_of(config)}.lift_versions(%s)", [issued := fence])
     return issued

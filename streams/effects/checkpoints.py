@@ -16,7 +16,7 @@ from ...runtime.backoff import Backoff
 from ...runtime.errors import LanewayError, describe
 from ...schemas.config import Config
 from ...schemas.events.event import Event, KeyValue
-from ...schemas.events.wire import key_text, record_id, record_parts, subject_of
+from ...schemas.events.wire import cause_of, key_text, record_id, record_parts, subject_of
 from ...sinks.base import Unavailable
 from ...sinks.effect_options import EffectOptions
 from .. import ledger
@@ -71,6 +71,8 @@ def _row(n: int, step: Begin | Finish, tables: Collection[str]) -> dict[str, Any
     event = step.event
     row: dict[str, Any] = {"n": n, "record": record_digest(event.record), "token": step.token}
     row |= {"version": event.version, "partition": event.partition}
+    if cause := cause_of(event.id):
+        row["echo"] = -cause
     if isinstance(step, Finish):
         return row | dict(zip(Finish._fields[2:], step[2:], strict=True))
     kind, tenant, subject = record_parts(event.record)

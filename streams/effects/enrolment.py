@@ -20,7 +20,8 @@ from .needs import compile_needs
 from .steps import Wanted
 
 _FIND = """
-    SELECT t.id, e.start, e.namespace, e.first_version, e.first_topic, e.first_offsets, e.first_outbox
+    SELECT t.id, e.start, e.namespace, e.first_version, e.first_topic, e.first_offsets, e.first_outbox,
+        e.first_time
     FROM targets t JOIN effect_targets e ON e.target_id = t.id
     WHERE (t.deployment, t.name) = (%s, %s)
 """
@@ -29,8 +30,9 @@ _CREATE = """
         INSERT INTO targets (deployment, name, heal, partitions) VALUES (%s, %s, false, %s)
         ON CONFLICT (deployment, name) DO UPDATE SET name = excluded.name RETURNING id
     )
-    INSERT INTO effect_targets (target_id, start, first_version, first_topic, first_offsets, first_outbox)
-    SELECT id, %s, %s, %s, %s::bigint[], %s::bigint[] FROM target
+    INSERT INTO effect_targets (
+        target_id, start, first_version, first_topic, first_offsets, first_outbox, first_time)
+    SELECT id, %s, %s, %s, %s::bigint[], %s::bigint[], %s::timestamptz FROM target
 """
 # The new epoch shuts out a frozen worker of the old name.
 _RENAME = """

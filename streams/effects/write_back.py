@@ -12,6 +12,7 @@ from psycopg import sql
 
 from ...outbox.capture.registry import Type, stored
 from ...outbox.queries import schema_of
+from ...outbox.relays.wal.signals import is_stamping
 from ...runtime import postgres, sharing
 from ...runtime.errors import suggest
 from ...runtime.functions import load_function
@@ -123,9 +124,13 @@ class WriteBack:
     ) -> None:
         """Before the source commits, so the ledger knows them before they can arrive."""
         subject, query = subject_of(result.key), _OWN_EVENTS.replace("{schema}", schema_of(self._config))
-        if own := source.execute(query, [before, result.type, subject, result.tenant or ""]).fetchall():
+        own = [v for (v,) in source.execute(query, [before, result.type, subject, result.tenant or ""])]
+        if is_stamping(source, self._config):  # They have no versions yet, so they go by their causes.
+            xid = source.execute("SELECT pg_current_xact_id_if_assigned()::text::bigint").fetchall()[0][0]
+            own = [-cause for cause in (*own, xid) if cause]
+        if own:
             record = record_digest(record_id(result.type, result.tenant, subject))
-            books.execute(_NOTE_ECHOES, [[v for (v,) in own], record, self._config.name, self._target])
+            books.execute(_NOTE_ECHOES, [own, record, self._config.name, self._target])
 
 
 def _connect(config: Config) -> postgres.Connection:

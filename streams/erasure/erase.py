@@ -13,9 +13,11 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ...outbox.capture import evidence
 from ...outbox.capture.install import type_keys
 from ...outbox.queries import schema_of
 from ...outbox.relays.identity import require_source
+from ...outbox.relays.wal import signals
 from ...runtime.errors import ConfigError, describe
 from ...schemas.commands import Refusal
 from ...schemas.config import Config
@@ -96,8 +98,11 @@ class Erasure:
             version = self.version = subject.delete.version
             subject.note(self._ledger)
         else:
-            version = self.version = self._publish(subject, keep_row)
+            receipt, stamped = self._publish(subject, keep_row, timeout / 2)
+            version = self.version = stamped or receipt
             log_erasure(self._ledger, self._config, self.record, version, self.record)
+            if stamped is None:
+                late |= dict.fromkeys(self.targets, f"the delete has no version yet: {signals.BEHIND}")
         self._purge(version)
         deadline, backoff = time.monotonic() + timeout / 2, pauses()
         late |= self._wait(timeout / 2)
@@ -107,6 +112,10 @@ class Erasure:
             if time.monotonic() > deadline or all(row[1] or row[0] in self._doubted for row in held):
                 break
             time.sleep(backoff.next())
+        if isinstance(subject, Subject) and not keep_row and subject.row_exists():
+            # No lock keeps a streamed table from getting the row just before our delete is committed.
+            detail = "a row was written while its record was erased"
+            evidence.note(self._source, self._config, self.type.lower(), "uncaptured", detail, weak=True)
         for name, letter, error in held:
             fix = f"; fix the cause, and requeue dead letter {letter}" if letter else ""
             late[name] = f"the delete is parked: {error or 'it has yet to be tried'}{fix}"
@@ -141,17 +150,21 @@ class Erasure:
             else:
                 outcome.state = "erased"
 
-    def _publish(self, subject: Subject, keep_row: bool) -> int:
-        subject.origin.version_above(self._highest())
+    def _publish(self, subject: Subject, keep_row: bool, seconds: float) -> tuple[int, int | None]:
+        """What `publish` gave, and the delete's version. The WAL relay has that long to tell it."""
+        schema = schema_of(self._config)
+        subject.origin.lift(self._highest())
         with self._source.transaction():
             if subject.row_exists() and not keep_row:
                 raise Refusal("the source has a row for this record again; delete it first")
             with refusing("the delete cannot be published"):
                 [(version,)] = self._source.execute(
-                    f"SELECT {schema_of(self._config)}.publish(%s, %s::jsonb, 'delete', %s, tenant => %s)",
+                    f"SELECT {schema}.publish(%s, %s::jsonb, 'delete', %s, tenant => %s)",
                     [self.type, self._payload(), f"erase:{secrets.token_hex(8)}", self.tenant],
                 )
-        return int(version)
+            signal = signals.send(self._source, schema)
+        reply = signals.reply(self._source, schema, signal, seconds) if signal else None
+        return version, (reply and reply.last) if signal else version
 
     def _highest(self) -> int:
         """Of the record's versions. A spool's come from its node's clock, and run ahead of the sequence."""

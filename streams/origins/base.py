@@ -5,6 +5,8 @@
 | a query | its documents, likewise | the dirty marks first | from the sequence |
 | published, spooled | its events in the topic | the outbox, then the topic | past the nodes' clocks too |
 | a foreign topic | its records | that topic | none: they are its owner's |
+
+Under the WAL relay, a signal takes the place of both the outbox and the sequence.
 """
 
 import time
@@ -17,6 +19,7 @@ from uuid import UUID, uuid4
 from pydantic import BaseModel, ConfigDict
 
 from ...outbox.queries import schema_of
+from ...outbox.relays.wal import signals
 from ...runtime.backoff import Backoff
 from ...runtime.errors import LanewayError
 from ...runtime.postgres import Connection
@@ -60,6 +63,8 @@ class Reading:
     """If not, order has to do the work of fences: a topic gives each event, and a table stamps its rows."""
     repeats: bool = False
     """Whether an event that the listing has overtaken must be listed again after it."""
+    delivers: bool = True
+    """If not, it only looks at the records, and waits for no relay to give them versions."""
 
     def wait_out(self, obstacle: Callable[[], str | None]) -> None:
         """Until it no longer gives a reason to wait."""
@@ -108,6 +113,8 @@ class Chunk:
     stamps: dict[int, tuple[str, str | None, str]] = field(default_factory=dict)
     """By version: the subject, the tenant, and what tells whether the record has been written since."""
     size: int = 0
+    spare: int = 0
+    """Under the WAL relay: add this to a version for a second one that no other event has."""
 
 
 class Page(NamedTuple):
@@ -190,8 +197,13 @@ class Origin(ABC):
     def end(self) -> End:
         return End([name.lower() for name in self.types if self.marked], through_outbox=self.through_outbox)
 
-    def version_above(self, floor: int = 0) -> int:
-        """Above `floor` too, and below every version that the source will give."""
-        source, schema = self.reading.source, schema_of(self.config)
-        source.execute(f"SELECT {schema}.lift_versions(%s)", [floor])
-        return int(source.execute(f"SELECT {schema}.next_version()").fetchall()[0][0])
+    def lift(self, floor: int) -> None:
+        """Every version that the source gives from now on is above `floor`."""
+        self.reading.source.execute(f"SELECT {schema_of(self.config)}.lift_versions(%s)", [floor])
+
+    def version_above(self) -> int:
+        """Above all that it has written, and below every version that the source will give."""
+        source = self.reading.source
+        if reserved := signals.reserve(source, self.config, 1, self.reading.attend):
+            return reserved
+        return int(source.execute(f"SELECT {schema_of(self.config)}.next_version()").fetchall()[0][0])

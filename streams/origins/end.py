@@ -2,12 +2,13 @@
 
 A change to a joined document starts as a dirty mark, leaves that for the outbox, and the outbox for the
 topic. It leaves each place only once the next one has it. So the places are read in that same order: a change
-that moves while we look is then met twice, never missed.
+that moves while we look is then met twice, never missed. Under the WAL relay, a signal marks the end.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from ...outbox.relays.wal import signals
 from ...runtime.kafka import Topic
 from ...runtime.postgres import Connection
 from ..topics.offsets import Offsets
@@ -25,6 +26,7 @@ class End:
     topic: Topic | None = None
     offsets: dict[int, int] = field(default_factory=dict)
     _last_mark: int | None = None
+    _signal: int | None = None
 
     def locate(
         self, source: Callable[[], Connection], schema: str, offsets: Offsets, topic: Topic
@@ -32,16 +34,34 @@ class End:
         """What is not in the topic yet. Once nothing is, `offsets` says where in `topic` it ends."""
         if topic == self.topic:
             return None
-        if self.through_outbox:
-            if self.horizon is None:
-                if dirty := self._dirty(source(), schema):
-                    return dirty
-                [(self.horizon,)] = source().execute(f"SELECT coalesce(max(version), 0) FROM {schema}.outbox")
-            query = f"SELECT version FROM {schema}.outbox WHERE version <= %s ORDER BY version LIMIT 1"
-            if row := source().execute(query, [self.horizon]).fetchone():
-                return in_outbox(row[0])
+        if self.through_outbox and (reason := self._in_source(source(), schema)):
+            return reason
         self.offsets, self.topic = offsets.ends(topic), topic
         return None
+
+    def _in_source(self, source: Connection, schema: str) -> str | None:
+        seconds = 0.0
+        if self.horizon is None:
+            if dirty := self._dirty(source, schema):
+                return dirty
+            self._signal = self.horizon = signals.send(source, schema)
+            seconds = signals.PROMPT_SECONDS
+        if self._signal:
+            if (reply := signals.reply(source, schema, self._signal, seconds)) is None:
+                self._signal = self.horizon = None  # A crash or a restore has taken it back.
+            return None if reply and reply.version else signals.BEHIND
+        # A WAL relay that is handing over has a last signal to answer.
+        unanswered = f"FROM {schema}.signals WHERE version IS NULL"
+        if self.horizon is None:
+            [(self.horizon,)] = source.execute(
+                f"SELECT greatest(max(version), (SELECT max(id) {unanswered}), 0) FROM {schema}.outbox"
+            )
+        [(version, signal)] = source.execute(
+            f"SELECT (SELECT version FROM {schema}.outbox WHERE version <= %(horizon)s ORDER BY 1 LIMIT 1),"
+            f" (SELECT min(id) {unanswered} AND id <= %(horizon)s)",
+            {"horizon": self.horizon},
+        )
+        return in_outbox(version) if version else signals.BEHIND if signal else None
 
     def _dirty(self, source: Connection, schema: str) -> str | None:
         if not self.marked:

@@ -1,4 +1,9 @@
-"""The origins with a table. Their records get fresh versions under the locks of live writes."""
+"""The origins with a table. Their records get fresh versions under the locks of live writes.
+
+Under the WAL relay writers take no locks. There the versions are set aside before the records are read, so a
+record may be newer than its version. But the chunk's end is marked after that. A target that has passed it
+has the event of each such change, and its fence drops the record.
+"""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,6 +15,7 @@ from typing import Any
 
 from ...outbox.queries import schema_of
 from ...outbox.relays.records import constant_headers
+from ...outbox.relays.wal import signals
 from ...schemas.events.event import Event, Headers, exact_encoder, exact_json
 from ...schemas.events.wire import (
     METADATA_HEADER,
@@ -85,6 +91,19 @@ class TableOrigin(Origin):
         return Page(self.reread(keys), following, len(keys))
 
     def reread(self, keys: Sequence[Mapping[str, object]]) -> Chunk:
+        config, source, count = self.config, self.reading.source, len(keys)
+        if not self.reading.delivers:
+            [(first,)] = source.execute(f"SELECT {schema_of(config)}.highest_version()")
+            return self._read(keys, range(first, first + count))
+        spare = 0 if self.reading.fenced else count
+        while True:
+            if keys and (first := signals.reserve(source, config, count + spare, self.reading.attend)):
+                return replace(self._read(keys, range(first, first + count)), end=End(), spare=spare)
+            chunk = self._read(keys)
+            if not (keys and signals.is_stamping(source, config)):  # Or the relay was switched in between.
+                return chunk
+
+    def _read(self, keys: Sequence[Mapping[str, object]], versions: Sequence[int] = ()) -> Chunk:
         """One statement, which commits before its rows are sent: a process that freezes holds no lock."""
         chunk, config, name = Chunk(End(horizon=0)), self.config, self.table.type
         stamped = not self.reading.fenced
@@ -105,6 +124,8 @@ class TableOrigin(Origin):
             if version is None:
                 chunk.busy.append(self._key(subject, tenant))
                 continue
+            if versions:
+                version = versions[len(chunk.events)]
             headers = [
                 *shared,
                 ("ce_id", ids % (version & 0xFFFFFFFFFFFF)),
@@ -167,6 +188,10 @@ class TableOrigin(Origin):
 
     def _lock(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key], list[Key]]:
         """The events that are unchanged, the busy keys, and the keys that have changed."""
+        if chunk.spare:
+            signals.hold_back(self.reading.source, self.config)
+        elif signals.is_stamping(self.reading.source, self.config):  # It was not so when they were read.
+            return [], [self.key_of(event) for event in events], []
         known = [chunk.stamps[event.version] for event in events]
         keys = [self._key(subject, tenant) for subject, tenant, _ in known]
         rows = self.reading.source.execute(
@@ -188,5 +213,9 @@ class QueryOrigin(TableOrigin):
     def unchanged(self, chunk: Chunk, events: Sequence[Event]) -> tuple[list[Event], list[Key]]:
         """A query may read the clock, so no live event need follow a change. It is read again instead."""
         unchanged, busy, changed = self._lock(chunk, events)
-        again = self.reread(changed) if changed else replace(chunk, events=[], busy=[])
+        if not changed:
+            return unchanged, busy
+        taken = {event.version for event in unchanged}
+        versions = [it.version + chunk.spare for it in events if chunk.spare and it.version not in taken]
+        again = self._read(changed, versions)
         return unchanged + again.events, busy + again.busy

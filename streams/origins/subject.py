@@ -21,7 +21,7 @@ class Subject:
     def __init__(
         self, config: Config, source: Connection, type: str, written: Any, tenant: str | None
     ) -> None:
-        self.type, [self.origin] = type, origins_of(Reading(config, source), [type])
+        self.type, [self.origin] = type, origins_of(Reading(config, source, delivers=False), [type])
         settings = config.all_types[type]
         if settings.tenant and tenant is None:
             raise Refusal(f"'{type}' has tenants; give --tenant, or --tenant '' for a record without one")
@@ -42,7 +42,7 @@ class Subject:
         _, self.tenant, self.key_json = record_parts(self.record)
 
     def row_exists(self) -> bool:
-        """Now. In a transaction, that stays so until its end."""
+        """Now. In a transaction, that stays so until its end, unless the table is streamed."""
         return self._table is not None and not self._look().deleted
 
     def _look(self) -> Event:

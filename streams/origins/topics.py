@@ -198,9 +198,13 @@ class _TopicOrigin(Origin):
 class PublishedOrigin(_TopicOrigin):
     """The configuration does not say whether a type comes from `publish` or from spools, so this is both."""
 
-    def version_above(self, floor: int = 0) -> int:
+    def lift(self, floor: int) -> None:
         """A spool's version is its node's clock."""
-        return super().version_above(max(floor, time.time_ns() // 1000))
+        super().lift(max(floor, time.time_ns() // 1000))
+
+    def version_above(self) -> int:
+        self.lift(0)
+        return super().version_above()
 
     def _born(self, type: str, topic: kafka.Topic) -> Mapping[int, int] | None:
         return born_at(self.reading.source, self.config, type, topic)
@@ -215,7 +219,7 @@ class ForeignOrigin(_TopicOrigin):
 
     through_outbox = False
 
-    def version_above(self, floor: int = 0) -> int:
+    def version_above(self) -> int:
         raise Refusal(f"the versions of '{self.types[0]}' are those of its topic's owner, who must send that")
 
     def history(self, ends: Mapping[int, int]) -> Iterator[tuple[Record, Event]]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...runtime import kafka
+from ...schemas.events.wire import cause_of
 from .offsets import Offsets
 
 #: In offsets of one partition.
@@ -19,14 +20,17 @@ class Place(NamedTuple):
     partition: int
     offset: int
     type: str
+    version: int
 
 
 class Search:
-    def __init__(self, offsets: Offsets, topic: kafka.Topic, version: int) -> None:
-        self.topic = topic
+    def __init__(self, offsets: Offsets, topic: kafka.Topic, version: int, is_receipt: bool) -> None:
+        """A receipt of the WAL relay is found in an event's id, and may be another event's version."""
+        self.topic, self.version = topic, version
         self.found: Place | None = None
         self.records = 0
-        self._digits = b"%d" % version
+        self._digits = None if is_receipt else b"%d" % version
+        self._id_ending = b"%012x" % (version & 0xFFFFFFFFFFFF)
         self._low = offsets.ends(topic, stable=True)
         self._high = dict(self._low)
         self._window = FIRST_WINDOW
@@ -67,9 +71,11 @@ class Search:
         for record in reader.page(1000, 0.1):
             self.records += 1
             headers = dict(kafka.headers_of(record))
-            if not self.found and (headers.get("ce_sequence") or b"").lstrip(b"0") == self._digits:
+            digits, id = (headers.get("ce_sequence") or b"").lstrip(b"0"), headers.get("ce_id") or b""
+            by_receipt = id.endswith(self._id_ending) and cause_of(id.decode("latin-1")) == self.version
+            if not self.found and digits.isdigit() and (by_receipt or digits == self._digits):
                 kind = (headers.get("ce_type") or b"").decode(errors="replace")
-                self.found = Place(record.partition(), record.offset(), kind)
+                self.found = Place(record.partition(), record.offset(), kind, int(digits[:18]))
         for partition, stretch in self._stretches.items():
             if not self._backwards:
                 self._high[partition] = reader.reached[partition]

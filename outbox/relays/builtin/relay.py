@@ -5,23 +5,20 @@ snapshot that has an event also has each earlier one of its lane that is not sen
 """
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import NoReturn
 
 import psycopg
-from psycopg import postgres
-from psycopg.pq import Format
 
 from ....runtime.errors import LanewayError
-from ...queries import statement
+from ...queries import schema_of, statement
 from ..lease import Lease, Relieved
-from ..records import OPTIONAL, REQUIRED, constant_headers
-from ..sender import Headers, Record, Sender
+from ..records import VERSION, OutboxReader, Row, encoded_constants, record_of
+from ..sender import Sender
 from .floor import Floor
 
-BATCH_ROWS = 5000
-BATCH_BYTES = 4 * 2**20
 #: While a batch of this many rows is sent, the next is read.
 BUSY_ROWS = 500
 #: Deleting costs two round trips, so it waits this long for more rows. A crash repeats them.
@@ -32,10 +29,8 @@ SLOW_SECONDS = 0.002
 #: the time since the last event, within these bounds.
 MIN_PAUSE_SECONDS = 0.001
 MAX_PAUSE_SECONDS = 0.05
-#: Of batch.sql: key, value, extras, the required headers up to the version, then the optional ones.
-Row = tuple[bytes, ...]
-_REQUIRED = tuple(REQUIRED.values())
-_VERSION = 2 + len(REQUIRED)
+#: Rows that are written under the WAL relay are in no snapshot that lacks its stream.
+_WANTED = "version NOT IN (SELECT unnest(%s::bigint[])) AND NOT EXISTS (SELECT FROM {}.stream)"
 
 
 def relay(lease: Lease) -> NoReturn:
@@ -50,8 +45,8 @@ def relay(lease: Lease) -> NoReturn:
 
 
 def _relay(lease: Lease, queue: "_Queue") -> NoReturn:
-    constant: Headers = [(name, value.encode()) for name, value in constant_headers(lease.config).items()]
-    rows: list[Row] = []
+    constant = encoded_constants(lease.config)
+    rows: Sequence[Row] = []
     with closing(Sender(lease.config, while_waiting=lease.keep)) as sender, ThreadPoolExecutor(1) as helper:
         while True:
             lease.keep()
@@ -59,9 +54,9 @@ def _relay(lease: Lease, queue: "_Queue") -> NoReturn:
                 sender.serve()
                 queue.wait()
                 continue
-            versions = [row[_VERSION] for row in rows]
+            versions = [row[VERSION] for row in rows]
             ahead = helper.submit(queue.read, versions) if len(rows) >= BUSY_ROWS else None
-            ends = sender.send([_record(row, constant) for row in rows])
+            ends = sender.send([record_of(row, constant) for row in rows])
             rows = ahead.result() if ahead else []
             queue.note_sent(versions, ends)
 
@@ -70,22 +65,17 @@ class _Queue:
     """The outbox, less the rows that are in Kafka and not yet deleted. One thread uses it at a time."""
 
     def __init__(self, lease: Lease) -> None:
-        self._lease, batch = lease, statement(lease.config, "batch")
-        self._batch = batch.replace("@rows@", str(BATCH_ROWS)).replace("@bytes@", str(BATCH_BYTES))
-        self._floor = Floor(lease.connection, lease.config)
-        self._reader = reader = lease.connection.cursor(binary=True)
-        # Text is passed on as it arrives, without being decoded and encoded again.
-        if as_bytes := reader.adapters.get_loader(postgres.types["bytea"].oid, Format.BINARY):
-            reader.adapters.register_loader("text", as_bytes)
+        self._lease, self._floor = lease, Floor(lease.connection, lease.config)
+        self._reader = OutboxReader(lease.connection, lease.config, _WANTED.format(schema_of(lease.config)))
         self._sent: list[bytes] = []
         self._ends: dict[int, int] = {}
         self._sent_at, self._settle_at = time.monotonic(), 0.0
 
-    def read(self, in_flight: list[bytes]) -> list[Row]:
+    def read(self, in_flight: list[bytes]) -> Sequence[Row]:
         if len(self._sent) >= BUSY_ROWS or time.monotonic() >= self._settle_at:
             self.settle()
-        values, began = [self._floor.version, _array(self._sent + in_flight)], time.monotonic()
-        rows = self._reader.execute(self._batch, values, prepare=True).fetchall()
+        began = time.monotonic()
+        rows = self._reader.read(self._floor.version, _array(self._sent + in_flight))
         if time.monotonic() - began > SLOW_SECONDS:
             self._floor.lift()
         return rows
@@ -115,11 +105,3 @@ class _Queue:
 
 def _array(versions: list[bytes]) -> str:
     return "{" + b",".join(versions).decode() + "}"
-
-
-def _record(row: Row, constant: Headers) -> Record:
-    headers: Headers = [*zip(_REQUIRED, row[3 : _VERSION + 1], strict=True), *constant]
-    if row[2]:
-        optional = zip(OPTIONAL, row[_VERSION + 1 :], strict=True)
-        headers += [(name, value) for (_, name, _), value in optional if value is not None]
-    return row[0], row[1], headers

@@ -12,6 +12,8 @@ DECLARE
     ), w.relation);
     words jsonb;
     views jsonb := '{}';
+    kind @schema@.types;
+    stream jsonb;
 BEGIN
     IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = root AND atttypid >= 16384) THEN
         WITH RECURSIVE layers (number, type) AS (  -- The users' own types, and those that they are made of.
@@ -38,6 +40,11 @@ BEGIN
             SELECT c.oid FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid
             WHERE (nspname, relname) = ((parse_ident(name))[1]::name, (parse_ident(name))[2]::name));
     END IF;
+    IF w.streamed THEN
+        SELECT * INTO kind FROM @schema@.types WHERE folded = w.type;
+        kind.relation := root;
+        stream := jsonb_build_array(@schema@.stream_entry(root), @schema@.stream_obstacle(kind));
+    END IF;
     RETURN (
         WITH RECURSIVE tree (oid, attached) AS (
             SELECT root, ''
@@ -54,6 +61,7 @@ BEGIN
                 EXISTS (SELECT FROM pg_inherits WHERE inhrelid = root), ARRAY(
                     SELECT indexrelid FROM pg_index WHERE indrelid = root AND indisunique AND indisvalid ORDER BY 1)),
             'views', views,
+            'stream', stream,
             'columns', (
                 SELECT coalesce(jsonb_object_agg(attnum, jsonb_build_array(
                     attname, atttypid::bigint, a.xmin, atthasmissing, attidentity <> '', CASE WHEN atthasdef THEN (

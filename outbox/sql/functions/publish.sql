@@ -80,9 +80,10 @@ BEGIN
                     'a new event', idempotency_key, first.version);
             END IF;
         END IF;
-        IF @schema@.lock_lanes(ARRAY[@schema@.lane_id(lane), @schema@.lane_id(own_lane)]) THEN
-            version := @schema@.next_version();
+        IF NOT @schema@.is_stamping() THEN
+            PERFORM @schema@.lock_lanes(ARRAY[@schema@.lane_id(lane), @schema@.lane_id(own_lane)]);
         END IF;
+        version := @schema@.next_version();
         EXIT WHEN idempotency_key IS NULL;
         -- This waits for an open transaction with the same key. If that commits, go round and compare.
         INSERT INTO @schema@.idempotency_keys

@@ -81,24 +81,4 @@ BEGIN
     RETURN nextval('@schema@.versions');
 END $$;
 
--- Make every later version higher than `floor`. Writers draw from the sequence meanwhile, and the margin keeps
--- them from passing the new value before it is set.
-CREATE OR REPLACE FUNCTION @schema@.lift_versions(floor bigint) RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    IF @schema@.next_version() <= floor THEN
-        PERFORM pg_advisory_xact_lock('pg_class'::regclass::integer, '@schema@.versions'::regclass::integer);
-        PERFORM setval('@schema@.versions', greatest(floor, nextval('@schema@.versions') + 1000000));
-    END IF;
-END $$;
-
-CREATE OR REPLACE FUNCTION @schema@.last_version() RETURNS bigint LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN currval('@schema@.versions');
-EXCEPTION WHEN object_not_in_prerequisite_state THEN
-    RETURN NULL;
-END $$;
-COMMENT ON FUNCTION @schema@.last_version IS 'The version of the last event that this session wrote.';
-
-REVOKE ALL ON FUNCTION @schema@.lock_lanes, @schema@.lock_free_lanes, @schema@.next_version, @schema@.lift_versions
-FROM PUBLIC;
+REVOKE ALL ON FUNCTION @schema@.lock_lanes, @schema@.lock_free_lanes, @schema@.next_version FROM PUBLIC;

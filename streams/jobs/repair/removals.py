@@ -66,10 +66,12 @@ def _departures(origin: Origin, orphans: Sequence[Drift], cleared: int) -> Colle
     found, source = [0] * len(orphans), origin.reading.source
     if origin.complete:
         catalog.look(source, origin.config, mend=False)  # The rows may have left a moment ago.
-        for version, region in reversed(read_departures(source, origin.config, origin.types[0].lower())):
+        for version, region, above in reversed(
+            read_departures(source, origin.config, origin.types[0].lower())
+        ):
             if version > cleared:
                 keys = [each.key for each in orphans]
                 for n, inside in enumerate(origin.within(region, keys) if region else [True] * len(keys)):
-                    if inside and orphans[n].event.deleted and (orphans[n].fence or 0) < version:
+                    if inside and orphans[n].event.deleted and (orphans[n].fence or 0) < above:
                         found[n] = version
     return found

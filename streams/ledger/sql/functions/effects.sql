@@ -73,7 +73,7 @@ BEGIN
     DELETE FROM waits WHERE (record, target_id, version) = (step.record, target, step.version)
     RETURNING now() - since INTO waited;
     IF step.version < link.sent OR (step.version = link.version AND link.complete)
-        OR (SELECT (target_id, record) = (target, step.record) FROM echoes WHERE version = step.version)
+        OR (SELECT (target_id, record) = (target, step.record) FROM echoes WHERE version = coalesce(step.echo, step.version))
         -- A step that lands after its event was discarded would open a checkpoint that nothing closes.
         OR EXISTS (
             SELECT FROM dead_letters d WHERE d.version = step.version AND d.status = 'discarded'
@@ -183,7 +183,8 @@ BEGIN
             -- Two targets that each wrote back what the other's write-back caused would never stop.
             ('write_back', write_back <> 'never' AND (relinked OR (
                 (write_back = 'always' OR step.result IS DISTINCT FROM link.result)
-                AND NOT EXISTS (SELECT FROM echoes WHERE version = step.version AND record = step.record))))
+                AND NOT EXISTS (
+                    SELECT FROM echoes WHERE version = coalesce(step.echo, step.version) AND record = step.record))))
         ) wanted (route, wanted) WHERE wanted;
     END IF;
     RETURN '{"verdict": "stored"}';
