@@ -130,7 +130,7 @@ def own_stack():
 
 @pytest.fixture
 def shop(name, tmp_path, make_database, kafka, redis_url):
-    """A `Deployment` with the built-in relay, not yet initialised."""
+    """A `Deployment` with the built-in relay, or that of LANEWAY_TEST_RELAY, not yet initialised."""
     from tests.support.deployment import Deployment
 
     with closing(
@@ -139,9 +139,16 @@ def shop(name, tmp_path, make_database, kafka, redis_url):
         yield deployment
 
 
-@pytest.fixture(params=["builtin", "debezium"])
+@pytest.fixture
+def wal_shop(shop):
+    shop.document["relay"] = {"kind": "wal"}
+    return shop
+
+
+@pytest.fixture(params=["builtin", "debezium", "wal"])
 def relayed_shop(request, shop):
     """The same, once under each relay."""
+    shop.document["relay"] = {"kind": request.param}
     if request.param == "debezium":
-        shop.document["relay"] = {"kind": "debezium", "connect_url": request.getfixturevalue("connect_url")}
+        shop.document["relay"]["connect_url"] = request.getfixturevalue("connect_url")
     return shop

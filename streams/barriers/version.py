@@ -26,7 +26,7 @@ class Version:
         self.number = number
         #: The event's version, once that is known.
         self.version: int | None = None
-        #: Whether it is a signal that follows no event of its own transaction, and so stands for all before it.
+        #: Whether it is a signal after no event of its own transaction, which stands for all before it.
         self.is_everything = False
         self.search: Search | None = None
         #: Its type, once it has been found.
@@ -50,10 +50,8 @@ class Version:
         """Why it is not found in the topic. Once it is, `search` says where."""
         version, seconds = self.number, SEARCH_SECONDS if self.search else FIRST_SEARCH_SECONDS
         if self.search is None:
-            query = (
-                f"SELECT CASE WHEN NOT receipts @> %(n)s::bigint THEN %(n)s::bigint END FROM {schema}.relay"
-            )
-            [(self.version,)] = source().execute(query, {"n": version})
+            query = f"SELECT receipts @> %s::bigint FROM {schema}.relay"
+            self.version = None if source().execute(query, [version]).fetchall()[0][0] else version
         if (search := self.search) is None or search.topic != topic:
             search = Search(offsets, topic, self.version or version, self.version is None)
             self.close()

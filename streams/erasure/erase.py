@@ -112,7 +112,7 @@ class Erasure:
             if time.monotonic() > deadline or all(row[1] or row[0] in self._doubted for row in held):
                 break
             time.sleep(backoff.next())
-        if isinstance(subject, Subject) and not keep_row and subject.row_exists():
+        if isinstance(subject, Subject) and not keep_row and stamped != receipt and subject.row_exists():
             # No lock keeps a streamed table from getting the row just before our delete is committed.
             detail = "a row was written while its record was erased"
             evidence.note(self._source, self._config, self.type.lower(), "uncaptured", detail, weak=True)

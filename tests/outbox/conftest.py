@@ -40,6 +40,6 @@ def make_relayed(name, database, kafka, request, monkeypatch):
         each.close()
 
 
-@pytest.fixture(params=["builtin", "debezium"])
+@pytest.fixture(params=["builtin", "debezium", "wal"])
 def relayed(request, make_relayed):
     return make_relayed(request.param)

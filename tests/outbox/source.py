@@ -23,6 +23,8 @@ from laneway.outbox.relays.debezium import setup as debezium
 from laneway.outbox.relays.role import run_relay
 from laneway.runtime import kafka, postgres
 from laneway.schemas.config import Config
+from laneway.schemas.events.wire import cause_of
+from tests.support.deployment import UNRELAYED
 from tests.support.waiting import until
 
 NOTE = {"key": ["id"]}
@@ -119,6 +121,11 @@ class Record(NamedTuple):
     def version(self):
         return int(self.headers["ce_sequence"])
 
+    @property
+    def receipt(self):
+        """What `publish` returned for it."""
+        return cause_of(self.headers["ce_id"].decode()) or self.version
+
 
 class Relayed(Source):
     def __init__(self, name, dsn, servers, connect_url):
@@ -172,8 +179,9 @@ class Relayed(Source):
         until(lambda: self.admin.describe_configs([topic])[topic].result()[entry.name].value == entry.value)
 
     def drained(self):
-        """Every record of the topic, once the outbox is empty."""
-        until(lambda: not self.waiting(), message=lambda: f"the relays: {self._relays}")
+        """Every record of the topic, once the relay has sent all."""
+        self.sql("SELECT laneway.signal()")
+        until(lambda: not self.sql(UNRELAYED), message=lambda: f"the relays: {self._relays}")
         return self.records()
 
     def records(self):
@@ -193,8 +201,9 @@ class Relayed(Source):
 
 
 def first_copies(records):
-    """The versions of each lane, in the order in which they first appear."""
+    """What `publish` returned for each lane's events, in the order in which they first appear."""
     lanes = {}
     for record in records:
-        lanes.setdefault(record.key.decode(), {})[record.version] = None
-    return {lane: list(versions) for lane, versions in lanes.items()}
+        lanes.setdefault(record.key.decode(), {})[record.version] = record.receipt
+    assert all(list(versions) == sorted(versions) for versions in lanes.values()), "a version fell"
+    return {lane: list(versions.values()) for lane, versions in lanes.items()}

@@ -1,4 +1,4 @@
-"""What holds under either relay."""
+"""What holds under every relay."""
 
 import random
 import threading
@@ -88,7 +88,7 @@ def test_a_late_commit_arrives_and_a_rollback_does_not(relayed):
 def test_an_outage_of_postgres_is_ridden_out(make_relayed, database):
     with Proxy(database) as proxy:
         relayed = make_relayed("builtin", postgres={"dsn": proxy.url})
-        for kind in ("builtin", "debezium"):
+        for kind in ("builtin", "wal", "debezium"):
             relayed.switch(kind)
             relayed.start()
             versions = [relayed.publish({"id": kind})]

@@ -38,6 +38,9 @@ ORDER_VIEW = """
     CREATE TRIGGER remember AFTER INSERT OR UPDATE OR DELETE ON order_view
         FOR EACH ROW EXECUTE FUNCTION remember();
 """
+UNRELAYED = (
+    "SELECT count(*) + (SELECT count(*) FROM laneway.signals WHERE version IS NULL) FROM laneway.outbox"
+)
 
 
 def query(dsn, statement, *arguments):
@@ -92,7 +95,7 @@ class Deployment:
             "partitions": 4,
             "postgres": {"dsn": source},
             "kafka": {"bootstrap.servers": bootstrap_servers, "session.timeout.ms": 6000},
-            "relay": {"kind": "builtin"},
+            "relay": {"kind": os.environ.get("LANEWAY_TEST_RELAY", "builtin")},
             "types": {
                 "order": {"table": "public.orders", "link_key": "customer:{customer_id}"},
                 "note": {"key": ["id"]},
@@ -242,12 +245,14 @@ class Deployment:
         finally:
             consumer.close()
 
+    def relayed(self):
+        """Wait until everything committed so far is in Kafka."""
+        self.sql("SELECT laneway.signal()")
+        until(lambda: self.sql(UNRELAYED) == [(0,)], message="the relay has not sent all")
+
     def caught_up(self, *targets):
         """Wait until everything published so far is in the targets or in the ledger."""
-        until(
-            lambda: self.sql("SELECT count(*) FROM laneway.outbox") == [(0,)],
-            message="the outbox is not empty",
-        )
+        self.relayed()
         for target in targets or self.document["targets"]:
             until(lambda target=target: self.lag(target) == 0, 120, f"{target} still lags")
 

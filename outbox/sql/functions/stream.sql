@@ -25,9 +25,9 @@ END $$;
 -- Once no table's rows are left in the WAL, it is known how many versions the relay will still give. The sequence goes
 -- on above them, and the relay stops at the signal. Returns false if it is too early for that.
 CREATE OR REPLACE FUNCTION @schema@.close_stream() RETURNS boolean LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' SET synchronous_commit = on AS $$
+SET search_path = pg_catalog, pg_temp SET lock_timeout = '200ms' AS $$
 DECLARE
-    last bigint;
+    closing_id bigint;
 BEGIN
     IF EXISTS (SELECT FROM @schema@.signals WHERE closes) THEN
         RETURN true;
@@ -40,10 +40,10 @@ BEGIN
     ) THEN
         RAISE lock_not_available;
     END IF;
-    INSERT INTO @schema@.signals (id, closes) VALUES (@schema@.next_version(), true) RETURNING id INTO last;
-    UPDATE @schema@.relay SET receipts = int8range(lower(receipts), last + 1);
+    INSERT INTO @schema@.signals (id, closes) VALUES (@schema@.next_version(), true) RETURNING id INTO closing_id;
+    UPDATE @schema@.relay SET receipts = int8range(lower(receipts), closing_id + 1);
     PERFORM setval('@schema@.versions', sum(count)::bigint + (SELECT count(*) FROM @schema@.outbox) + greatest(
-        last, max(floor), (SELECT version FROM @schema@.stream),
+        closing_id, max(floor), (SELECT version FROM @schema@.stream),
         (extract(epoch FROM clock_timestamp()) * 1000000)::bigint))
     FROM @schema@.signals WHERE version IS NULL;
     RETURN true;

@@ -15,6 +15,7 @@ import psycopg
 from confluent_kafka import KafkaException, murmur2
 
 from ....outbox.queries import schema_of
+from ....outbox.relays.wal import signals
 from ....runtime import kafka
 from ....runtime.errors import LanewayError, describe
 from ....runtime.postgres import Connection, complaint
@@ -75,6 +76,9 @@ def _asking(found: Trace, server: str) -> Iterator[None]:
 
 def _look_in_outbox(config: Config, source: Connection, found: Trace) -> None:
     schema = schema_of(config)
+    if signal := signals.send(source, schema):
+        reply = signals.reply(source, schema, signal, signals.PROMPT_SECONDS)
+        found.relay_behind = not (reply and reply.version)
     rows = source.execute(
         f"SELECT version, operation, time FROM {schema}.outbox WHERE (type, subject) = (%s, %s)"
         f" AND tenant IS NOT DISTINCT FROM %s ORDER BY version DESC LIMIT {MAX_SIGHTINGS}",

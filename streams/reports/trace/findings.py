@@ -72,6 +72,8 @@ class Trace:
     """None for a type without a table."""
     link_key: str | None = None
     dirty_marks: int = 0
+    relay_behind: bool = False
+    """Whether the WAL may have changes that its relay has not read."""
     outbox: list[Sighting] = field(default_factory=list)
     last_event: Sighting | None = None
     searched_all: bool = False

@@ -44,6 +44,8 @@ def _judge(found: Trace, it: Standing, resend: str) -> Conclusion:
         return "current", _GOOD[it.copy], None
     if it.unread and (it.copy or not last or (it.version or 0) < last.version):
         return "pending", "the target has not read its last event yet", _revive(it)
+    if found.relay_behind and (it.copy or found.row_exists is not None):
+        return "pending", "the relay is behind the WAL, which may have its event", "laneway status"
     if it.copy and found.dirty_marks:
         return "pending", "its document may be about to be made again", "if it stays so: laneway check"
     if it.discarded:

@@ -83,10 +83,10 @@ SCHEMA = f"""
     CREATE EXTENSION hstore; CREATE EXTENSION citext; CREATE TYPE mood AS ENUM ('sad', 'so "so"');
     CREATE DOMAIN positive AS numeric CHECK (VALUE > 0); CREATE TYPE pair AS (a int, b jsonb);
     CREATE TABLE wide (id int PRIMARY KEY, {", ".join(f'"c%""{n}" {it}' for n, it in enumerate(COLUMNS))});
-    {"".join(f"CREATE TABLE k{n} (a {it}, b {it}, t {it}, l {it}, PRIMARY KEY (a, b), UNIQUE (a));" for n, it in enumerate(SCALARS))}
 """
 TYPES = {"wide": {"table": "wide"}}
-for n in range(len(SCALARS)):
+for n, it in enumerate(SCALARS):
+    SCHEMA += f"CREATE TABLE k{n} (a {it}, b {it}, t {it}, l {it}, PRIMARY KEY (a, b), UNIQUE (a));"
     TYPES[f"One{n}"] = {"table": f"k{n}", "key": ["a"], "link_key": "%s{l}"}
     TYPES[f"two{n}"] = {"table": f"k{n}", "tenant": "t", "link_key": "{tenant}:{l}"}
 WIDE = st.tuples(*(st.none() | it for it in COLUMNS.values()))
