@@ -68,7 +68,7 @@ def test_more_partitions_keep_lane_order_and_then_it_is_all_uninstalled(relayed_
     relay = shop.init().start("relay")
     write(1)
     order(shop, 99, 1, total=-1)
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
     assert "relay role" in laneway("repartition", "--to=7", "--yes", expect=1).stderr
     assert "relay role" in laneway("uninstall", "--yes", expect=1).stderr
     assert "cannot remove" in laneway("repartition", "--to=3", "--yes", expect=2).stderr
@@ -100,9 +100,9 @@ def test_more_partitions_keep_lane_order_and_then_it_is_all_uninstalled(relayed_
     assert all(shop.committed("reporting")[n] for n in (4, 5, 6))
 
     worker.stop()
-    debezium = shop.config.relay.kind == "debezium"
+    debezium, wal = (shop.config.relay.kind == kind for kind in ("debezium", "wal"))
     assert "the triggers on orders" in laneway("uninstall", "--dry-run").stdout
-    assert (shop.sql(TRIGGERS), shop.sql(SLOTS)) == ([(5,)], [(debezium,)])
+    assert (shop.sql(TRIGGERS), shop.sql(SLOTS)) == ([(1 if wal else 5,)], [(debezium or wal,)])
     for _ in range(2):
         laneway("uninstall", "--yes")
     assert shop.sql(TRIGGERS) == shop.sql(SLOTS) == shop.sql("SELECT count(*) FROM pg_publication") == [(0,)]

@@ -210,11 +210,18 @@ def test_exactly_the_documented_rights_run_every_role_through_a_restore(roles, r
     shop.sql(f"REVOKE ALL ON DATABASE {database} FROM PUBLIC; REVOKE ALL ON SCHEMA public FROM PUBLIC")
     shop.sql(documented(shop, roles)[0])
     shop.document["postgres"]["dsn"] = as_role(shop.source, service)
-    if shop.document["relay"]["kind"] == "debezium":
+    if (kind := shop.document["relay"]["kind"]) != "builtin":
         shop.document["relay"]["store_password"] = True
         shop.sql(re.search("`(ALTER ROLE .*?)`", laneway("init", expect=1).stderr)[1])
         shop.sql(f"GRANT CREATE ON DATABASE {database} TO {service}")
-    shop.sql(laneway("init").stderr.partition("has run this:")[2])
+    if kind == "wal":
+        shop.sql(f"CREATE ROLE {roles[1]}; ALTER TABLE orders OWNER TO {roles[1]}")
+        for statement in re.findall("CREATE EVENT TRIGGER .*", laneway("init").stderr):
+            shop.sql(statement)
+        shop.sql(re.search("run (GRANT .*)\\.", laneway("init").stdout)[1])
+        assert "by triggers" not in laneway("init").stdout
+    else:
+        shop.sql(laneway("init").stderr.partition("has run this:")[2])
     worker = shop.start()
     add_orders(shop, 5)
     laneway(*WAIT)
@@ -224,7 +231,7 @@ def test_exactly_the_documented_rights_run_every_role_through_a_restore(roles, r
     laneway(*WAIT)
 
     until(lambda: postgres_tool("pg_restore", "--clean", "--if-exists", "-1", "-d", shop.source, backup))
-    worker.logs("rows that changed since were captured again")
+    worker.logs("the WAL has a gap" if kind == "wal" else "rows that changed since were captured again")
     for target in ("cache", "reporting"):
         settle(laneway, target)
     assert shop.reporting_is_equal()

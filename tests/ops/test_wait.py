@@ -33,10 +33,11 @@ def commit_ends(shop, topic_id=None, mark=0):
 def test_a_version_is_followed_from_the_outbox_to_the_sinks(relayed_shop, laneway):
     shop = relayed_shop.init()
     version, note = order(shop, 1, 1), shop.sql(NOTE)[0][0]
-    assert "still in the outbox" in refusal(laneway)
+    unsent = "has not read the WAL" if shop.config.relay.kind == "wal" else "still in the outbox"
+    assert unsent in refusal(laneway)
     laneway("wait", "--version", note, "--target=Reporting", "--timeout=0")  # It takes no notes.
-    if shop.config.relay.kind == "builtin":
-        assert "still in the outbox" in refusal(laneway, "--version", version)
+    if shop.config.relay.kind != "debezium":
+        assert unsent in refusal(laneway, "--version", version)
         shop.start("relay")
     # While its row is in the outbox, one look gives the topic only a moment, and may not get to the record.
     said = until(lambda: (said := refusal(laneway, "--version", version)).startswith("cache: lags") and said)

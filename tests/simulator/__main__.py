@@ -4,9 +4,11 @@ import os
 import sys
 import time
 from collections import Counter
+from functools import partial
 from multiprocessing import Pool
 
 from tests.simulator.seeds import run_seeds, world_of
+from tests.simulator.stream_world import StreamWorld
 
 CHUNK = 2000
 
@@ -17,9 +19,11 @@ def main():
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--processes", type=int, default=os.cpu_count())
     parser.add_argument("--replay", type=int, metavar="SEED")
+    parser.add_argument("--stream", action="store_true", help="the WAL relay, in place of the lane rules")
     arguments = parser.parse_args()
+    make = StreamWorld if arguments.stream else world_of
     if arguments.replay is not None:
-        world = world_of(arguments.replay, verbose=True)
+        world = make(arguments.replay, verbose=True)
         print(world.kind, world.policy)
         world.run()
         return
@@ -30,7 +34,7 @@ def main():
     gc.set_threshold(20_000)
     with Pool(arguments.processes) as pool:
         chunks = [seeds[start : start + CHUNK] for start in range(0, len(seeds), CHUNK)]
-        for done, (seen, failures) in enumerate(pool.imap(run_seeds, chunks), 1):
+        for done, (seen, failures) in enumerate(pool.imap(partial(run_seeds, make=make), chunks), 1):
             failed += failures
             print(*failures, sep="\n", end="\n" * bool(failures), flush=True)
             total += seen

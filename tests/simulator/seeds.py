@@ -10,12 +10,13 @@ def world_of(seed, **options):
     return (EffectWorld if seed % 3 == 2 else World)(seed, **options)
 
 
-def run_seeds(seeds):
+def run_seeds(seeds, make=world_of):
     """What happened in all of them, and a line for each that failed."""
     seen, failures = Counter(), []
     for seed in seeds:
         try:
-            seen.update(world_of(seed).run())
+            seen.update(make(seed).run())
         except Exception as error:
-            failures.append(f"{error!r}; replay it with: python -m tests.simulator --replay {seed}")
+            option = " --stream" * (make is not world_of)
+            failures.append(f"{error!r}; replay it with: python -m tests.simulator{option} --replay {seed}")
     return seen, failures
