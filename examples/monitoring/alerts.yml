@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "Events of {{ $labels.deployment }} are not reaching Kafka."
           runbook: docs/runbook.md#lanewayoutboxstuck
+      - alert: LanewayWalBehind
+        expr: max by (deployment) (laneway_wal_behind_seconds) > 60
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "The relay of {{ $labels.deployment }} is {{ $value | humanizeDuration }} behind the WAL."
+          runbook: docs/runbook.md#lanewaywalbehind
       - alert: LanewayWalRetained
         expr: max by (deployment) (laneway_retained_wal_bytes) > 5e9
         for: 10m

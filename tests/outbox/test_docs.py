@@ -56,6 +56,16 @@ def test_relays(source):
     )
 
 
+def test_the_wal_relay(source):
+    _, [(_, setting), (_, limit)] = examples("wal.md")
+    source.document |= tomllib.loads(setting)
+    assert source.config.relay.kind == "wal"
+    name, value = re.search(r"SET (\w+) = '(\w+)'", limit).groups()  # The server is shared, so it is not set.
+    assert source.sql(
+        "SELECT unit = 'MB' AND pg_size_bytes(%s) > 0 FROM pg_settings WHERE name = %s", [value, name]
+    )
+
+
 def test_schema_changes(source):
     text = run(source, "schema-changes.md")
     install(source.config)

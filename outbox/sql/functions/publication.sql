@@ -33,9 +33,9 @@ CREATE OR REPLACE FUNCTION @schema@.full_identity_obstacle(relation oid) RETURNS
 RETURN CASE
     WHEN EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = relation AND prattrs IS NOT NULL)
         THEN 'a publication lists its columns, and with the full replica identity Postgres would refuse its updates'
-    WHEN current_setting('server_version_num')::integer >= 180000
-        AND EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated <> '' AND NOT attisdropped)
-        THEN 'it has a generated column, and with the full replica identity Postgres would refuse its updates'
+    -- On earlier releases too, which leave its values out, and may be upgraded.
+    WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = relation AND attgenerated <> '' AND NOT attisdropped)
+        THEN 'it has a generated column, and with the full replica identity Postgres 18 would refuse its updates'
 END;
 
 -- Take a table out of the publication, and give it its former identity unless another reader may need this one.
@@ -85,7 +85,7 @@ CREATE OR REPLACE FUNCTION @schema@.stream_obstacle(kind @schema@.types) RETURNS
 SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own constant pg_class := (SELECT c FROM pg_class c WHERE oid = kind.relation);
-    problem text := @schema@.full_identity_obstacle(kind.relation);
+    problem constant text := @schema@.full_identity_obstacle(kind.relation);
 BEGIN
     IF kind.declared ? 'query' THEN
         RETURN 'a query makes its documents, and its triggers only mark them';
@@ -103,15 +103,10 @@ BEGIN
         RETURN 'from Postgres 18 on, adding a generated column would make its updates fail. An event trigger prevents '
             'that, which only an administrator can create';
     END IF;
-    IF EXISTS (SELECT FROM pg_attribute WHERE attrelid = kind.relation AND attgenerated <> '') THEN
-        SELECT format('its column %I is generated, and the WAL leaves that out', name) INTO problem
-        FROM @schema@.fields_of(kind) JOIN pg_attribute ON (attrelid, attname) = (kind.relation, name)
-        WHERE attgenerated <> '' LIMIT 1;
-    END IF;
-    RETURN coalesce(problem, (
+    RETURN (
         SELECT format('only Postgres can spell its column %I as a key', name)
         FROM @schema@.naming_columns(kind) JOIN pg_attribute ON (attrelid, attname) = (kind.relation, name)
-        WHERE @schema@.json_rule(atttypid) IN ('server', 'json', 'jsonb') LIMIT 1));
+        WHERE @schema@.json_rule(atttypid) IN ('server', 'json', 'jsonb') LIMIT 1);
 END $$;
 
 -- The same, and why our role cannot, or should not, put its table into the publication.

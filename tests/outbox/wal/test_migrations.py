@@ -43,14 +43,11 @@ def test_no_migration_makes_an_update_fail(streamed):
     streamed.sql("ALTER TABLE things DROP CONSTRAINT things_pkey; UPDATE things SET name = 'keyless'")
     streamed.sql("ALTER TABLE things ADD PRIMARY KEY (id)")
     assert payloads(streamed.drained())[-1]["name"] == "keyless"
-    guarded = streamed.db.info.server_version >= 180000
-    kind = "VIRTUAL" if guarded else "STORED"
+    kind = "VIRTUAL" if streamed.db.info.server_version >= 180000 else "STORED"
     streamed.sql(
         f"ALTER TABLE things ADD g int GENERATED ALWAYS AS (id) {kind}; UPDATE things SET name = 'g'"
     )
-    assert (streamed.look().get("thing triggers"), streams(streamed)) == (
-        ("noted", False) if guarded else (None, True)
-    )
+    assert (streamed.look().get("thing triggers"), streams(streamed)) == ("noted", False)
     streamed.sql("UPDATE things SET name = 'after'")
     assert payloads(streamed.drained())[-1] == {"id": 1, "name": "after"}
 
