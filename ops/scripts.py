@@ -126,7 +126,7 @@ def _switch(config: Config) -> str:
                 raise LanewayError(
                     "a script cannot switch from Debezium to the WAL relay; go by way of builtin"
                 )
-            guard = [wal.guard_statement(config)] * wal.lacks_guard(connection, config)
+            guard = wal.left_to_administrators(connection, config)
             statements.clear()
             wal.switch(connection, config, looking=False)
     slot = (

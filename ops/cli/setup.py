@@ -53,6 +53,7 @@ def init(
     from ...outbox.capture.fields import summary
     from ...outbox.capture.install import left_to_owners
     from ...outbox.relays.wal.setup import left_to_administrators
+    from ...runtime.postgres import connect
     from ..setup import PARTS, initialise
 
     parts = set[str](only or PARTS)
@@ -64,9 +65,10 @@ def init(
             typer.echo("`laneway wait` will not succeed until the tables' owner has run this:", err=True)
             typer.echo("\n".join(f"{printable(each)};" for each in statements), err=True)
         if "connector" in parts and config.relay.kind == "wal":
-            for each in left_to_administrators(config):
-                advice = "For the tables to be read from the WAL, have an administrator run this, and then"
-                typer.echo(f"{advice} run `laneway init` again:\n{each};", err=True)
+            with connect(config.source_dsn, "init") as source:
+                for each in left_to_administrators(source, config):
+                    advice = "For the tables to be read from the WAL, have an administrator run this"
+                    typer.echo(f"{advice}, and then run `laneway init` again:\n{each};", err=True)
         done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
         typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
         return

@@ -147,6 +147,35 @@ def test_the_printed_sql_gives_another_database_what_init_would(shop, laneway, m
     assert json.loads(payload) == {"id": 1, "customer_id": 2, "status": "new"}
 
 
+def test_the_printed_sql_switches_another_database_to_the_wal_and_back(wal_shop, laneway, make_database):
+    shop, other = wal_shop, make_database()
+    query(other, ORDERS.replace("(", "(gone int, ", 1) + "; ALTER TABLE orders DROP gone")
+    before, script = dump(shop.source), shop.directory / "script"
+    parts = [laneway("init", "--print", f"--only={part}").stdout for part in ("sql", "connector")]
+    assert dump(shop.source) == before
+    for part, options in zip(parts, (["-1"], []), strict=True):
+        script.write_text(part)
+        assert postgres_tool("psql", "-v", "ON_ERROR_STOP=1", *options, "-f", script, other)
+    shop.source = shop.document["postgres"]["dsn"] = other
+    laneway("init", "--only=topics")
+    laneway("check")
+    assert shop.sql("SELECT streamed FROM laneway.watched") == [(True,)]
+
+    worker = shop.start("relay", "lanes")
+    shop.sql("ALTER TABLE orders RENAME status TO state; INSERT INTO orders VALUES (1, 2, 'new', 3)")
+    assert until(lambda: shop.cached(1)) == {"id": 1, "customer_id": 2, "status": "new", "total": 3}
+    shop.sql("ALTER TABLE orders RENAME state TO status")
+    shop.document["relay"]["kind"] = "builtin"
+    shop.sql(laneway("init", "--print", "--only=sql").stdout)
+    shop.sql("UPDATE orders SET total = 4")
+    worker.logs("last set up 'builtin'")
+    worker.stop()
+    shop.start("relay", "lanes")
+    laneway(*WAIT)
+    assert shop.cached(1)["total"] == 4
+    laneway("check")
+
+
 def test_roles_without_power_and_a_connector_that_others_manage(roles, shop, laneway, connect_url):
     service, application = roles
     setup, grants = documented(shop, roles)

@@ -64,7 +64,7 @@ class Feed:
             try:
                 self.behind = self.stamper.read(self._replication.messages(), batch)
             except errors.UndefinedObject as error:  # The publication was not there when this was written.
-                gaps.note(self._lease, f"the WAL could not be read: {error}")
+                gaps.note(self._lease, self._stream, f"the WAL could not be read: {error}")
                 raise Relieved("the publication was changed") from None
         return batch, self.translator.records(batch, self.await_visible(batch.xids)) if batch.count else []
 

@@ -22,6 +22,10 @@ from .replication import Replication
 from .stamps import Position
 
 GAP = "wal_gap"
+STILL_OPEN = (
+    "the WAL relay cannot hand over while a transaction that has written events stays open, or a table is "
+    "still read from the WAL; run `laneway init` again once it has ended"
+)
 log = structlog.get_logger()
 
 
@@ -64,13 +68,13 @@ def find(connection: Connection, stream: Stream) -> str | None:
     return f"the publication {stream.name} is missing or was changed" if stream.changed else None
 
 
-def note(lease: Lease, cause: str) -> None:
+def note(lease: Lease, stream: Stream, cause: str) -> None:
     """The doubt lasts until there is a new slot."""
     config, connection, schema = lease.config, lease.connection, schema_of(lease.config)
     log.warning("the WAL has a gap; the copies of streamed tables are in doubt", cause=cause)
     with connection.transaction():
-        connection.execute("SET LOCAL synchronous_commit = on")
-        connection.execute(f"UPDATE {schema}.stream SET lsn = NULL, done = 0, broken = true")
+        connection.execute(f"CALL {schema}.commit_durably()")
+        _update(lease, stream, "lsn = NULL, done = 0, broken = true")
         connection.execute(f"DELETE FROM {schema}.examined")
         for (folded,) in connection.execute(
             f"SELECT type FROM {schema}.watched WHERE streamed UNION SELECT type FROM {schema}.layouts"
@@ -86,7 +90,7 @@ def start_afresh(lease: Lease, stream: Stream, cause: str) -> None:
     config, connection, schema = lease.config, lease.connection, schema_of(lease.config)
     if connection.execute(statement(config, "restoring")).fetchall()[0][0]:
         raise LanewayError("pg_restore is running; the relay goes on once it has ended")
-    note(lease, cause)
+    note(lease, stream, cause)
     slots.drop(connection, stream.name)
     lsn = None
     if stream.closing:
@@ -107,17 +111,15 @@ def start_afresh(lease: Lease, stream: Stream, cause: str) -> None:
             lease.keep()
             time.sleep(0.05)
     with connection.transaction():
-        connection.execute("SET LOCAL synchronous_commit = on")
-        query = f"UPDATE {schema}.stream SET lsn = %s, publication = %s, first_streamed = %s WHERE epoch = %s"
-        if not connection.execute(query, [lsn, publication, first, stream.epoch]).rowcount:
-            raise Relieved("another process took over")
+        connection.execute(f"CALL {schema}.commit_durably()")
+        _update(lease, stream, "lsn = %s, publication = %s, first_streamed = %s", lsn, publication, first)
         for each in evidence.read_evidence(connection, config):
             if each.cause == GAP:
                 detail = f"changes may be missing: {each.detail.partition(';')[0]}"
                 evidence.release(connection, config, each.type, GAP, detail)
 
 
-STILL_OPEN = (
-    "the WAL relay cannot hand over while a transaction that has written events stays open, or a table is "
-    "still read from the WAL; run `laneway init` again once it has ended"
-)
+def _update(lease: Lease, stream: Stream, columns: str, *values: object) -> None:
+    query = f"UPDATE {schema_of(lease.config)}.stream SET {columns} WHERE epoch = %s"
+    if not lease.connection.execute(query, [*values, stream.epoch]).rowcount:
+        raise Relieved("another process took over")

@@ -43,13 +43,13 @@ def guard_statement(config: Config) -> str:
 
 def lacks_guard(connection: Connection, config: Config) -> bool:
     query = "SELECT FROM pg_event_trigger WHERE evtfoid = %s::regproc"
-    needed = connection.info.server_version >= GUARDED_FROM
-    return needed and connection.execute(query, [_guard(config)]).fetchone() is None
+    return connection.execute(query, [_guard(config)]).fetchone() is None
 
 
-def left_to_administrators(config: Config) -> list[str]:
-    with connect(config.source_dsn, "init") as connection:
-        return [guard_statement(config)] if lacks_guard(connection, config) else []
+def left_to_administrators(connection: Connection, config: Config) -> list[str]:
+    """The statements without which no table is read from the WAL."""
+    needed = connection.info.server_version >= GUARDED_FROM and lacks_guard(connection, config)
+    return [guard_statement(config)] * needed
 
 
 def declare(connection: Connection, config: Config) -> None:
@@ -101,7 +101,7 @@ def finish(connection: Connection, config: Config) -> None:
     schema = schema_of(config)
     remove(connection, config)
     with connection.transaction():
-        connection.execute("SET LOCAL synchronous_commit = on")
+        connection.execute(f"CALL {schema}.commit_durably()")
         for table in ("stream", "layouts", "signals WHERE closes"):
             connection.execute(f"DELETE FROM {schema}.{table}")
         connection.execute(f"UPDATE {schema}.relay SET kind = 'builtin' WHERE kind = 'wal'")

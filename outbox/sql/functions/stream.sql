@@ -51,6 +51,13 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN false;
 END $$;
 
+-- The relay's session waits for no commit. This one is to last as the application's do, and at least on this server.
+CREATE OR REPLACE PROCEDURE @schema@.commit_durably() LANGUAGE plpgsql AS $$
+BEGIN
+    SET LOCAL synchronous_commit TO DEFAULT;
+    PERFORM set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'local'), true);
+END $$;
+
 -- Kafka has all up to here. `answers` has id, version and last. Returns false if another relay has taken over.
 CREATE OR REPLACE FUNCTION @schema@.checkpoint(
     own_epoch bigint, place json, durable boolean, sent bigint[], answers json, topic text, partitions integer[],
@@ -67,7 +74,7 @@ BEGIN
         RETURN false;
     END IF;
     IF durable THEN
-        PERFORM set_config('synchronous_commit', 'on', true);
+        CALL @schema@.commit_durably();
     END IF;
     DELETE FROM @schema@.outbox WHERE version = ANY (sent);
     INSERT INTO @schema@.relayed AS r

@@ -72,7 +72,7 @@ def test_a_transaction_resumes_in_its_middle_with_the_same_versions_and_ids(stre
 def test_nothing_is_sent_while_a_commit_waits_for_its_standby(make_streamed, own_stack):
     dsn = own_stack("postgres").env()["DATABASE_URL"]
     source = make_streamed(settings={"dsn": dsn})
-    source.sql("ALTER DATABASE app SET synchronous_commit = local")
+    source.sql("ALTER DATABASE app SET synchronous_commit = local")  # The relay itself waits for nobody.
     source.sql("SET synchronous_commit = local")
     source.start()
     source.drained()
