@@ -131,7 +131,8 @@ class Connector:
     def _request(self, method: str, path: str, body: object = None, root: str = "") -> Any:
         """The reply's JSON, or None if there is no such connector."""
         deadline = time.monotonic() + BUSY_SECONDS
-        timeout = httpx.Timeout(READ_SECONDS if method == "GET" else CHANGE_SECONDS, connect=READ_SECONDS)
+        # Connect answers all else on one thread, behind whatever it is doing for another connector.
+        timeout = httpx.Timeout(READ_SECONDS if path == "/status" else CHANGE_SECONDS, connect=READ_SECONDS)
         while True:
             try:
                 reply = self._client.request(
