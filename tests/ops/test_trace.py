@@ -17,7 +17,7 @@ def test_a_trace_follows_a_record_and_names_what_blocks_it(shop, laneway):
     shop.sql(NOTE)
     assert "PENDING: its event is still in the outbox" in laneway("trace", "--type=ORDER", "--key=2").stdout
     shop.start("relay")
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
     said = laneway("trace", "--type=order", "--key=2").stdout
     assert "cache: PENDING: the target has not read its last event yet" in said
     assert "no worker has run it yet" in said
@@ -59,7 +59,7 @@ def test_tail_and_watch(shop, laneway):
     shop.init().start("relay")
     shop.sql("INSERT INTO orders SELECT n, n % 2, 'new', 1.50 FROM generate_series(1, 2000) n")
     shop.sql("SELECT laneway.publish('note', %s)", json.dumps({"id": "\x1b[2J\u202e"}))
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
 
     def keys(*options):
         lines = laneway("tail", "--no-follow", "--json", *options).stdout.splitlines()

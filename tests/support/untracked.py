@@ -9,9 +9,18 @@ _SILENCE = """DO $silence$ DECLARE each record; saved text[] := '{}'; BEGIN
             ' AS ''BEGIN RETURN NULL; END''';
     END LOOP;
     PERFORM set_config('tests.saved', saved::text, true);
+    IF to_regclass('laneway.signals') IS NOT NULL THEN  -- The WAL relay passes over a type with no layout.
+        INSERT INTO laneway.signals (id, type)
+        SELECT laneway.next_version(), type FROM laneway.watched WHERE streamed;
+    END IF;
 END $silence$"""
 _RESTORE = """DO $restore$ DECLARE each text; BEGIN
     FOREACH each IN ARRAY current_setting('tests.saved')::text[] LOOP EXECUTE each; END LOOP;
+    IF to_regclass('laneway.signals') IS NOT NULL THEN
+        FOR each IN SELECT type FROM laneway.watched WHERE streamed LOOP
+            CALL laneway.announce(each);
+        END LOOP;
+    END IF;
 END $restore$"""
 
 

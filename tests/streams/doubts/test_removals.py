@@ -22,7 +22,10 @@ def partitioned(shop):
 
 
 def unseen(shop, statement):
-    shop.sql(f"ALTER TABLE orders DISABLE TRIGGER USER; {statement}; ALTER TABLE orders ENABLE TRIGGER USER")
+    off, on = (f"ALTER TABLE orders {verb} TRIGGER USER" for verb in ("DISABLE", "ENABLE"))
+    if shop.sql("SELECT FROM laneway.watched WHERE streamed"):
+        off, on = (f"ALTER PUBLICATION {shop.name}_wal {verb} TABLE orders" for verb in ("DROP", "ADD"))
+    shop.sql(f"{off}; {statement}; {on}")
 
 
 def reported(shop):

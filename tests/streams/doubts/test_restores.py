@@ -55,6 +55,11 @@ def test_captured_rows_are_repaired_and_published_ones_are_named(relayed_shop, s
     assert "laneway.forgotten" in shop.cli("check", expect=1).stdout
     assert shop.sql("SELECT subject FROM laneway.forgotten") == [('{"id":2}',)]
     shop.sql("""SELECT laneway.publish('note', '{"id": 2}', op => 'delete'); DELETE FROM laneway.forgotten""")
+    if shop.config.relay.kind == "wal":  # No delete is sent, and a repair asks before it removes so many.
+        until(
+            lambda: shop.ledger("SELECT FROM laneway.doubts WHERE (target, cause) = ('reporting', 'removal')")
+        )
+        shop.cli("verify", "--target=reporting", "--repair")
     until(lambda: shop.reporting_is_equal() and not shop.cached(2, "note"), timeout=120)
     assert shop.cached(1, "note")
 
@@ -62,7 +67,7 @@ def test_captured_rows_are_repaired_and_published_ones_are_named(relayed_shop, s
 def test_repeated_events_are_no_sign_of_a_restore(shop):
     worker = shop.init().start("relay")
     shop.sql("""SELECT laneway.publish('note', '{"id": 1}')""")
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
     worker.stop()
     [record] = shop.read(shop.config.events_topic, 1)
     shop.produce([(record.key(), record.value(), record.headers())])
@@ -70,7 +75,7 @@ def test_repeated_events_are_no_sign_of_a_restore(shop):
     shop.sql("UPDATE laneway.relay SET examined_on = 'the server before a restart'")
     shop.sql("""SELECT laneway.publish('note', '{"id": 2}')""")
     shop.start("relay")
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
     assert shop.sql("TABLE laneway.forgotten") == []
 
 

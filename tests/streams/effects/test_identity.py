@@ -95,7 +95,7 @@ def test_a_read_only_ledger_pauses_an_effect_and_ends_nothing(shop, crm, make_da
     worker = shop.start("relay", "lanes")
     worker.logs("read-only transaction")
     shop.sql("INSERT INTO contacts VALUES (1, 'a')")
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
     shop.sql(f"ALTER DATABASE {name} RESET default_transaction_read_only")
     until(lambda: actions(crm))
     assert worker.stop() == 0

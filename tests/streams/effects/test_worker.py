@@ -89,7 +89,7 @@ def test_a_worker_that_is_killed_at_any_step_repeats_no_call(shop):
             )
         shop.sql("INSERT INTO orders VALUES (1, 1, 'new', 1); UPDATE orders SET status = 'paid'")
         until(lambda: (shop.sql(HELD)[0][0], len(crm.hanging)) == (len(commits), len(STEPS) - len(commits)))
-        until(lambda: shop.sql("TABLE laneway.outbox") == [])  # The relay sends a lane's events in turn.
+        shop.relayed()  # The relay sends a lane's events in turn.
         worker.kill()
 
         crm.hook = None

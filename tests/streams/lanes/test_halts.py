@@ -28,7 +28,7 @@ def read_one_and_stop(shop):
 def relay_only(shop, statement):
     relay = shop.start("relay")
     shop.sql(statement)
-    until(lambda: shop.sql("TABLE laneway.outbox") == [])
+    shop.relayed()
     relay.stop()
 
 
