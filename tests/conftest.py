@@ -21,6 +21,8 @@ THRIFTY_JAVA = (
     "-XX:+NeverActAsServerClassMachine -XX:TieredStopAtLevel=1"
     " -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote"
 )
+#: That of `shop`. A test marked `also_wal` runs under the WAL relay too.
+RELAY = os.environ.get("LANEWAY_TEST_RELAY", "builtin")
 STACK = pytest.StashKey[tuple[str, str]]()
 
 
@@ -46,6 +48,11 @@ def pytest_configure(config):
         if kind == "docker":
             cleanup.callback(ContainerStack(directory).down)
     config.stash[STACK] = (kind, directory)
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("also_wal"):
+        metafunc.parametrize("shop", list(dict.fromkeys([RELAY, "wal"])), indirect=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -129,13 +136,14 @@ def own_stack():
 
 
 @pytest.fixture
-def shop(name, tmp_path, make_database, kafka, redis_url):
-    """A `Deployment` with the built-in relay, or that of LANEWAY_TEST_RELAY, not yet initialised."""
+def shop(request, name, tmp_path, make_database, kafka, redis_url):
+    """A `Deployment` that is not yet initialised."""
     from tests.support.deployment import Deployment
 
     with closing(
         Deployment(name, tmp_path, make_database(), make_database(), kafka, redis_url)
     ) as deployment:
+        deployment.document["relay"]["kind"] = getattr(request, "param", RELAY)
         yield deployment
 
 

@@ -63,6 +63,7 @@ def test_new_writes_a_configuration_that_passes_check(shop, laneway, kafka, redi
     types = tomllib.loads(text)["types"]
     assert set(types) == {"order_lines_x", "orders", "orders_2", "parts", "users"}
     assert types["users"]["columns"] == ["id", "email"]
+    assert tomllib.loads(text)["relay"] == {"kind": "wal"}
     laneway("init", "--config", file)
     assert {each["verdict"] for each in laneway("check", "--json", "--config", file).json} <= {
         "ok",

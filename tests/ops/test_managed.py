@@ -19,6 +19,7 @@ from confluent_kafka.cimpl import NewTopic
 from laneway.ops.stack.ports import listening
 from laneway.ops.stack.postgres import Postgres
 from laneway.outbox import publish
+from laneway.outbox.relays import slots
 from laneway.outbox.relays.debezium import slot
 from laneway.runtime import kafka, postgres
 from laneway.runtime.errors import LanewayError
@@ -280,6 +281,32 @@ def test_on_rds_the_right_to_replicate_is_a_membership(shop):
         assert grant.replace(shop.name, "laneway_service") in PAGE
         db.execute(f"RESET ROLE; {grant}; SET ROLE {shop.name}")
         assert (grant.split()[0], slot.obstacle(db, shop.config)) == ("GRANT", None)
+
+
+def test_new_names_what_the_wal_relay_lacks(roles, shop, laneway):
+    shop.sql(documented(shop, roles)[0])
+    done = laneway("new", "--dsn", as_role(shop.source, roles[0]), "--output", "-")
+    assert 'kind = "builtin"' in done.stdout
+    shop.sql(re.search("`(ALTER ROLE .*?)`", done.stderr)[1])
+    assert 'kind = "wal"' in laneway("new", "--dsn", as_role(shop.source, roles[0]), "--output", "-").stdout
+
+
+@pytest.mark.parametrize(
+    ("role", "setting"),
+    [
+        ("rds_replication", "rds.logical_replication"),
+        ("cloudsqlsuperuser", "cloudsql.logical_decoding"),
+        ("azure_pg_admin", "server parameter wal_level"),
+    ],
+)
+def test_each_service_is_told_the_setting_in_its_own_words(database, role, setting):
+    with postgres.connect(database, "test") as db, db.transaction(force_rollback=True):
+        db.execute(
+            f"CREATE ROLE {role}; SET LOCAL search_path = public, pg_catalog; CREATE FUNCTION"
+            " current_setting(text) RETURNS text"
+            " RETURN replace(pg_catalog.current_setting($1), 'logical', 'replica')"
+        )
+        assert setting in slots.obstacle(db, "any")
 
 
 def test_pgbouncer_in_transaction_mode(shop, laneway, pooler):

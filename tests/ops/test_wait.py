@@ -49,6 +49,7 @@ def test_a_version_is_followed_from_the_outbox_to_the_sinks(relayed_shop, lanewa
     assert shop.reporting_is_equal()
 
 
+@pytest.mark.also_wal
 def test_only_its_own_lane_and_transaction_hold_a_version_up(shop, laneway):
     shop.init().start("relay", "lanes")
     with psycopg.connect(shop.source) as unfinished:
@@ -93,6 +94,23 @@ def test_only_its_own_lane_and_transaction_hold_a_version_up(shop, laneway):
     shop.produce([(broken.lane, broken.payload, [*broken.headers, ("ce_specversion", b"9")])])
     shop.caught_up()
     assert "parked lane" in refusal(laneway, "--version=42")
+
+
+def test_a_receipt_from_after_the_commit_stands_for_all_before_it(wal_shop, laneway):
+    shop = wal_shop.init()
+    shop.sql("INSERT INTO orders VALUES (1, 1, 'new', -1)")
+    [(receipt,)] = shop.sql("SELECT laneway.last_version()")
+    shop.start("relay", "lanes")
+    laneway("wait", "--version", receipt, "--target=cache", "--timeout=60")
+    assert shop.cached(1)
+    until(lambda: "parked lane" in refusal(laneway, "--version", receipt))
+
+    # An event whose version is the number of another's receipt is not that one.
+    with psycopg.connect(shop.source) as undone:
+        [(receipt,)] = undone.execute(NOTE)
+        undone.rollback()
+    shop.produce([make_event("note", {"id": 2}, receipt)])
+    assert "never committed" in laneway("wait", "--version", receipt, "--target=cache", expect=1).stderr
 
 
 @pytest.mark.parametrize("for_version", [True, False])

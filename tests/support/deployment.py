@@ -95,7 +95,7 @@ class Deployment:
             "partitions": 4,
             "postgres": {"dsn": source},
             "kafka": {"bootstrap.servers": bootstrap_servers, "session.timeout.ms": 6000},
-            "relay": {"kind": os.environ.get("LANEWAY_TEST_RELAY", "builtin")},
+            "relay": {"kind": "builtin"},
             "types": {
                 "order": {"table": "public.orders", "link_key": "customer:{customer_id}"},
                 "note": {"key": ["id"]},
@@ -118,6 +118,11 @@ class Deployment:
     @property
     def config(self):
         return Config(self.document)
+
+    @property
+    def from_wal(self):
+        """Then writers lock no lanes, and a job needs the relay."""
+        return self.document["relay"]["kind"] == "wal"
 
     def save(self):
         draft = self.directory / f"laneway.{threading.get_ident()}"  # A worker may be reading the file.

@@ -11,7 +11,9 @@ from psycopg.conninfo import make_conninfo
 
 from ....runtime.postgres import connect
 
-STATUS_SECONDS, SILENCE_SECONDS = 1.0, 60.0
+STATUS_SECONDS, REPLY_SECONDS, SILENCE_SECONDS = 1.0, 30.0, 60.0
+#: Postgres says nothing while it makes a slot.
+MAX_SLOT_SECONDS = 900
 #: As in the trigger functions, so that a value has the same text. The rest keep the session alive.
 _SESSION = {
     "search_path": "pg_catalog",
@@ -34,7 +36,8 @@ class Replication:
     """It raises psycopg's errors. A name is one that `slots.name_of` gave."""
 
     def __init__(self, dsn: str) -> None:
-        self._connection = connect(make_conninfo(dsn, replication="database"), "wal", settings=_SESSION)
+        dsn = make_conninfo(dsn, replication="database")
+        self._connection = connect(dsn, "wal", REPLY_SECONDS, settings=_SESSION)
         self._wire, self._selector = self._connection.pgconn, selectors.DefaultSelector()
         self._selector.register(self._wire.socket, selectors.EVENT_READ)
         self._confirmed, self._status_at, self._heard_at = 0, 0.0, time.monotonic()
@@ -46,6 +49,7 @@ class Replication:
     def create_slot(self, name: str, while_waiting: Callable[[], None]) -> int:
         """Returns where it begins. Postgres first waits for the write transactions that are open."""
         options = "SNAPSHOT 'nothing'" + ", FAILOVER" * (self._connection.info.server_version >= 170000)
+        self._connection.silence.limit = MAX_SLOT_SECONDS
         try:
             made = self._command(
                 f"CREATE_REPLICATION_SLOT {name} LOGICAL pgoutput ({options})", while_waiting

@@ -1,14 +1,16 @@
 """The WAL relay's order, its checkpoints and its gaps."""
 
+import itertools
 import json
 import random
 import threading
+from contextlib import closing
 
 import pytest
 
 from laneway.outbox import publish
 from laneway.outbox.relays import health, slots
-from laneway.outbox.relays.wal import relay, setup, stamps
+from laneway.outbox.relays.wal import relay, replication, setup, stamps
 from laneway.runtime.errors import Halt, LanewayError
 from tests.outbox.source import first_copies
 from tests.support.waiting import until
@@ -109,6 +111,14 @@ def test_an_idle_database_retains_no_wal(streamed):
     streamed.sql("UPDATE laneway.stream SET reached_at = now() - interval '5 min'")
     with pytest.raises(LanewayError, match=r"30\d s behind the WAL; start `laneway run"):
         health.check_flow(streamed.config)
+
+
+def test_a_slot_waits_for_an_open_transaction_longer_than_for_any_reply(source):
+    writer, waits = source.connect(), itertools.count()
+    writer.execute("CREATE TABLE unfinished ()")
+    with closing(replication.Replication(source.dsn)) as connection:
+        connection._connection.silence.limit = 0.25
+        assert connection.create_slot(source.config.name, lambda: next(waits) == 8 and writer.commit())
 
 
 DAMAGES = {

@@ -122,6 +122,8 @@ def test_an_embedded_engine_is_repaired_by_its_worker(shop, laneway, tmp_path):
     worker = shop.init().start("relay", "lanes")
     laneway(*WAIT)
     assert worker.stop() == 0
+    if shop.from_wal:
+        shop.start("relay")
     assert "3 equal, 0 missing" in laneway("verify", "--target=local").stdout
 
 

@@ -32,6 +32,7 @@ def reported(shop):
     return {id for (id,) in shop.report("SELECT id FROM order_view")}
 
 
+@pytest.mark.also_wal
 def test_rows_that_left_by_drop_or_detach_wait_for_a_decision(shop, laneway):
     partitioned(shop)
     shop.init().start("relay", "lanes")

@@ -40,8 +40,9 @@ def test_it_survives_a_migration_a_silent_server_a_kill_and_a_locked_row(shop, l
         shop.document["targets"]["cache"]["repair_rate"] = 0
         shop.start("relay", "lanes")
         jobs.resume(id, rate=0)
-        until(lambda: "locked by open transactions" in (jobs.get(id).reason or ""))
-        assert doubts(laneway, "cache")[0]["job"] == id
+        if not shop.from_wal:
+            until(lambda: "locked by open transactions" in (jobs.get(id).reason or ""))
+            assert doubts(laneway, "cache")[0]["job"] == id
         application.rollback()
         laneway(*WAIT)
         assert jobs.get(id).state == "completed"

@@ -40,6 +40,7 @@ def contacts(shop, **document):
 
 
 @pytest.mark.matrix
+@pytest.mark.also_wal
 def test_the_pages_examples_create_resolve_write_back_and_publish(shop, crm):
     contacts(shop)
     shop.init().sql("INSERT INTO contacts VALUES (99, 'history')")

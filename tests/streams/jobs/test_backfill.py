@@ -57,6 +57,7 @@ def test_a_backfill_that_is_raced_and_killed_ends_equal_to_the_source(shop):
 
 
 @pytest.mark.matrix
+@pytest.mark.also_wal
 def test_scopes_busy_rows_and_parked_lanes(shop):
     old_orders(shop.init(), 30, customers=10)
     relay = shop.start("relay")
@@ -72,9 +73,10 @@ def test_scopes_busy_rows_and_parked_lanes(shop):
 
         with psycopg.connect(shop.source) as application:
             application.execute("UPDATE orders SET status = 'held' WHERE id = 2")
-            assert step(jobs, "all").counts == {"written": 24, "handed_over": 3}
-            with pytest.raises(Waiting, match=r"3 row.* locked"):
-                step(jobs, "all")
+            assert step(jobs, "all").counts == {"written": 27 if shop.from_wal else 24, "handed_over": 3}
+            if not shop.from_wal:
+                with pytest.raises(Waiting, match=r"3 row.* locked"):
+                    step(jobs, "all")
         job = finish(jobs, "all")
         assert job.progress.notes == ("3 row(s) wait in parked lanes of 'reporting'; see `laneway dlq list`",)
         assert shop.report("SELECT id FROM order_view WHERE customer_id = 1") == []
@@ -128,7 +130,9 @@ def test_a_row_that_is_gone_is_not_deleted_ahead_of_its_parked_lane(shop, scope,
         jobs.start("fill", {"kind": "backfill", "target": "reporting", "type": "order"} | scope)
         with psycopg.connect(shop.source) as application:
             application.execute("DELETE FROM orders WHERE id = 2")
-            assert step(jobs, "fill").counts == {}
+            if shop.from_wal:  # It reads the row that is still there, which waits in the parked lane.
+                counts = {"handed_over": 1}
+            assert step(jobs, "fill").counts == (counts if shop.from_wal else {})
         job = finish(jobs, "fill")
     assert shop.report("SELECT id FROM order_view ORDER BY id") == [(1,), (2,)]
     assert job.progress.counts == counts
@@ -157,9 +161,11 @@ def test_keys_of_any_type_and_a_tenant(shop, columns, rows):
     }
     with Jobs(shop.init().config) as jobs:
         jobs.start("a", {"kind": "backfill", "target": "cache", "tenant": "a"})
+        if shop.from_wal:
+            shop.start("relay")
         with psycopg.connect(shop.source) as application:  # The job must lock what the trigger locks.
             application.execute("DELETE FROM things")
-            assert step(jobs, "a", limit=2).counts == {}
+            assert step(jobs, "a", limit=2).counts == ({"written": 2} if shop.from_wal else {})
             application.rollback()
         assert finish(jobs, "a", limit=2).progress.counts == {"written": 6}
         with pytest.raises(Refusal, match="each needs exactly the fields id, org"):

@@ -45,6 +45,7 @@ def config_of(shop):
     return load_config(shop.directory / "laneway.toml")
 
 
+@pytest.mark.also_wal
 def test_a_sink_without_fences_gets_each_row_once_and_never_after_a_later_event(handled):
     shop = handled
     old_orders(shop.init(), 40, customers=40)
@@ -138,11 +139,12 @@ def test_a_type_without_a_table_is_replayed_and_retention_is_named(shop, handled
     assert "cut short: retention" in shop.cli("backfill", "--target", "cache").stderr
 
 
+@pytest.mark.also_wal
 def test_a_document_that_never_reads_the_same_is_still_handed_over(handled):
     old_orders(handled, 2)
     query = "SELECT id, clock_timestamp() AS status FROM orders WHERE id IN :keys"
     handled.document["types"] = {"order": {"table": "orders", "query": query}}
-    handled.init().start("lanes")
+    handled.init().start("relay", "lanes")
     with Jobs(config_of(handled)) as jobs:
         jobs.start("fill", {"kind": "backfill", "target": "app"})
         finish(jobs, "fill")
@@ -153,7 +155,7 @@ def test_an_embedded_engine_is_filled_through_the_worker_that_holds_it(shop):
     backend = QdrantBackend(shop.directory / "points")
     shop.document["targets"] = {"search": {"sink": "qdrant", "types": "order", **backend.create(None, False)}}
     old_orders(shop.init(), 5)
-    shop.start("lanes")
+    shop.start("relay", "lanes")
     with Jobs(shop.config) as jobs:
         jobs.start("fill", {"kind": "backfill", "target": "search"})
         assert finish(jobs, "fill").progress.counts == {"handed_over": 5}

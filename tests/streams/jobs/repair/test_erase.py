@@ -1,6 +1,8 @@
 import time
 from datetime import UTC, datetime
 
+import pytest
+
 from laneway.schemas.events.wire import make_event
 from tests.streams.doubts.steps import handler
 from tests.streams.effects.conftest import crm  # noqa: F401
@@ -17,6 +19,7 @@ def mentions(shop, word):
     return {t for (t,) in shop.sql(query.replace("%(word)s", f"'{word}|{word.encode().hex()}'"))}
 
 
+@pytest.mark.also_wal
 def test_a_record_leaves_every_target_and_the_ledger_though_its_lane_is_parked(shop, laneway):
     preview, erase = Page("erasure.md").commands
     with Crm() as crm:  # noqa: F811
@@ -80,7 +83,9 @@ def test_what_it_cannot_finish_is_reported(shop, laneway):
         assert words in laneway("erase", *options.split(), "--yes", expect=2).stderr
     report = laneway("erase", "--type=order", "--key=2", "--yes", "--timeout=0", "--json", expect=1).json
     assert report["targets"]["cache"]["state"] == "pending"
-    assert "still in the outbox" in report["targets"]["cache"]["reason"]
+    assert ("has not read the WAL" if shop.from_wal else "still in the outbox") in report["targets"]["cache"][
+        "reason"
+    ]
 
 
 def test_erased_stays_erased_for_a_spool_a_webhook_and_a_later_target(shop, laneway, crm):  # noqa: F811

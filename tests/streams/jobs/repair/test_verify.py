@@ -62,6 +62,7 @@ def test_drift_is_found_and_repaired_and_others_keys_stay(shop, laneway):
         assert problems(finish(jobs, "twice", limit=16).progress.counts) == [0, 0, 21]
 
 
+@pytest.mark.also_wal
 def test_what_is_in_flight_or_parked_is_no_drift(shop, laneway, monkeypatch):
     monkeypatch.setattr(compare, "BUSY_SECONDS", 0.1)
     shop.document["targets"]["reporting"]["heal"] = False
@@ -75,7 +76,9 @@ def test_what_is_in_flight_or_parked_is_no_drift(shop, laneway, monkeypatch):
     with psycopg.connect(shop.source) as open:
         open.execute("INSERT INTO orders VALUES (6, 6, 'new', 6)")
         report = laneway("verify", "--target=reporting", "--repair", "--json").json
-    assert drift(report) == {"parked": 2, "in_flight": 1}
+    assert drift(report) == {"parked": 2} | (
+        {"orphaned": 1, "repaired": 1} if shop.from_wal else {"in_flight": 1}
+    )
     until(lambda: shop.report("SELECT total FROM order_view WHERE id = 6") == [(6,)])
 
     # A write that lands between the barrier and the second reading.
