@@ -15,7 +15,8 @@ def test_a_trace_follows_a_record_and_names_what_blocks_it(shop, laneway):
     order(shop.init(), 1, 7, total=-1)
     order(shop, 2, 7)
     shop.sql(NOTE)
-    assert "PENDING: its event is still in the outbox" in laneway("trace", "--type=ORDER", "--key=2").stdout
+    unsent = "the relay is behind the WAL" if shop.from_wal else "its event is still in the outbox"
+    assert f"PENDING: {unsent}" in laneway("trace", "--type=ORDER", "--key=2").stdout
     shop.start("relay")
     shop.relayed()
     said = laneway("trace", "--type=order", "--key=2").stdout

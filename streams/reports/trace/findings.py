@@ -86,7 +86,7 @@ class Trace:
         """What is known before the targets, in words."""
         source = {True: "the row exists", False: "there is no such row", None: "the type has no table"}
         lane = f"; its lane is {self.link_key}" if self.link_key else ""
-        outbox = "nothing of it waits"
+        outbox = "nothing of it waits" + ", but the relay is behind the WAL" * self.relay_behind
         if self.outbox:
             first = self.outbox[0]
             outbox = f"its {first.operation} at version {first.version} waits, since {_moment(first.time)}"

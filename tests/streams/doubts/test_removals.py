@@ -23,7 +23,7 @@ def partitioned(shop):
 
 def unseen(shop, statement):
     off, on = (f"ALTER TABLE orders {verb} TRIGGER USER" for verb in ("DISABLE", "ENABLE"))
-    if shop.sql("SELECT FROM laneway.watched WHERE streamed"):
+    if shop.sql("SELECT 1 FROM laneway.watched WHERE streamed"):
         off, on = (f"ALTER PUBLICATION {shop.name}_wal {verb} TABLE orders" for verb in ("DROP", "ADD"))
     shop.sql(f"{off}; {statement}; {on}")
 

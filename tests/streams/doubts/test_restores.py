@@ -57,7 +57,9 @@ def test_captured_rows_are_repaired_and_published_ones_are_named(relayed_shop, s
     shop.sql("""SELECT laneway.publish('note', '{"id": 2}', op => 'delete'); DELETE FROM laneway.forgotten""")
     if shop.config.relay.kind == "wal":  # No delete is sent, and a repair asks before it removes so many.
         until(
-            lambda: shop.ledger("SELECT FROM laneway.doubts WHERE (target, cause) = ('reporting', 'removal')")
+            lambda: shop.ledger(
+                "SELECT 1 FROM laneway.doubts WHERE (target, cause) = ('reporting', 'removal')"
+            )
         )
         shop.cli("verify", "--target=reporting", "--repair")
     until(lambda: shop.reporting_is_equal() and not shop.cached(2, "note"), timeout=120)
@@ -177,6 +179,8 @@ def test_a_crash_that_loses_a_commit_which_was_sent(shop, laneway, own_stack):
             return shop.sql(idle) not in ([], [(writer,)])
 
     until(recovered)
-    assert shop.sql("SELECT 1 FROM orders WHERE id = 3") == []
+    assert (
+        shop.sql("SELECT 1 FROM orders WHERE id = 3") == [(1,)] * shop.from_wal
+    )  # Only flushed WAL is sent.
     laneway(*WAIT)
     assert shop.reporting_is_equal()
