@@ -61,9 +61,7 @@ def test_a_failover_that_loses_the_slot_and_one_that_keeps_it(own_stack, make_re
 
     def fail_over():
         publish()
-        [(written,)] = query(pair.url(pair.primary), "SELECT pg_current_wal_lsn()")
-        replayed = f"SELECT 1 WHERE pg_last_wal_replay_lsn() >= '{written}'"
-        until(lambda: query(pair.url(pair.standby), replayed))
+        pair.await_replay()
         pair.fail_over()
         relayed.db = relayed.connect(autocommit=True)
         publish()
@@ -74,20 +72,14 @@ def test_a_failover_that_loses_the_slot_and_one_that_keeps_it(own_stack, make_re
         assert health.backlog(relayed.config).connector_state == "RUNNING"
         health.check_replication(relayed.config)
 
-    def slot_is_synchronised():
-        query(pair.url(pair.primary), "SELECT pg_log_standby_snapshot()")
-        return query(
-            pair.url(pair.standby), "SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary"
-        )
-
     publish()
     relayed.drained()
-    assert not slot_is_synchronised()
+    assert not pair.has_synchronised_slot()
     fail_over()
 
     pair.rebuild_standby()
     pair.synchronise()
-    until(slot_is_synchronised)
+    until(pair.has_synchronised_slot)
     fail_over()
     assert not running.done()
 

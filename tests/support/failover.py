@@ -34,6 +34,17 @@ class Pair:
         until(self._streams, message="the standby does not stream")
         self._set(self.standby)
 
+    def await_replay(self):
+        """Until the standby has all that is committed now."""
+        [(written,)] = query(self.url(self.primary), "SELECT pg_current_wal_lsn()")
+        replayed = f"SELECT 1 WHERE pg_last_wal_replay_lsn() >= '{written}'"
+        until(lambda: query(self.url(self.standby), replayed))
+
+    def has_synchronised_slot(self):
+        query(self.url(self.primary), "SELECT pg_log_standby_snapshot()")
+        lasting = "SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary"
+        return bool(query(self.url(self.standby), lasting))
+
     def fail_over(self):
         self._stack.stop(self.primary, kill=True)
         self.primary, self.standby = self.standby, self.primary
