@@ -20,10 +20,11 @@ def moves_named(text):
 
 def report(run):
     kinds = Counter()
-    for move in MOVES.values():
+    moves = {name: move for name, move in MOVES.items() if move in run.weights or run.moves[move]}
+    for move in moves.values():
         kinds[kind_of(move)] += run.moves[move]
     for kind, total in kinds.items():
-        its = (f"{name} {run.moves[move]}" for name, move in MOVES.items() if kind_of(move) == kind)
+        its = (f"{name} {run.moves[move]}" for name, move in moves.items() if kind_of(move) == kind)
         yield f"{total:>9,}  {kind}: {', '.join(its)}"
     yield ""
     for name, count in sorted(run.figures.items()):
@@ -41,7 +42,7 @@ def main():
     )
     parser.add_argument("--moves", type=int, default=1000, help="how many to draw otherwise")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--relay", choices=["builtin", "debezium"], default="builtin")
+    parser.add_argument("--relay", choices=["builtin", "debezium", "wal"], default="builtin")
     parser.add_argument("--keep", action="store_true", help="keep the logs even if the run passes")
     arguments = parser.parse_args()
     directory, began = Path(tempfile.mkdtemp(prefix="laneway-life-")), time.monotonic()

@@ -2,13 +2,19 @@
 
 import re
 import threading
-from contextlib import contextmanager, suppress
+from collections import Counter
+from contextlib import contextmanager
 
 import psycopg
+
+from tests.life.pins import HIDDEN
+from tests.life.processes import Violation
 
 SIZES = {"items": 80, "extras": 30, "orders": 40, "customers": 10, "app.notes": 30}
 PARTITION_ROWS, PARTITION_SLOTS = 20, 7
 PAUSE_SECONDS = 0.1
+#: The value of the hidden column. No other column can have these digits.
+SECRET = 987_654_321
 #: What a migration, restore or crash does to a statement beside it. The last is a type not yet installed.
 INTERRUPTIONS = (
     psycopg.OperationalError,
@@ -18,7 +24,7 @@ INTERRUPTIONS = (
 )
 _COLUMNS = """
     SELECT attname FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
-    ORDER BY attnum
+        AND attgenerated = '' ORDER BY attnum
 """
 _PARTITIONS = """
     SELECT relname, pg_get_expr(relpartbound, oid) FROM pg_inherits JOIN pg_class ON oid = inhrelid
@@ -32,6 +38,7 @@ def is_hot(id):
 
 
 def columns(connection, table):
+    """Those that can be written."""
     return [name for (name,) in connection.execute(_COLUMNS, [table])]
 
 
@@ -47,14 +54,29 @@ def ids_of(connection, table):
     return list(range(SIZES[table]))
 
 
+@contextmanager
+def _never_refused():
+    """A publication's refusal has the classes of some interruptions, so it is told by where it came from."""
+    try:
+        yield
+    except psycopg.Error as error:
+        if error.diag.source_function == "CheckCmdReplicaIdentity":
+            raise Violation("failed write", str(error)) from None
+        raise
+
+
+@_never_refused()
 def write(connection, table, ids, random, deletes=0.25):
     names = columns(connection, table)
     changes = ", ".join(f"{name} = excluded.{name}" for name in names)
-    upsert = f"INSERT INTO {table} VALUES ({', '.join(['%s'] * len(names))}) ON CONFLICT (id) DO UPDATE SET "
+    values = ", ".join(["%s"] * len(names))
+    upsert = f"INSERT INTO {table} ({', '.join(names)}) VALUES ({values}) ON CONFLICT (id) DO UPDATE SET "
     for id in ids:
         row = {name: random.randrange(1000) for name in names} | {"id": id, "body": f"{random.random():.6f}"}
         if "customer" in row:
             row["customer"] %= SIZES["customers"]
+        if HIDDEN in row:
+            row[HIDDEN] = SECRET
         with connection.transaction():
             if random.random() < deletes:
                 connection.execute(f"DELETE FROM {table} WHERE id = %s", [id])
@@ -67,6 +89,16 @@ def write(connection, table, ids, random, deletes=0.25):
 def write_some(connection, table, random, count=6):
     ids = ids_of(connection, table)
     write(connection, table, sorted(random.sample(ids, min(count, len(ids)))), random)
+
+
+@_never_refused()
+def rewrite_some(connection, table, random):
+    """It needs no primary key, and names no column that a migration changes."""
+    gone, *changed = random.sample(ids_of(connection, table), 6)
+    connection.execute(
+        f"UPDATE {table} SET body = %s WHERE id = ANY (%s)", [f"{random.random():.6f}", changed]
+    )
+    connection.execute(f"DELETE FROM {table} WHERE id = %s", [gone])
 
 
 def publish(connection, id):
@@ -86,7 +118,7 @@ class Writer:
         self._turn, self._stop = threading.RLock(), threading.Event()
         self._connection = self._failure = None
         self.tables = [*SIZES, "readings"]
-        self.count = 0
+        self.count, self.interruptions = 0, Counter()
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self):
@@ -120,8 +152,11 @@ class Writer:
     def _run(self):
         try:
             while not self._stop.wait(PAUSE_SECONDS):
-                with self._turn, suppress(*INTERRUPTIONS):
-                    self._write()
+                with self._turn:
+                    try:
+                        self._write()
+                    except INTERRUPTIONS as error:
+                        self.interruptions[type(error).__name__] += 1
         except Exception as error:
             self._failure = error
         finally:

@@ -10,6 +10,8 @@ not, but alike for all records of all copies.
 
 from itertools import combinations
 
+#: The column of `items` that the configuration leaves out.
+HIDDEN = "hidden"
 _COLUMNS = """
     SELECT relname, concat(current_database(), c.oid), array_agg(attname::text ORDER BY attnum)
     FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 AND NOT attisdropped
@@ -25,7 +27,7 @@ class Pins:
     def __init__(self, source):
         """As `init` takes them."""
         tables = source.execute(_COLUMNS).fetchall()
-        self.fields = {table: {stem(name): name for name in names} for table, _, names in tables}
+        self.fields = {table: {stem(it): it for it in names if it != HIDDEN} for table, _, names in tables}
         self._unsure = set()
         self.settle(source)
 

@@ -11,8 +11,9 @@ import psycopg
 
 from tests.chaos.snapshot import take_snapshot
 from tests.life import application, oracle
-from tests.life.moves import WEIGHTS
+from tests.life.moves import WAL_WEIGHTS, WEIGHTS
 from tests.life.moves.restores import back_up
+from tests.life.moves.stream import published
 from tests.life.on_call import Operator
 from tests.life.processes import Violation
 from tests.life.shop import Shop
@@ -28,6 +29,7 @@ class Run:
     def __init__(self, seed, relay="builtin", say=lambda line: None):
         self._seed, self._relay, self._say = seed, relay, say
         self.moves, self.figures = Counter(), Counter()
+        self.weights = WAL_WEIGHTS if relay == "wal" else WEIGHTS
 
     def judge(self, stack, directory, rounds, patch=None):
         """Returns the violation, if any. `rounds` has the moves before each check, where None is any move."""
@@ -45,6 +47,8 @@ class Run:
                 return violation
             finally:
                 self.figures["writes beside the moves"] = shop.writer.count
+                for name, times in shop.writer.interruptions.items():
+                    self.figures[f"writes interrupted: {name}"] = times
         return None
 
     def _round(self, moves, random):
@@ -59,13 +63,13 @@ class Run:
         self._check(busy=random.random() < BUSY_SHARE)
 
     def _move(self, given):
-        number, shop = self.moves.total() + 1, self._shop
+        number, shop, weights = self.moves.total() + 1, self._shop, self.weights
         with shop.connect() as source, suppress(*application.INTERRUPTIONS):
             random = self._random(f"writes {number}")
             application.write_some(source, random.choice([*application.SIZES, "readings"]), random, 3)
         for attempt in count():
             random, began = self._random(f"move {number}.{attempt}"), time.monotonic()
-            [move] = [given] if given and attempt < 5 else random.choices(list(WEIGHTS), WEIGHTS.values())
+            [move] = [given] if given and attempt < 5 else random.choices(list(weights), weights.values())
             if (chosen := self._try(move, random)) is not None:
                 self.moves[move] += 1
                 with shop.connect() as source:
@@ -96,6 +100,8 @@ class Run:
         self.figures["checks at rest"] += 1
         with shop.connect() as source:
             shop.pins.settle(source)
+            self.figures["checks with items read from the WAL"] += "items" in published(shop, source)
+        shop.require_no_leak()
         shop.processes.require_no_crash()
         self._say(
             f"     the copies are equal{', also under writes' * busy} ({time.monotonic() - began:.1f} s)"

@@ -12,11 +12,12 @@ from urllib.parse import urlsplit
 import psycopg
 import redis
 import tomli_w
+from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from tests.life import application, oracle
 from tests.life.oracle import Cache, Journal, Table
-from tests.life.pins import Pins, stem
+from tests.life.pins import HIDDEN, Pins, stem
 from tests.life.processes import Processes, Violation
 from tests.support.deployment import query
 from tests.support.servers import drop_database
@@ -32,12 +33,13 @@ class Shop:
     def __init__(self, stack, relay, snapshot, directory, random):
         self.stack, self.relay, self.directory = stack, relay, directory
         self.name = f"life{secrets.token_hex(3)}"
-        self.topic = f"{self.name}.events"
+        #: The slot's name is also the publication's.
+        self.topic, self.slot = f"{self.name}.events", f"{self.name}_wal"
         self.kafka = {"bootstrap.servers": stack.env()["KAFKA_BOOTSTRAP_SERVERS"], "log_level": 0}
         self.admin = AdminClient(self.kafka)
         self.figures = Counter()
         self.pins = self.backup = None
-        self.types = ["item", "reading", "order", "note"]
+        self.types = ["item", "reading", "order", "note", *["extra"] * (relay == "wal")]
         self.source, self.warehouse = self.database(), self.database("WAREHOUSE_URL")
         journal = directory / "journal"
         self.copies = {
@@ -128,6 +130,26 @@ class Shop:
         with redis.Redis.from_url(cache.url) as server:
             return briefly(lambda: body.encode() in (server.get(f"{cache.prefix}:item:{id}") or b""))
 
+    def topic_has(self, text):
+        settings = {"group.id": "life", "enable.partition.eof": True, "enable.auto.commit": False}
+        with closing(Consumer(self.kafka | settings | {"fetch.wait.max.ms": 10})) as consumer:
+            if self.topic not in consumer.list_topics(timeout=30).topics:
+                return False
+            unread = set(range(PARTITIONS))
+            consumer.assign([TopicPartition(self.topic, n, -2) for n in unread])
+            while unread:
+                message = consumer.poll(30)
+                if not message.error():
+                    if text.encode() in (message.value() or b""):
+                        return True
+                elif message.error().code() == KafkaError._PARTITION_EOF:
+                    unread.discard(message.partition())
+        return False
+
+    def require_no_leak(self):
+        if self.topic_has(str(application.SECRET)):
+            raise Violation("leak", f"the topic has a value of items.{HIDDEN}")
+
     def _migrate(self, copy, fields):
         with psycopg.connect(copy.dsn, autocommit=True) as warehouse:
             has = {stem(column): column for column in application.columns(warehouse, copy.name)}
@@ -139,6 +161,7 @@ class Shop:
 
     def _document(self, source):
         types = {type: {"table": f"public.{table}"} for type, table in oracle.TABLES.items()}
+        types["item"]["except_columns"] = [HIDDEN]
         types["note"] = {"key": ["id"]}
         types["order"] = {
             "table": "public.orders",

@@ -1,4 +1,4 @@
-CREATE TABLE items (id int PRIMARY KEY, n int, body text, a int, b int);
+CREATE TABLE items (id int PRIMARY KEY, n int, body text, a int, hidden int, b int);
 CREATE TABLE extras (id int PRIMARY KEY, n int, body text);
 CREATE TABLE orders (id int PRIMARY KEY, n int, body text, customer int);
 CREATE TABLE customers (id int PRIMARY KEY, n int, body text);

@@ -1,6 +1,16 @@
 """What can happen to a deployment. A move returns what it chose, or None if it does not apply now."""
 
-from tests.life.moves import backends, clones, migrations, partitions, restores, settings, topics, workers
+from tests.life.moves import (
+    backends,
+    clones,
+    migrations,
+    partitions,
+    restores,
+    settings,
+    stream,
+    topics,
+    workers,
+)
 
 #: How often each is drawn. Those that take seconds weigh little.
 WEIGHTS = {
@@ -39,7 +49,25 @@ WEIGHTS = {
     workers.restart_worker: 3,
     workers.kill_worker: 3,
 }
-MOVES = {move.__name__: move for move in WEIGHTS}
+#: For a run that begins under the WAL relay. Those that end a time on triggers weigh much, to keep it short.
+WAL_WEIGHTS = WEIGHTS | {
+    restores.restore_disk: 2,
+    stream.drop_slot: 5,
+    stream.recreate_slot: 4,
+    stream.advance_slot: 4,
+    stream.invalidate_slot: 2,
+    stream.drop_publication: 5,
+    stream.alter_publication: 6,
+    stream.unpublish_table: 12,
+    stream.change_identity: 10,
+    stream.add_generated_column: 5,
+    stream.drop_generated_column: 40,
+    stream.replace_primary_key: 8,
+    stream.disguise_hidden_column: 8,
+    stream.switch_to_builtin: 4,
+    stream.switch_to_wal: 60,
+}
+MOVES = {move.__name__: move for move in WAL_WEIGHTS}
 
 
 def kind_of(move):

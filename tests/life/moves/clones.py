@@ -1,14 +1,11 @@
 """Copies of the source's database: one for staging, and one that takes its place."""
 
-from contextlib import closing
-
 import psycopg
-from confluent_kafka import Consumer, KafkaError, TopicPartition
 
 from tests.life.moves.restores import dump, is_installed
 from tests.life.processes import ROLES, Violation
 from tests.life.servers import postgres_tool
-from tests.life.shop import PARTITIONS, briefly
+from tests.life.shop import briefly
 
 MARK, REFUSAL, REFUSAL_SECONDS = "staging", "is not the source", 60
 COMMANDS = [
@@ -24,23 +21,6 @@ def _clone(shop):
     clone = shop.database()
     postgres_tool("pg_restore", f"--dbname={clone}", dump(shop, "clone"), check=False)
     return clone
-
-
-def _topic_has_mark(shop):
-    settings = {"group.id": "life", "enable.partition.eof": True, "enable.auto.commit": False}
-    with closing(Consumer(shop.kafka | settings | {"fetch.wait.max.ms": 10})) as consumer:
-        if shop.topic not in consumer.list_topics(timeout=30).topics:
-            return False
-        unread = set(range(PARTITIONS))
-        consumer.assign([TopicPartition(shop.topic, n, -2) for n in unread])
-        while unread:
-            message = consumer.poll(30)
-            if not message.error():
-                if MARK.encode() in (message.value() or b""):
-                    return True
-            elif message.error().code() == KafkaError._PARTITION_EOF:
-                unread.discard(message.partition())
-    return False
 
 
 def run_on_clone(shop, source, random):
@@ -62,7 +42,7 @@ def run_on_clone(shop, source, random):
     briefly(lambda: process.code == 0 or is_refused() or has_leaked(), REFUSAL_SECONDS)
     refused = is_refused()
     process.end()
-    if has_leaked() or _topic_has_mark(shop):
+    if has_leaked() or shop.topic_has(MARK):
         raise Violation("clone", f"{process} sent the clone's rows")
     if not refused:
         raise Violation("clone", f"{process} was not refused:\n{process.text[-2000:]}")

@@ -3,19 +3,20 @@
 from contextlib import nullcontext
 
 from tests.life.application import columns, partitions, write_some
+from tests.life.moves.stream import publish_again, published
 from tests.life.oracle import TABLES, Table
-from tests.life.pins import stem
+from tests.life.pins import HIDDEN, stem
 from tests.support.deployment import query
 
 RESHAPED = ("items", "readings")
 PLAIN = ("items", "items", "extras", "orders", "customers")
 CAPTURED = (*PLAIN, "readings", "readings")
-MAX_COLUMNS = 7
+MAX_COLUMNS = 8
 
 
 def _optional_column(source, table, random):
     """The others are named in the configuration."""
-    names = columns(source, table)[3:]
+    names = [name for name in columns(source, table)[3:] if name != HIDDEN]
     return random.choice(names) if names else None
 
 
@@ -78,20 +79,31 @@ def _switch_triggers(source, table, verb):
         source.execute(f"ALTER TABLE {name} {verb} TRIGGER USER")
 
 
+def _unpublish(shop, source, table):
+    """To a table that is read from the WAL, this is what disabling its triggers is to another."""
+    if streamed := table in published(shop, source):
+        source.execute(f"ALTER PUBLICATION {shop.slot} DROP TABLE {table}")
+    return streamed
+
+
 def write_without_triggers(shop, source, random):
     table, at_once = random.choice(CAPTURED), random.random() < 0.5
     with source.transaction() if at_once else nullcontext():
         _switch_triggers(source, table, "DISABLE")
+        streamed = _unpublish(shop, source, table)
         write_some(source, table, random)
         _switch_triggers(source, table, "ENABLE")
-    return table + ", in one transaction" * at_once
+        if streamed:
+            publish_again(shop, source, table)
+    return table + ", unpublished" * streamed + ", in one transaction" * at_once
 
 
 def leave_triggers_off(shop, source, random):
     table = random.choice(CAPTURED)
     _switch_triggers(source, table, "DISABLE")
+    streamed = _unpublish(shop, source, table)
     write_some(source, table, random)
-    return table
+    return table + ", unpublished" * streamed
 
 
 def write_as_replica(shop, source, random):

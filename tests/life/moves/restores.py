@@ -33,7 +33,8 @@ def is_installed(shop):
 def dump(shop, name, *options):
     """One can deadlock with Laneway's own DDL, or find a table gone, and is then made again."""
     path = str(shop.directory / f"{name}.dump")
-    arguments = ["--format=custom", "--compress=0", "--no-publications", f"--file={path}", *options]
+    arguments = ["--format=custom", "--compress=0", f"--file={path}", *options]
+    arguments += ["--no-publications"] * (shop.relay == "debezium")
     until(lambda: not postgres_tool("pg_dump", *arguments, shop.source, check=False).returncode, 30)
     return path
 
@@ -48,11 +49,11 @@ def back_up(shop):
         )
 
 
-def _restore_over(shop, path):
+def _restore_over(shop, path, *options):
     """The application is stopped for it, and the workers are not. The copies get their columns back too."""
     with shop.writer.paused():
         done = postgres_tool(
-            "pg_restore", "--clean", "--if-exists", f"--dbname={shop.source}", path, check=False
+            "pg_restore", "--clean", "--if-exists", *options, f"--dbname={shop.source}", path, check=False
         )
     shop.migrate_copies(shop.pins)
     (shop.directory / "restore.log").write_text(done.stderr)
@@ -61,7 +62,8 @@ def _restore_over(shop, path):
 
 def restore_in_place(shop, source, random):
     shop.pins = deepcopy(shop.backup.pins)
-    return _restore_over(shop, shop.backup.whole)
+    options = ["--no-publications"] * (shop.relay == "wal" and random.random() < 0.3)
+    return " ".join([*options, _restore_over(shop, shop.backup.whole, *options)])
 
 
 def restore_tables_only(shop, source, random):
@@ -111,21 +113,50 @@ def crash_source(shop, source, random):
     return _note_loss(shop, before)
 
 
+def _give_to_server(data, copy):
+    owner = data.stat()
+    for path in [copy, *copy.rglob("*")]:
+        os.chown(path, owner.st_uid, owner.st_gid)
+
+
+def _pull_plug(shop):
+    os.kill(shop.stack.pid("postgres"), signal.SIGQUIT)
+    until(lambda: not shop.stack.status()["postgres"])
+
+
+def _go_back(shop, data, copy):
+    _pull_plug(shop)
+    shutil.rmtree(data)
+    copy.rename(data)
+    shop.stack.start("postgres")
+
+
+def restore_disk(shop, source, random):
+    """A snapshot of the disk has the replication slots too, so they go back with the rest."""
+    data, copy = (shop.stack.directory / "postgres" / name for name in ("data", "snapshot"))
+    source.execute("CHECKPOINT")
+    _pull_plug(shop)
+    shutil.copytree(data, copy)
+    _give_to_server(data, copy)
+    shop.stack.start("postgres")
+    for _ in range(3):  # The workers have to connect again first.
+        if shop.let_flow(random):
+            break
+    before = query(shop.source, _ROWS)
+    with shop.writer.paused():
+        _go_back(shop, data, copy)
+    return _note_loss(shop, before)
+
+
 def promote_standby(shop, source, random):
     """A standby that has received nothing since it was made takes the primary's address."""
     data, standby = (shop.stack.directory / "postgres" / name for name in ("data", "standby"))
     postgres_tool("pg_basebackup", "--checkpoint=fast", "--no-sync", "-D", standby, "-d", shop.source)
     (standby / "standby.signal").touch()
-    owner = data.stat()
-    for path in [standby, *standby.rglob("*")]:
-        os.chown(path, owner.st_uid, owner.st_gid)
+    _give_to_server(data, standby)
     shop.let_flow(random)
     before = query(shop.source, _ROWS)
     with shop.writer.paused():
-        os.kill(shop.stack.pid("postgres"), signal.SIGQUIT)
-        until(lambda: not shop.stack.status()["postgres"])
-        shutil.rmtree(data)
-        standby.rename(data)
-        shop.stack.start("postgres")
+        _go_back(shop, data, standby)
         query(shop.source, "SELECT pg_promote()")
     return _note_loss(shop, before)

@@ -7,6 +7,7 @@ from confluent_kafka.admin import NewTopic
 
 from tests.life import application
 from tests.life.shop import PARTITIONS, briefly
+from tests.support.deployment import UNRELAYED
 from tests.support.waiting import until
 
 
@@ -19,7 +20,8 @@ def _leave_unread(shop, source, random):
     with suppress(*application.INTERRUPTIONS):  # Laneway's schema may be gone.
         for table in ("items", "readings", "orders", "app.notes"):
             application.write_some(source, table, random)
-        briefly(lambda: not source.execute("SELECT FROM laneway.outbox LIMIT 1").fetchall())
+        source.execute("SELECT laneway.signal()")
+        briefly(lambda: source.execute(UNRELAYED).fetchall() == [(0,)])
 
 
 def _succeeds(futures, *passing):
@@ -38,6 +40,7 @@ def recreate_topic(shop, source, random):
         return None
     if unread := random.random() < 0.5:
         _leave_unread(shop, source, random)
+    shop.require_no_leak()
     _succeeds(shop.admin.delete_topics([shop.topic]))
     until(lambda: not _has_topic(shop))
     if by_hand := random.random() < 0.5:
@@ -51,6 +54,7 @@ def delete_unread_records(shop, source, random):
     if not _has_topic(shop):
         return None
     _leave_unread(shop, source, random)
+    shop.require_no_leak()
     ends = [TopicPartition(shop.topic, n, OFFSET_END) for n in range(PARTITIONS)]
     until(lambda: _succeeds(shop.admin.delete_records(ends), KafkaError.NOT_LEADER_FOR_PARTITION))
     return ""
