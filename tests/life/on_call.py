@@ -9,7 +9,6 @@ import re
 import shlex
 import time
 
-from tests.life import application
 from tests.life.processes import PATIENCE_SECONDS, Violation
 
 #: Between two looks at the status, each of which costs a process.
@@ -108,18 +107,8 @@ class Operator:
         for step in steps:
             if step[0] in ("forgotten", "publish"):
                 self._note(step)
-                self._publish(everything=step[0] == "publish")
+                self._shop.publish_again(everything=step[0] == "publish")
             elif step[0] == "rewind":
                 self._processes.stop("lanes")
         for command in [self._start(step) for step in steps if step[0] in ("accept", "rewind")]:
             command.finish()
-
-    def _publish(self, everything):
-        with self._shop.writer.paused(), self._shop.connect() as source, source.transaction():
-            if everything:
-                ids = application.ids_of(source, "app.notes")
-            else:
-                rows = source.execute("DELETE FROM laneway.forgotten WHERE type = 'note' RETURNING subject")
-                ids = [json.loads(subject)["id"] for (subject,) in rows]
-            for id in ids:
-                application.publish(source, id)

@@ -1,5 +1,6 @@
 """The deployment under test: its databases, its targets as they are configured now, and its processes."""
 
+import json
 import os
 import secrets
 import shutil
@@ -91,6 +92,9 @@ class Shop:
         query(self.warehouse, f"CREATE TABLE {name} (id int PRIMARY KEY, n numeric, body text)")
         return Table([type], dsn=self.warehouse, name=name)
 
+    def is_installed(self):
+        return query(self.source, "SELECT to_regnamespace('laneway') IS NOT NULL")[0][0]
+
     def targets(self, kind):
         return [name for name, copy in self.copies.items() if isinstance(copy, kind)]
 
@@ -108,9 +112,24 @@ class Shop:
         if adopt or (done.code and "`laneway adopt" in done.text):
             self.figures["commands: adopt"] += not adopt
             done = self.processes.run("adopt", "--yes")
+        if done.code and "laneway.forgotten" in done.text:  # To leave the WAL relay, it relays the rest.
+            self.figures["commands: forgotten"] += 1
+            self.publish_again(everything=False)
+            done = self.processes.run("init")
         if done.code:
             raise Violation("stuck", f"{done} fails:\n{done.text}")
         self.pins = pins
+
+    def publish_again(self, everything):
+        """The application's notes: all, or those that the source has forgotten."""
+        with self.writer.paused(), self.connect() as source, source.transaction():
+            if everything:
+                ids = application.ids_of(source, "app.notes")
+            else:
+                rows = source.execute("DELETE FROM laneway.forgotten WHERE type = 'note' RETURNING subject")
+                ids = [json.loads(subject)["id"] for (subject,) in rows]
+            for id in ids:
+                application.publish(source, id)
 
     def migrate_copies(self, pins):
         for copy in map(self.copies.get, self.targets(Table)):

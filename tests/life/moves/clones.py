@@ -2,7 +2,7 @@
 
 import psycopg
 
-from tests.life.moves.restores import dump, is_installed
+from tests.life.moves.restores import dump
 from tests.life.processes import ROLES, Violation
 from tests.life.servers import postgres_tool
 from tests.life.shop import briefly
@@ -25,7 +25,7 @@ def _clone(shop):
 
 def run_on_clone(shop, source, random):
     """Only the DSN differs. It is looked at here, before a repair could cover its tracks."""
-    if not is_installed(shop):
+    if not shop.is_installed():
         return None
     clone, command = _clone(shop), random.choice(COMMANDS)
     with psycopg.connect(clone) as staging:
@@ -53,7 +53,7 @@ def run_on_clone(shop, source, random):
 
 def move_source(shop, source, random):
     """What is written after the dump stays behind. Running `laneway adopt` is left to the operator."""
-    if not is_installed(shop):
+    if not shop.is_installed():
         return None
     former, clone = shop.source, _clone(shop)
     shop.let_flow(random)

@@ -12,6 +12,7 @@ import psutil
 import psycopg
 
 from tests.life.pins import Pins
+from tests.life.processes import ROLES
 from tests.life.servers import await_postgres, postgres_tool
 from tests.support.deployment import query
 from tests.support.waiting import until
@@ -26,10 +27,6 @@ class Backup(NamedTuple):
     pins: Pins
 
 
-def is_installed(shop):
-    return query(shop.source, "SELECT to_regnamespace('laneway') IS NOT NULL")[0][0]
-
-
 def dump(shop, name, *options):
     """One can deadlock with Laneway's own DDL, or find a table gone, and is then made again."""
     path = str(shop.directory / f"{name}.dump")
@@ -40,7 +37,7 @@ def dump(shop, name, *options):
 
 
 def back_up(shop):
-    if is_installed(shop):
+    if shop.is_installed():
         shop.backup = Backup(
             dump(shop, "whole"),
             dump(shop, "without", "--exclude-schema=laneway"),
@@ -63,7 +60,12 @@ def _restore_over(shop, path, *options):
 def restore_in_place(shop, source, random):
     shop.pins = deepcopy(shop.backup.pins)
     options = ["--no-publications"] * (shop.relay == "wal" and random.random() < 0.3)
-    return " ".join([*options, _restore_over(shop, shop.backup.whole, *options)])
+    outcome = " ".join([*options, _restore_over(shop, shop.backup.whole, *options)])
+    if query(shop.source, "SELECT kind FROM laneway.relay") == [(shop.relay,)]:
+        return outcome
+    shop.init()  # The relay's log asks for this.
+    shop.processes.stop(*ROLES)
+    return f"{outcome}, from before the relay was switched"
 
 
 def restore_tables_only(shop, source, random):

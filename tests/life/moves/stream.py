@@ -1,4 +1,7 @@
-"""What the WAL relay depends on is taken away or changed, and the relay itself is switched."""
+"""What the WAL relay depends on is taken away or changed, and the relay itself is switched.
+
+A move that could make updates fail applies only while Laneway's schema is there, since that prevents it.
+"""
 
 from contextlib import contextmanager, nullcontext, suppress
 
@@ -128,7 +131,7 @@ def alter_publication(shop, source, random):
 
 def unpublish_table(shop, source, random):
     """Also one of Laneway's own. It may come back whole, or with only some of its rows or columns."""
-    if not (tables := published(shop, source)):
+    if not (shop.is_installed() and (tables := published(shop, source))):
         return None
     table = random.choice(tables)
     back = random.choice([None, "", *[" WHERE (id < 9)", " (id, body)"] * (table in STREAMABLE)])
@@ -143,6 +146,8 @@ def unpublish_table(shop, source, random):
 
 
 def change_identity(shop, source, random):
+    if not shop.is_installed():
+        return None
     table = random.choice(STREAMABLE)
     identity = random.choice(["DEFAULT", "NOTHING", f"USING INDEX {table}_pkey"])
     with _perhaps_at_once(source, random) as how:
@@ -154,7 +159,7 @@ def change_identity(shop, source, random):
 
 
 def add_generated_column(shop, source, random):
-    if source.execute(_GENERATED).fetchall():
+    if not shop.is_installed() or source.execute(_GENERATED).fetchall():
         return None
     table = random.choice(STREAMABLE)
     kind = random.choice(["STORED", *["VIRTUAL"] * (source.info.server_version >= 180000)])
