@@ -25,7 +25,7 @@ from ...schemas.events.wire import NODE_HEADER, Decoder, record_parts
 from ..capture import evidence
 from ..queries import schema_of, statement
 from .debezium import setup as debezium
-from .lease import Lease, is_examined
+from .lease import Lease, Relieved, is_examined
 from .records import constant_headers
 
 READ_RECORDS, RECAPTURE_ROWS = 2000, 200
@@ -63,7 +63,9 @@ def repair_restore(lease: Lease, explain: Callable[[], None] = lambda: None) -> 
         else:
             detail = "the source lost events that were published, and their records were published again"
             evidence.release(connection, config, folded, FORGOTTEN, detail, weak=True)
-    require_none_forgotten(connection, config)
+    if left:  # Even if it has been emptied since: only the next attempt releases what is held.
+        require_none_forgotten(connection, config)
+        raise Relieved("the forgotten records were published again")
 
 
 def require_none_forgotten(connection: Connection, config: Config) -> None:

@@ -7,6 +7,7 @@ import pytest
 from confluent_kafka.admin import NewPartitions
 
 from laneway.outbox import publish
+from laneway.outbox.capture import evidence
 from laneway.outbox.relays import health
 from laneway.outbox.relays.debezium import slot
 from laneway.runtime import kafka
@@ -161,3 +162,18 @@ def test_switching_back_and_forth_under_load_keeps_lane_order(make_relayed):
     assert first_copies(relayed.drained()) == written
     assert slot.find(relayed.db, relayed.config) is None
     assert relayed.connector().status().state == "MISSING"
+
+
+def test_the_doubt_ends_if_forgotten_is_emptied_just_as_the_relay_reads_it(make_relayed, monkeypatch):
+    relayed, hold = make_relayed("builtin"), evidence.hold
+
+    def hold_and_empty(connection, *arguments):
+        hold(connection, *arguments)
+        connection.execute("DELETE FROM laneway.forgotten")
+
+    monkeypatch.setattr(evidence, "hold", hold_and_empty)
+    relayed.sql("""INSERT INTO laneway.forgotten VALUES (DEFAULT, 'note', NULL, '{"id":1}', 'note:1')""")
+    relayed.publish({"id": 1})
+    relayed.start()
+    relayed.drained()
+    assert relayed.evidence() == {"note forgotten": "weak"}
