@@ -65,6 +65,15 @@ BEGIN
     END IF;
 END $$;
 
+-- The application's tables that we have published, and those that a restore or a person has put beside them.
+CREATE OR REPLACE FUNCTION @schema@.published_tables() RETURNS TABLE (relation regclass) LANGUAGE sql STABLE AS $$
+    SELECT relation FROM @schema@.identities
+    UNION
+    SELECT prrelid::regclass FROM pg_catalog.pg_publication_rel JOIN pg_catalog.pg_publication p ON p.oid = prpubid
+    WHERE pubname = (SELECT name FROM @schema@.stream)
+        AND prrelid NOT IN ('@schema@.outbox'::regclass, '@schema@.signals'::regclass, '@schema@.stream'::regclass)
+$$;
+
 -- Behind the event trigger. A table leaves the publication in the migration that would make its updates fail.
 -- The next look at the catalog gives it triggers, and puts its copies in doubt.
 CREATE OR REPLACE FUNCTION @schema@.spare_updates() RETURNS event_trigger
@@ -73,7 +82,7 @@ DECLARE
     endangered regclass;
 BEGIN
     FOR endangered IN
-        SELECT relation FROM @schema@.identities JOIN pg_class c ON c.oid = relation
+        SELECT relation FROM @schema@.published_tables() JOIN pg_class c ON c.oid = relation
         WHERE relreplident <> 'f' OR @schema@.full_identity_obstacle(relation) IS NOT NULL
     LOOP
         CALL @schema@.unpublish_table(endangered);
@@ -243,7 +252,7 @@ BEGIN
         UPDATE @schema@.watched SET streamed = false, unstreamed = problem WHERE type = type_name AND problem IS NOT NULL;
     END IF;
     FOR each IN
-        SELECT relation FROM @schema@.identities EXCEPT
+        SELECT relation FROM @schema@.published_tables() EXCEPT
         SELECT t.relation FROM @schema@.types t JOIN @schema@.watched w ON w.type = t.folded WHERE streamed
     LOOP
         CALL @schema@.unpublish_table(each.relation);

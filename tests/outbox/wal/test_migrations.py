@@ -52,6 +52,15 @@ def test_no_migration_makes_an_update_fail(streamed):
     assert payloads(streamed.drained())[-1] == {"id": 1, "name": "after"}
 
 
+def test_a_table_that_was_published_before_the_schema_was_made_is_spared_too(streamed):
+    """A dump without Laneway's schema still has the publication, and the table's identity."""
+    streamed.sql("DROP SCHEMA laneway CASCADE")
+    streamed.switch("wal")
+    assert streams(streamed)
+    streamed.sql("ALTER TABLE things ADD g int GENERATED ALWAYS AS (id) STORED; UPDATE things SET name = 'g'")
+    assert streamed.sql("SELECT count(*) FROM pg_publication_tables WHERE schemaname = 'public'") == 0
+
+
 @pytest.mark.parametrize(
     "damage",
     [
