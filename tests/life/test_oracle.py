@@ -2,14 +2,17 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import psycopg
 import pytest
 import redis
 
 from tests.chaos.snapshot import ROOT
+from tests.life.application import write
 from tests.life.oracle import Cache, Journal, Table, compare
 from tests.life.pins import Pins
+from tests.life.processes import Violation
 from tests.support.deployment import query
 
 pytestmark = pytest.mark.quick
@@ -78,6 +81,13 @@ def test_a_renamed_column_may_stop_only_with_its_table_and_then_for_all_records(
     migrate("CREATE TABLE new AS TABLE items; DROP TABLE items; ALTER TABLE new RENAME TO items")
     assert differing(without) == differing(RIGHT) == set()
     assert differing([RIGHT[0], without[1]]) >= {"cache", "handler"}
+
+
+def test_a_write_that_a_publication_refuses_is_no_interruption(database):
+    with psycopg.connect(database, autocommit=True) as source:
+        source.execute("CREATE TABLE items (id int, body text); CREATE PUBLICATION keyless FOR TABLE items")
+        with pytest.raises(Violation, match="failed write"):
+            write(source, "items", [1], Random(0), deletes=1)
 
 
 def test_it_imports_nothing_of_laneway():
