@@ -1,14 +1,11 @@
 """Copies of the source's database: one for staging, and one that takes its place."""
 
-from contextlib import closing
-
 import psycopg
-from confluent_kafka import Consumer, KafkaError, TopicPartition
 
-from tests.life.moves.restores import dump, is_installed
+from tests.life.moves.restores import dump
 from tests.life.processes import ROLES, Violation
 from tests.life.servers import postgres_tool
-from tests.life.shop import PARTITIONS, briefly
+from tests.life.shop import briefly
 
 MARK, REFUSAL, REFUSAL_SECONDS = "staging", "is not the source", 60
 COMMANDS = [
@@ -26,26 +23,9 @@ def _clone(shop):
     return clone
 
 
-def _topic_has_mark(shop):
-    settings = {"group.id": "life", "enable.partition.eof": True, "enable.auto.commit": False}
-    with closing(Consumer(shop.kafka | settings | {"fetch.wait.max.ms": 10})) as consumer:
-        if shop.topic not in consumer.list_topics(timeout=30).topics:
-            return False
-        unread = set(range(PARTITIONS))
-        consumer.assign([TopicPartition(shop.topic, n, -2) for n in unread])
-        while unread:
-            message = consumer.poll(30)
-            if not message.error():
-                if MARK.encode() in (message.value() or b""):
-                    return True
-            elif message.error().code() == KafkaError._PARTITION_EOF:
-                unread.discard(message.partition())
-    return False
-
-
 def run_on_clone(shop, source, random):
     """Only the DSN differs. It is looked at here, before a repair could cover its tracks."""
-    if not is_installed(shop):
+    if not shop.is_installed():
         return None
     clone, command = _clone(shop), random.choice(COMMANDS)
     with psycopg.connect(clone) as staging:
@@ -62,7 +42,7 @@ def run_on_clone(shop, source, random):
     briefly(lambda: process.code == 0 or is_refused() or has_leaked(), REFUSAL_SECONDS)
     refused = is_refused()
     process.end()
-    if has_leaked() or _topic_has_mark(shop):
+    if has_leaked() or shop.topic_has(MARK):
         raise Violation("clone", f"{process} sent the clone's rows")
     if not refused:
         raise Violation("clone", f"{process} was not refused:\n{process.text[-2000:]}")
@@ -73,7 +53,7 @@ def run_on_clone(shop, source, random):
 
 def move_source(shop, source, random):
     """What is written after the dump stays behind. Running `laneway adopt` is left to the operator."""
-    if not is_installed(shop):
+    if not shop.is_installed():
         return None
     former, clone = shop.source, _clone(shop)
     shop.let_flow(random)
