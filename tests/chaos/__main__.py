@@ -4,6 +4,7 @@ import shutil
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from laneway.ops.stack.registry import CLUSTER
@@ -21,15 +22,20 @@ def main():
     )
     parser.add_argument("plan", choices=PLANS, nargs="?", default="long")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
+    parser.add_argument("--relay", help="run only the plan's phases under this relay")
     parser.add_argument("--keep", action="store_true", help="keep the logs even if the run passes")
     arguments = parser.parse_args()
+    plan = PLANS[arguments.plan]
+    phases = tuple(phase for phase in plan.phases if arguments.relay in (None, phase.relay))
+    if not phases:
+        parser.error(f"the plan {arguments.plan} has no phase under {arguments.relay!r}")
+    plan = replace(plan, phases=phases)
     directory, began = Path(tempfile.mkdtemp(prefix="laneway-chaos-")), time.monotonic()
 
     def say(line):
         print(f"{time.monotonic() - began:6.0f} s  {line}\n", end="", flush=True)
 
     say(f"{time.strftime('%X')}, seed {arguments.seed}, logs in {directory}")
-    plan = PLANS[arguments.plan]
     run = (ClusterRun if plan.cluster else Run)(plan, arguments.seed, say)
     with private_stack(*(CLUSTER if plan.cluster else ())) as stack:
         try:

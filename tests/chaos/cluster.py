@@ -25,6 +25,8 @@ MAX_STILL_SECONDS = 15
 AWAY_SECONDS = 8
 SETTLE_SECONDS = 180
 _BEAT = f"SELECT laneway.publish('{PULSE}', jsonb_build_object('id', n)) FROM generate_series(1, 30) n"
+#: Until then the standby's copy of a failover slot would not outlast its promotion.
+_SYNCED = "SELECT 1 FROM pg_replication_slots WHERE synced AND NOT temporary AND slot_name ~ '_wal$'"
 _OFFSETS = "__consumer_offsets"
 
 
@@ -136,6 +138,10 @@ class ClusterFaults(Faults):
 
     def promote_standby(self):
         pair, down = self._shop.pair, self._shop.down
+        if self._shop.relay == "wal" and not self._wait(
+            lambda: query(pair.url(pair.standby), _SYNCED), SETTLE_SECONDS
+        ):
+            return False
         down.add("primary")
         pair.fail_over()
         down.remove("primary")

@@ -15,6 +15,7 @@ PATIENCE_SECONDS = 20
 # What only these requests contain.
 PARKING, CARRYING_OUT, REDIS_WRITE = b'"link_key":', b"command_advance", b"Writes one batch"
 CHECKPOINT, RESULT = b'"kind":"begin"', b'"kind":"applied"'
+SETTLING = b'{"lsn":'
 
 
 class Faults:
@@ -53,6 +54,24 @@ class Faults:
             with _frozen(worker.signal):
                 return self._wait(lambda: self._relay() not in (worker, None)) and self._pause(0, 1)
         return False
+
+    def kill_while_settling(self):
+        """Kafka has what the WAL relay sent, and its checkpoint never says so."""
+        return self._kill_sender(SETTLING, self._is_unsettled, "source", delivered_share=0)
+
+    def expel_while_settling(self):
+        """The WAL relay's checkpoint reaches the source only after another has taken over the stream."""
+        with ExitStack() as thaw, self._shop.proxies["source"].ambush(SETTLING) as catch:
+            if worker := self._sender(catch):
+                thaw.enter_context(_frozen(worker.signal))
+                return self._wait(lambda: self._reader() not in (worker, None)) and self._pause(0, 1)
+        return False
+
+    def cut_stream(self):
+        """Postgres ends the session that reads the WAL."""
+        return self._wait(
+            lambda: self._witness.source(f"SELECT pg_terminate_backend(pid) {_READER}") == [(True,)]
+        )
 
     def kill_while_parking(self):
         return self._kill_sender(PARKING)
@@ -174,12 +193,12 @@ class Faults:
             self._pause(2, 3)
             return sum(worker.kill() for worker in self._shop.workers.alive)
 
-    def _kill_sender(self, pattern, wanted=lambda: True):
+    def _kill_sender(self, pattern, wanted=lambda: True, proxy="ledger", delivered_share=0.5):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline and not self._stop.is_set():
-            with self._shop.proxies["ledger"].ambush(pattern) as catch, suppress(*OUTAGES):
+            with self._shop.proxies[proxy].ambush(pattern) as catch, suppress(*OUTAGES):
                 if (worker := self._sender(catch)) and wanted():
-                    catch.deliver = self._random.random() < 0.5
+                    catch.deliver = self._random.random() < delivered_share
                     return worker.kill()
         return False
 
@@ -221,6 +240,15 @@ class Faults:
         found = self._witness.source(_RELAY)
         return self._shop.workers.named(found[0][0]) if found else None
 
+    def _is_unsettled(self):
+        """Whether the topic has more than the source knows of, besides a transaction's marker."""
+        settled = dict(self._witness.source("SELECT partition, next_offset FROM laneway.relayed"))
+        return any(end > settled.get(partition, 0) + 1 for partition, end in self._witness.ends().items())
+
+    def _reader(self):
+        found = self._witness.source(f"SELECT application_name {_READER}")
+        return self._shop.workers.named(found[0][0]) if found else None
+
     def _wait(self, condition, seconds=PATIENCE_SECONDS):
         """Its value, or None. Other faults are at work meanwhile, so an outage only means "not yet"."""
         deadline = time.monotonic() + seconds
@@ -238,6 +266,8 @@ class Faults:
 _OWNERS = "SELECT DISTINCT worker FROM laneway.owners"
 _RELAY = "SELECT application_name FROM laneway.relay JOIN pg_stat_activity ON pid = holder_pid"
 _RELAY += " WHERE holder IS NOT NULL"
+_READER = "FROM laneway.stream JOIN pg_replication_slots ON slot_name = name"
+_READER += " JOIN pg_stat_activity ON pid = active_pid"
 _JOB = """
     SELECT (SELECT application_name FROM pg_locks JOIN pg_stat_activity USING (pid)
             WHERE locktype = 'advisory' AND objid = hashtext(uid::text)::oid LIMIT 1)

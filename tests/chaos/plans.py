@@ -1,12 +1,13 @@
 """What a run does. The seed shuffles each track and drives every choice; the timing is the machine's own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 WORKER_FAULTS = (
     *("kill_worker", "stop_worker", "freeze_worker", "kill_relay", "freeze_relay", "rebalance_storm"),
     *("kill_while_parking", "expel_while_parking", "kill_while_requeuing"),
 )
 EFFECT_FAULTS = ("kill_while_checkpointing", "kill_while_calling", "kill_while_storing")
+WAL_FAULTS = ("kill_while_settling", "expel_while_settling", "cut_stream")
 NETWORK_FAULTS = (
     *(
         f"{how} {proxy}"
@@ -64,26 +65,26 @@ SHORT = Plan(
     (
         Phase(
             "builtin",
-            2000,
+            1400,
             (
-                ("kill_relay", "expel_while_parking", "kill_while_requeuing"),
-                (
-                    "drop_replies redis",
-                    "hang reporting",
-                    "drop_replies ledger",
-                    "cut_off_commit",
-                    "kill redis",
-                ),
+                ("kill_relay", "expel_while_parking"),
+                ("drop_replies redis", "hang reporting", "kill redis"),
                 ("backfill reporting",),
             ),
         ),
         Phase(
-            "debezium",
-            2000,
+            "wal",
+            1400,
             (
-                ("kill_while_parking", "freeze_worker", "kill_while_calling"),
-                ("delay_redis_write", "kill postgres"),
+                ("kill_while_settling", "kill_while_requeuing"),
+                ("drop_replies ledger", "cut_off_commit", "kill postgres"),
+                ("backfill strict",),
             ),
+        ),
+        Phase(
+            "debezium",
+            1400,
+            (("kill_while_parking", "freeze_worker"), ("delay_redis_write", "kill_while_calling")),
         ),
     ),
     events_per_second=200,
@@ -94,16 +95,18 @@ SHORT = Plan(
 def _long_phase(relay, backfilled, *servers):
     workers = (*WORKER_FAULTS, "kill_worker", "kill_relay", "kill_while_parking", "rebalance_storm")
     network = (*NETWORK_FAULTS * 3, "cut_off_commit", "cut_off_commit")
-    workers += EFFECT_FAULTS
+    workers += EFFECT_FAULTS + WAL_FAULTS * (relay == "wal")
     return Phase(relay, 250_000, (workers, network, (*_DATABASES, *servers), (f"backfill {backfilled}",)))
 
 
 LONG = Plan(
     (
+        _long_phase("wal", "strict", "kill kafka", "kill_relay_while_sending", "freeze kafka"),
         _long_phase("builtin", "cache", "kill kafka", "kill_relay_while_sending", "freeze kafka"),
         _long_phase("debezium", "strict", "restart kafka", "kill connect", "freeze connect"),
-        _long_phase("builtin", "reporting", "blackout", "kill_relay_while_sending"),
+        _long_phase("wal", "reporting", "blackout", "restart kafka"),
         _long_phase("debezium", "cache", "kill kafka", "restart connect"),
+        _long_phase("builtin", "reporting", "blackout", "kill_relay_while_sending"),
     ),
     events_per_second=1400,
     poison_share=0.03,
@@ -114,6 +117,15 @@ LONG = Plan(
         *("repeated in the topic", "unanswered commits that took effect", "cache: dead letters healed"),
         "reporting: healed ahead of their turn",
         *("lost replies", "creates found by a lookup", "resolved as applied", "resolved as not applied"),
+    ),
+)
+WAL = replace(
+    LONG,
+    phases=(
+        _long_phase("wal", "cache", "kill kafka", "kill_relay_while_sending", "freeze kafka"),
+        _long_phase("wal", "strict", "restart kafka", "kill postgres", "freeze kafka"),
+        _long_phase("wal", "reporting", "blackout", "kill_relay_while_sending"),
+        _long_phase("wal", "cache", "kill kafka", "kill postgres"),
     ),
 )
 
@@ -143,11 +155,18 @@ BACKFILLS = Plan(
 
 _OF_A_CLUSTER = ("rolling_restart", "kill_leader", "kill_coordinator", "kill_controller", "promote_standby")
 CLUSTER = Plan(
-    tuple(Phase(relay, 3000, (_OF_A_CLUSTER,)) for relay in ("builtin", "debezium")),
+    tuple(Phase(relay, 3000, (_OF_A_CLUSTER,)) for relay in ("builtin", "wal", "debezium")),
     events_per_second=60,
     idle_rate=60,
     poison_share=0.03,
     shapes=(0, 45, 52, 3),
     cluster=True,
 )
-PLANS = {"short": SHORT, "long": LONG, "effects": EFFECTS, "backfills": BACKFILLS, "cluster": CLUSTER}
+PLANS = {
+    "short": SHORT,
+    "long": LONG,
+    "wal": WAL,
+    "effects": EFFECTS,
+    "backfills": BACKFILLS,
+    "cluster": CLUSTER,
+}

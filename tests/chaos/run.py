@@ -28,6 +28,10 @@ _HEADS = """
     FROM laneway.lanes l JOIN laneway.targets t ON t.id = l.target_id JOIN laneway.held h ON h.lane_id = l.id
     WHERE h.error IS NOT NULL AND h.due_at IS DISTINCT FROM '-infinity' ORDER BY l.id, h.id LIMIT 10
 """
+_IN_CHARGE = """
+    SELECT 1 FROM laneway.relay
+    WHERE kind = %s AND (SELECT bool_and(streamed = (kind = 'wal')) FROM laneway.watched)
+"""
 
 
 class Stuck(Exception):
@@ -81,6 +85,8 @@ class Run:
         for worker in shop.workers.all:
             for trouble in worker.troubles():
                 verdict.fail("crashed", trouble)
+            for gap in worker.gaps():
+                verdict.fail("needless gap", gap)
         self._add_figures(verdict, evidence.topic)
         if verdict.violations:
             (directory / "evidence.pickle").write_bytes(pickle.dumps(evidence))
@@ -116,6 +122,7 @@ class Run:
         self._drain()
 
     def _go_through(self, number, phase):
+        self._until(lambda: self._witness.source(_IN_CHARGE, phase.relay), f"{phase.relay} is not in charge")
         began, quota = self._ends(), len(self._writers.committed) + phase.events
         self._writers.quota = quota
         tracks = [self._start(self._follow, track, f"{number}.{n}") for n, track in enumerate(phase.tracks)]
@@ -170,6 +177,7 @@ class Run:
     def _drain(self):
         self._say("draining")
         self._operator.hurry = True
+        self._until(lambda: self._witness.source("SELECT laneway.signal()"), "the source does not answer")
         self._reach(self._witness.backlog)
         self._witness.sample()
         [(self._writers.figures["backfilled rows"],)] = self._witness.source(_BACKFILLED)

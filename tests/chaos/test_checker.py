@@ -31,7 +31,9 @@ pytestmark = pytest.mark.quick
 def story(written, shown, heal=True, discarded=(), **target):
     """`discarded` has, by event, the length of the history when the operator asked."""
     events = [
-        Event(n, "order", ord(word[0]), word[1], "-" in word, int("!" in word), n, n)
+        Event(
+            n, "order", ord(word[0]), word[1], "-" in word, int("!" in word), n, 0, n if "-" in word else None
+        )
         for n, word in enumerate(written.split(), 1)
     ]
     topic = [
@@ -165,6 +167,26 @@ def test_the_topic(change, expected):
     assert found(evidence) == expected
 
 
+def test_the_writer_knows_the_order_of_its_statements_and_not_within_one():
+    def swapped(*steps):
+        evidence = story("ax bx", "2 1")
+        one, two = evidence.topic
+        evidence.topic = [two._replace(offset=1, version=1), one._replace(offset=2, version=2)]
+        pairs = zip(evidence.events, steps, strict=True)
+        evidence.events = [event._replace(committing_at=1, step=step) for event, step in pairs]
+        return found(evidence)
+
+    assert swapped(0, 0) == set()
+    assert swapped(0, 1) == {"version fell", "relayed out of order", "out of order"}
+
+
+@pytest.mark.parametrize(("version", "expected"), [(2, set()), (1, {"phantom"}), (3, {"phantom"})])
+def test_a_repeated_delete_keeps_its_version(version, expected):
+    evidence = story("ax ax- ax", "1 -a 3")
+    evidence.topic.append(evidence.topic[1]._replace(offset=4, version=version))
+    assert found(evidence) == expected
+
+
 def test_a_rolled_back_or_filtered_event_may_not_show():
     rolled_back, filtered = story("ax", "1"), story("ax", "1")
     rolled_back.events = rolled_back.topic = []
@@ -204,3 +226,15 @@ def test_a_backfills_row_answers_to_the_rules_of_the_event_that_it_repeats():
     assert letter_for_copy("ax", "a") == {"needless dead letter"}
     assert letter_for_copy("ax!", "b") == {"needless dead letter", "phantom"}
     assert found(story("ax ax", "1 2 1", copies={9: ord("a")})) == {"went back", "differs"}
+
+
+def test_a_row_that_got_its_version_before_it_was_read_may_be_newer_and_not_older():
+    def letter_for_copy(early):
+        letters = {"letters": [Letter(9, 25, "requeued")], "dlq": {9: 25}, "copies": {25: ord("a")}}
+        evidence = story("ax! ax ax!", "1 2 3", early=early, **letters)
+        evidence.topic = [message._replace(version=message.version * 10) for message in evidence.topic]
+        return found(evidence)
+
+    assert letter_for_copy({25: 3}) == set()
+    assert letter_for_copy({25: 2}) == letter_for_copy({}) == {"needless dead letter"}
+    assert letter_for_copy({25: 1}) == {"went back", "needless dead letter"}

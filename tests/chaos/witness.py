@@ -15,6 +15,7 @@ from redis import RedisError
 
 from tests.chaos.checker.evidence import Evidence, Letter, Message, Row, Sample, Turn, Write
 from tests.chaos.shop import CACHE, CRM, PARTITIONS, TARGETS
+from tests.support.deployment import UNRELAYED
 from tests.support.waiting import until
 
 _LINKS = "SELECT (subject::json ->> 'id')::bigint, remote_id FROM laneway.links WHERE remote_id IS NOT NULL"
@@ -24,6 +25,7 @@ OUTAGES = (psycopg.OperationalError, KafkaException, RedisError)
 _silence = logging.Logger("silence", logging.CRITICAL + 1)
 _OF_TARGET = "target_id = (SELECT id FROM laneway.targets WHERE name = %s)"
 _COPIES = f"SELECT version, record FROM holds WHERE copied AND {_OF_TARGET}"
+_EARLY = f"SELECT version, token FROM holds JOIN answers ON versions @> version WHERE copied AND {_OF_TARGET}"
 _PARKED = f"SELECT version FROM laneway.held JOIN laneway.lanes l ON l.id = lane_id WHERE {_OF_TARGET}"
 _JOBS = "SELECT count(*), coalesce(sum(sequence), 0) FROM laneway.jobs WHERE state <> 'completed'"
 
@@ -85,7 +87,7 @@ class Witness:
         left = {
             "jobs": jobs[0],
             "their steps": jobs[1],
-            "outbox": self.source("SELECT count(*) FROM laneway.outbox")[0][0],
+            "unrelayed": self.source(UNRELAYED)[0][0],
         }
         ends = self.ends()
         for target in TARGETS:
@@ -105,8 +107,13 @@ class Witness:
             dlq[headers["laneway_target"].decode()][int(headers["laneway_dlq_id"])] = int(
                 headers["ce_sequence"]
             )
+        # Under the WAL relay, `last_version()` gave the writer a receipt for the version.
+        last = dict(self.source("SELECT id, last FROM answers"))
         return Evidence(
-            events,
+            [
+                event._replace(ceiling=last[event.ceiling]) if event.ceiling in last else event
+                for event in events
+            ],
             [
                 _message(*each)
                 for each in self._read("events", PARTITIONS)
@@ -146,6 +153,7 @@ class Witness:
             letters=list(map(Letter._make, letters)),
             discards=discards,
             copies=dict(self.source(_COPIES, name)),
+            early=dict(self.source(_EARLY, name)),
             dlq=dlq,
             turns=list(map(Turn._make, turns)),
             parked=[version for (version,) in self.source(_PARKED, name)],

@@ -12,6 +12,8 @@ from tests.support.launcher import LANEWAY
 COUNT = 3
 #: The one halt that a run provokes: the relay of a process that has the configuration from before a switch.
 _SWITCHED = "restart it with the current configuration"
+#: No fault of a run loses or moves the slot.
+_GAP = "the WAL has a gap"
 
 
 class Worker:
@@ -55,6 +57,9 @@ class Worker:
                 entry = json.loads(line) if line.startswith("{") else {}
             if "most recent call" in line or (entry.get("event") == "halted" and _SWITCHED not in line):
                 yield f"{self.name}: {line}"
+
+    def gaps(self):
+        return [f"{self.name}: {line}" for line in self._log.read_text().splitlines() if _GAP in line]
 
 
 class Workers:

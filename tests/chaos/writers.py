@@ -29,6 +29,9 @@ _UPSERT = """
 """
 _DELETE = "DELETE FROM {0}s WHERE id = ANY (%s) RETURNING id, customer"
 _PUBLISH = "SELECT laneway.publish('note', value, op => %s) FROM jsonb_array_elements(%s)"
+_NOTE_COMMIT = "INSERT INTO commits VALUES (%s)"
+#: Writers commit in turn, so their clocks tell the order whatever locks the product takes.
+_IN_TURN = " RETURNING pg_advisory_xact_lock(0)"
 
 
 class Writers:
@@ -80,9 +83,11 @@ class Writers:
             self._note("rollbacks")
             return
         id = next(self.tokens)
-        connection.execute("INSERT INTO commits VALUES (%s)", [id])
+        # An item is a lane of its own, which its row's lock keeps in order. So some commits still overlap.
+        shares_lanes = any(event.type != "item" for event in transaction.events)
+        connection.execute(_NOTE_COMMIT + _IN_TURN * shares_lanes, [id])
         now = time.monotonic_ns()
-        events = [Event(*change, now, ceiling) for *change, ceiling in transaction.changes]
+        events = [event._replace(committing_at=now) for event in transaction.events]
         try:
             connection.commit()
         except psycopg.OperationalError:
@@ -104,10 +109,10 @@ class Writers:
 class _Transaction:
     def __init__(self, writers, connection, random):
         self._writers, self._connection, self._random = writers, connection, random
-        self.changes = []
+        self.events = []
 
     def fill(self):
-        """Returns whether it was kept open while others drew later versions and committed."""
+        """Returns whether it was kept open while others began and committed."""
         random = self._random
         if random.random() < self._writers.plan.contact_share:
             self._change("contact", dict(self._contacts()))
@@ -155,19 +160,22 @@ class _Transaction:
             self._poison(type, self._random.choice(rows))
         execute, payloads = self._connection.execute, json.dumps(rows)
         if type == "note":
-            versions = [
-                version for (version,) in execute(_PUBLISH, ["delete" if deleted else "upsert", payloads])
-            ]
+            execute(_PUBLISH, ["delete" if deleted else "upsert", payloads])
+        # A note's delete is published even if it has no row, so it has to wait for an open insert.
+        if type == "note" or not deleted:
+            execute(_UPSERT.format(type), [payloads])
         if deleted:
             gone = execute(_DELETE.format(type), [list(customers)]).fetchall()
-        else:
-            execute(_UPSERT.format(type), [payloads])
-        if type != "note":
-            rows = [self._row(*each) for each in gone] if deleted else rows
-            versions = execute("SELECT laneway.last_version()").fetchone() * len(rows)
-        for row, version in zip(rows, versions, strict=True):
+            rows = rows if type == "note" else [self._row(*each) for each in gone]
+        bare = {row["id"] for row in rows if type != "note" and (deleted or row["poison"] == Poison.OVERSIZE)}
+        [last] = execute("SELECT laneway.last_version()").fetchone() if bare else [None]
+        first = len(self.events)
+        for n, row in enumerate(rows):
             lane = f"item:{row['id']}" if type == "item" else f"customer:{row['customer']}"
-            self.changes.append((row["token"], type, row["id"], lane, deleted, row["poison"], version))
+            step, ceiling = first + n * (type == "note"), last if row["id"] in bare else None
+            self.events.append(
+                Event(row["token"], type, row["id"], lane, deleted, row["poison"], 0, step, ceiling)
+            )
 
     def _row(self, id, customer):
         token = next(self._writers.tokens)

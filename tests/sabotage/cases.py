@@ -9,8 +9,8 @@ from tests.chaos.plans import Phase, Plan
 PATCHES = Path(__file__).parent / "patches"
 
 
-def _aimed(*faults, events=4000):
-    return Plan((Phase("builtin", events, (faults,)),), poison_share=0.3)
+def _aimed(*faults, events=4000, relay="builtin"):
+    return Plan((Phase(relay, events, (faults,)),), poison_share=0.3)
 
 
 PLANS = {
@@ -23,6 +23,9 @@ PLANS = {
     # A frozen broker still takes what a dead relay left in its socket. A killed one does not.
     "dying relay": _aimed(*["kill_relay_while_sending"] * 4, "blackout", "blackout"),
     "blackout": _aimed("blackout", "blackout"),
+    "dying WAL relay": _aimed(
+        "kill_while_settling", "kill_while_settling", "blackout", "blackout", relay="wal"
+    ),
     "lost replies": replace(
         _aimed("kill_while_calling", "kill_while_storing", events=1500), contact_share=1, mishap_share=0.1
     ),
@@ -52,6 +55,8 @@ CHAOS_CASES = [
     Case("no-redis-fence", "late write", "went back"),
     Case("no-epoch-check", "expulsion", "two owners"),
     Case("delete-before-acknowledgement", "dying relay", "never relayed"),
+    Case("checkpoint-before-acknowledgement", "dying WAL relay", "never relayed"),
+    Case("versions-differ-on-replay", "dying WAL relay", "phantom"),
     Case("letter-marked-sent-early", "blackout", "dead letter unsent"),
     Case("checkpoint-ignored", "lost replies", "created twice"),
     Case("result-forgotten", "lost replies", "went back"),

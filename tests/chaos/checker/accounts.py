@@ -5,7 +5,10 @@ from math import inf
 
 
 def originals(target, events, first, verdict):
-    """By version, the event whose state a backfill's row repeats: its record's last up to that version."""
+    """By version, the event whose state a backfill's row repeats: its record's last up to that version.
+
+    A row that got its version before it was read may have a later state, but no earlier one.
+    """
     by_record = defaultdict(list)
     for event in events:
         if event.token in first:
@@ -13,10 +16,21 @@ def originals(target, events, first, verdict):
     found = {}
     for version, record in target.copies.items():
         verdict.figures["backfilled rows that were parked"] += 1
-        if earlier := [event for event in by_record[record] if first[event.token].version <= version]:
-            found[version] = earlier[-1]
-        else:
+        own = by_record[record]
+        count = sum(first[event.token].version <= version for event in own)
+        if not count:
             verdict.fail("phantom", f"{target.name}: a backfill sent record {record} before its first event")
+        elif version not in target.early:
+            found[version] = own[count - 1]
+        elif fitting := [it for it in own[count - 1 :] if first[it.token].token == target.early[version]]:
+            found[version] = fitting[0]
+            verdict.figures["backfilled rows that were newer than their version"] += (
+                fitting[0] != own[count - 1]
+            )
+        else:
+            verdict.fail(
+                "went back", f"{target.name}: a backfill's row {version} is older than {own[count - 1]}"
+            )
     return found
 
 

@@ -19,9 +19,11 @@ class Event(NamedTuple):
     deleted: bool
     poison: int
     committing_at: int
-    """The writer's clock just before COMMIT. It held its lanes' locks then, so this is their commit order."""
-    ceiling: int
-    """The last version that its statement drew. It identifies an event whose payload has no token."""
+    """The writer's clock just before COMMIT, under a lock that makes this the commit order of its lanes."""
+    step: int
+    """Which statement of its transaction wrote it, or which call of `publish`."""
+    ceiling: int | None
+    """The last version of its statement. Only an event whose payload has no token needs it to be found."""
 
 
 class Message(NamedTuple):
@@ -109,6 +111,8 @@ class Target:
     """The versions that are still in the ledger at the end."""
     copies: Mapping[int, int] = field(default_factory=dict)
     """The rows that a backfill put into the ledger: a record for each version."""
+    early: Mapping[int, int | None] = field(default_factory=dict)
+    """Those that got their version from the WAL relay before they were read, each with its token."""
 
 
 @dataclass

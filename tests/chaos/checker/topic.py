@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from math import inf
 from operator import attrgetter
 
 _CEILING = attrgetter("ceiling")
@@ -11,7 +12,7 @@ def first_copies(events, topic, verdict):
     """The message that first carried each event, by token."""
     by_token = {event.token: event for event in events}
     by_record = defaultdict(list)
-    for event in sorted(events, key=_CEILING):
+    for event in sorted((event for event in events if event.ceiling is not None), key=_CEILING):
         by_record[event.record].append(event)
 
     first = {}
@@ -39,7 +40,7 @@ def in_commit_order(events, first, verdict):
 
     def place(event):
         message = first.get(event.token)
-        return event.committing_at, event.ceiling, message.version if message else event.ceiling
+        return event.committing_at, event.step, message.version if message else inf
 
     ordered = sorted(events, key=place)
     lanes, records, wide = {}, {}, set()
