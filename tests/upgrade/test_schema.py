@@ -23,8 +23,8 @@ SERIES = pytest.mark.parametrize(
 )
 #: For each component: its last migration, and a digest of the functions that go with it.
 FUNCTIONS = {
-    "outbox": (10, "c8afba8c399a"),
-    "ledger": (13, "d8f845319cd7"),
+    "outbox": (11, "bd0becab6181"),
+    "ledger": (14, "cc2813ca422e"),
     "job store": (3, "07b6f83a434f"),
 }
 
