@@ -9,6 +9,7 @@ from laneway.ops.stack import java, kafka
 from laneway.ops.stack.service import FILES, HOST
 
 BYTES = "org.apache.kafka.connect.converters.ByteArrayConverter"
+JSON = "org.apache.kafka.connect.json.JsonConverter"
 STRINGS = "org.apache.kafka.connect.storage.StringConverter"
 #: As connect-standalone.sh starts it, with room for large batches.
 FLAGS = ("-Xms1g", "-Xmx2g", "-XX:+UseG1GC", "-XX:MaxInlineLevel=15")

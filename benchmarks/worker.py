@@ -28,9 +28,9 @@ STOP_SECONDS = 30
 
 
 class Job:
-    def __init__(self, site: Site, target: Mapping[str, Any] | None, lump: int) -> None:
-        """Without a target, the job is to relay the outbox."""
-        self.site, self.role = site, "lanes" if target else "relay"
+    def __init__(self, site: Site, target: Mapping[str, Any] | None, lump: int, table: str = "") -> None:
+        """Without a target, the job is to relay the outbox, or else the changes of `table` from the WAL."""
+        self.site, self.role, self.table = site, "lanes" if target else "relay", table
         brokers = site.env["KAFKA_BOOTSTRAP_SERVERS"]
         #: The job as a laneway.toml.
         self.document = {
@@ -38,8 +38,8 @@ class Job:
             "partitions": PARTITIONS,
             "postgres": {"dsn": site.database},
             "kafka": {"bootstrap.servers": brokers},
-            "relay": {"kind": "builtin"},
-            "types": {"order": {"key": ["id"]}},
+            "relay": {"kind": "wal" if table else "builtin"},
+            "types": {"order": {"table": table} if table else {"key": ["id"]}},
             "targets": {TARGET: {"types": ["order"], **target}} if target else {},
         }
         self.config = config = Config(self.document)

@@ -4,14 +4,15 @@ import argparse
 import sys
 from contextlib import nullcontext
 
-from benchmarks.cases import application, live, memory, rates
+from benchmarks.cases import application, live, memory, rates, stream
 from laneway.ops.stack import Stack
 from tests.support.servers import Servers
 
 USUAL = [live.latency, live.restart, live.idle, application.capture, rates.requeue]
 USUAL += [rates.hot_lane, rates.targets, rates.workers]
 LONG = [memory.backlog, memory.parked, rates.isolation, live.open_transaction, live.steady]
-CASES = {case.__name__: case for case in USUAL + LONG}
+WAL = [application.wal_capture, stream.wal_backlog, live.wal_latency, stream.wal_transaction]
+CASES = {case.__name__: case for case in USUAL + LONG + WAL}
 
 
 def main():

@@ -1,12 +1,13 @@
-"""A whole deployment on the built-in relay, at a steady rate or at rest."""
+"""A whole deployment, at a steady rate or at rest."""
 
 import time
+from statistics import quantiles
 
 import psycopg
 
 from benchmarks.cases import Figure
 from benchmarks.cases.load import UPDATE, fill, paced, percentiles, watched
-from benchmarks.cases.shop import deployment, settled
+from benchmarks.cases.shop import deployment, require_streamed, settled
 from benchmarks.worker import cpu_seconds, peak_bytes
 
 SIZES = """
@@ -36,6 +37,30 @@ def latency(servers, scale):
     yield Figure("events/s", len(later) / max(round(30 * scale), 1))
     yield from percentiles(first, " in the first half minute", p50=10, p99=25)
     yield from percentiles(later, " a minute later", p50=10, p99=25)
+
+
+def wal_latency(servers, scale):
+    """The relays take turns. Only one runs at a time, as a slot's reader pays for every database's writes."""
+    with (
+        deployment(
+            servers, lambda it: it.document["relay"].update(kind="builtin"), cache=["order"]
+        ) as builtin,
+        deployment(servers, lambda it: it.document["relay"].update(kind="wal"), cache=["order"]) as wal,
+    ):
+        require_streamed(wal.source)
+        found = {builtin: [], wal: []}
+        for shop in builtin, wal, wal, builtin, builtin, wal:
+            worker = shop.start("relay", "lanes")
+            settled(shop)
+            shop.relayed()
+            _delays(shop, 3 * scale)
+            found[shop] += _delays(shop, 10 * scale)
+            worker.stop()
+    yield from percentiles(found[builtin], ", built-in")
+    yield from percentiles(found[wal], ", WAL")
+    old, new = (quantiles(each, n=100) for each in found.values())
+    yield Figure("ratio of p50", new[49] / old[49], most=1)
+    yield Figure("ratio of p99", new[98] / old[98], most=1)
 
 
 def restart(servers, scale):

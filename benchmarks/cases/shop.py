@@ -7,8 +7,9 @@ from pathlib import Path
 
 from benchmarks.paths.redis import pages
 from benchmarks.workload import PARTITIONS
+from laneway.runtime.errors import LanewayError
 from laneway.schemas.events.wire import make_event
-from tests.support.deployment import Deployment
+from tests.support.deployment import Deployment, query
 from tests.support.waiting import until
 
 KEYS = 100_000
@@ -16,8 +17,8 @@ PATIENCE_SECONDS = 3600
 
 
 @contextmanager
-def deployment(servers, **targets):
-    """Each target takes the given types."""
+def deployment(servers, prepare=lambda shop: None, **targets):
+    """Each target takes the given types. `prepare` comes before `init`."""
     name = f"case{secrets.token_hex(3)}"
     with (
         tempfile.TemporaryDirectory() as directory,
@@ -31,6 +32,7 @@ def deployment(servers, **targets):
             target: redis | {"types": types, "key": f"{name}:{target}:{{type}}:{{id}}"}
             for target, types in targets.items()
         }
+        prepare(shop)
         yield shop.init()
         while shop.workers:  # So that their logs are shown only after a failure.
             shop.workers.pop().kill()
@@ -38,11 +40,17 @@ def deployment(servers, **targets):
             shop.redis.delete(*keys)
 
 
+def require_streamed(dsn):
+    """A table that the WAL cannot serve gets triggers, and those would be measured instead."""
+    if query(dsn, "SELECT bool_and(streamed) FROM laneway.watched") != [(True,)]:
+        raise LanewayError("A table is not read from the WAL.")
+
+
 def settled(shop, workers=1):
     """Wait until that many share every target."""
-    query = "SELECT count(*), count(DISTINCT worker) FROM laneway.owners WHERE state = 'running'"
+    owners = "SELECT count(*), count(DISTINCT worker) FROM laneway.owners WHERE state = 'running'"
     wanted = [(PARTITIONS * len(shop.document["targets"]), workers)]
-    until(lambda: shop.ledger(query) == wanted)
+    until(lambda: shop.ledger(owners) == wanted)
 
 
 def parked(shop):

@@ -1,11 +1,15 @@
-"""Debezium with its outbox router alone. It deletes no row, and leaves out the two constant headers."""
+"""Debezium on the outbox, or on a table.
+
+On the outbox it has its router alone, deletes no row, and leaves out the two constant headers. Of a table it
+sends the new row as JSON, with no schema, envelope or header, and needs no full replica identity.
+"""
 
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import psycopg
 
-from benchmarks.connect import STRINGS, standalone
+from benchmarks.connect import JSON, STRINGS, standalone
 from benchmarks.worker import Job
 from laneway.ops.stack.connect import Connect
 from laneway.outbox.relays.records import REQUIRED
@@ -33,7 +37,6 @@ def command(job: Job) -> list[str | Path]:
         "plugin.name": "pgoutput",
         "slot.name": name,
         "publication.autocreate.mode": "filtered",
-        "table.include.list": "laneway.outbox",
         "snapshot.mode": "no_data",
         "extended.headers.enabled": "false",
         "poll.interval.ms": 5,
@@ -43,6 +46,28 @@ def command(job: Job) -> list[str | Path]:
         "producer.override.batch.size": 1_000_000,
         "producer.override.linger.ms": 20,
         "producer.override.compression.type": "lz4",
+    }
+    return standalone(job, Connect().install(), properties | (_table(job) if job.table else _outbox(job)))
+
+
+def _table(job: Job) -> dict[str, object]:
+    """The topic is named after the job and the table."""
+    return {
+        "table.include.list": job.table,
+        "decimal.handling.mode": "double",
+        "key.converter": JSON,
+        "key.converter.schemas.enable": "false",
+        "value.converter": JSON,
+        "value.converter.schemas.enable": "false",
+        "transforms": "row",
+        "transforms.row.type": "org.apache.kafka.connect.transforms.ExtractField$Value",
+        "transforms.row.field": "after",
+    }
+
+
+def _outbox(job: Job) -> dict[str, object]:
+    return {
+        "table.include.list": "laneway.outbox",
         "transforms": "outbox",
         "transforms.outbox.type": "io.debezium.transforms.outbox.EventRouter",
         "transforms.outbox.table.field.event.key": "link_key",
@@ -52,4 +77,3 @@ def command(job: Job) -> list[str | Path]:
         "transforms.outbox.route.by.field": "type",
         "transforms.outbox.route.topic.replacement": job.settings["topic"],
     }
-    return standalone(job, Connect().install(), properties)

@@ -1,4 +1,4 @@
-"""Keeps `make bench` working. It measures nothing worth reading."""
+"""Keeps `make bench` and `make wal` working. It measures nothing worth reading."""
 
 import json
 import subprocess
@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks.cases.stream import count_repeats, wal_transaction
 from benchmarks.chart import chart
 from benchmarks.report import Case, shortfalls, summarise
 from benchmarks.trial import Result
@@ -35,6 +36,21 @@ def test_a_small_run(tmp_path, pytestconfig):
     assert cases == {(path, name) for path in paths for name in ("laneway", "bare")} - {("outbox", "bare")}
     assert all(each["peak_megabytes"] > 10 for each in results)
     assert all(each["laneway_ratio"] for each in results if each["contender"] == "bare")
+
+
+def test_a_transaction_is_resumed_from_its_middle(servers):
+    *_, repeats = wal_transaction(servers, 0.02)
+    assert 0 < repeats.least == repeats.value
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize(
+    ("events", "problem"),
+    [([(1, 5), (1, 5)], "1 rows are not in the topic"), ([(1, 5), (2, 7), (1, 9)], "5, and again as 9")],
+)
+def test_a_missing_row_or_a_second_version_is_refused(events, problem):
+    with pytest.raises(LanewayError, match=problem):
+        count_repeats(events, 2)
 
 
 @pytest.mark.quick
