@@ -17,6 +17,8 @@ from .layouts import Defined, places_of
 from .shapes import Made, Shape
 from .stamps import Batch, Route
 
+#: A shape passes over its rows many times, which is faster while they fit the processor's cache.
+SLICE_ROWS = 500
 _SPEC = ("ce_specversion", SPEC_VERSION)
 _OPERATIONS = (("ce_operation", b"upsert"), ("ce_operation", b"delete"))
 #: Classes of SQLSTATE that a value or its type is to blame for. All others are the server's trouble.
@@ -48,9 +50,11 @@ class Translator:
             if route not in self._shapes:
                 self._shapes[route] = self._shapes_of(route)
             for shape in self._shapes[route]:
-                self._add(found, shape.kind.name, shape.events(changes), horizon)
-                if shape.flaw:
-                    self.flaws[shape.kind.folded] = shape.flaw
+                for start in range(0, len(changes), SLICE_ROWS):
+                    events = shape.events(changes[start : start + SLICE_ROWS])
+                    self._add(found, shape.kind.name, events, horizon)
+                    if shape.flaw:
+                        self.flaws[shape.kind.folded] = shape.flaw
         found.sort(key=itemgetter(0))
         return [record for _, record in found]
 
