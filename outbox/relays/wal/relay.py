@@ -22,12 +22,12 @@ from .gaps import Stream, read_stream
 from .stamps import Answer, Batch
 
 #: A checkpoint costs two round trips, so it waits this long for more, unless someone waits for it.
-SETTLE_SECONDS = 0.05
+SETTLE_SECONDS = 0.2
 #: This often it is made to last, also while nothing happens. Its own commit then moves the slot on.
 BEAT_SECONDS = 2.0
 #: Each batch costs the source a query and the relay a round trip. So above this many changes a second, the
 #: relay waits for more of them, for longer the more there are.
-CALM_RATE, MAX_LINGER_SECONDS = 1500, 0.02
+CALM_RATE, MAX_LINGER_SECONDS = 1500, 0.05
 CLOSING_SECONDS = 60
 
 
@@ -64,7 +64,7 @@ def _relay(feed: Feed, sender: Sender, progress: "_Progress") -> None:
             sender.serve()
             feed.wait(progress.due_in())
         elif rate > CALM_RATE and not batch.answers:
-            time.sleep(MAX_LINGER_SECONDS * min(rate / CALM_RATE - 1, 1))
+            time.sleep(MAX_LINGER_SECONDS * min((rate / CALM_RATE - 1) / 2, 1))
     progress.settle(durable=True)
 
 
