@@ -58,6 +58,7 @@ endurance: .venv/installed
 
 soak: .venv/installed
 	$(BIN)/python -m tests.simulator --seeds 1000000
+	$(BIN)/python -m tests.simulator --stream --seeds 20000
 
 docs: .venv/installed
 	$(BIN)/python -m tests.schemas.reference

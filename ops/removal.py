@@ -122,7 +122,7 @@ def preview_uninstall(config: Config) -> list[str]:
         raise LanewayError("a worker still has the relay role; stop the workers, and run this again")
     with postgres.connect(config.source_dsn, "uninstall") as connection:
         tables = [table for (table,) in connection.execute(_TRIGGERS, [schema_of(config)])]
-        slots = health.own_slots(connection, config)
+        slots, guard_left = health.own_slots(connection, config), wal.guard_left(connection, config)
     lines = [
         "This stops all capture. Changes from then on reach a target only through a backfill. It removes:"
     ]
@@ -133,6 +133,13 @@ def preview_uninstall(config: Config) -> list[str]:
         lines.append(
             f"  the slot and the publication {name}, which retain {slot.retained_bytes / 1e6:.1f} MB"
         )
+    if found.wal_behind_seconds is not None:
+        seconds = found.wal_behind_seconds
+        lines.append(
+            f"The relay has not read the last {seconds:.0f} s of WAL, whose changes go with the slot."
+        )
+    if guard_left:
+        lines.append(f"Have an administrator run: DROP EVENT TRIGGER {wal.slot_name(config)}")
     if config.relay.kind == "debezium" and not config.relay.managed:
         lines.append(f"Delete the connector {connector_name(config)} yourself.")
     return [
@@ -150,4 +157,5 @@ def uninstall(config: Config) -> None:
     finally:
         with postgres.connect(config.source_dsn, "uninstall") as connection:
             wal.uninstall(connection, config)
-        outbox.remove_triggers(config)
+            outbox.remove_triggers(config)
+            wal.abandon(connection, config)

@@ -67,8 +67,8 @@ def init(
         if "connector" in parts and config.relay.kind == "wal":
             with connect(config.source_dsn, "init") as source:
                 for each in left_to_administrators(source, config):
-                    advice = "For the tables to be read from the WAL, have an administrator run this"
-                    typer.echo(f"{advice}, and then run `laneway init` again:\n{each};", err=True)
+                    advice = "To read the tables from the WAL, have an administrator run this"
+                    typer.echo(f"{advice}, then `laneway init` again:\n{each};", err=True)
         done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
         typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
         return

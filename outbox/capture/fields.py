@@ -56,8 +56,7 @@ def summary(config: Config) -> Iterator[str]:
     """What leaves each table, for its owner to read."""
     with connect(config.source_dsn, "init") as connection:
         kinds = stored(connection, config)
-        query = f"SELECT type, unstreamed FROM {schema_of(config)}.watched WHERE unstreamed IS NOT NULL"
-        reasons = dict[str, str](connection.execute(query).fetchall() if config.relay.kind == "wal" else ())
+        reasons = unstreamed(connection, config)
     for name in _with_tables(config):
         kind = kinds[name.lower()]
         fields = [field if field == it else f"{field} (now {it})" for field, it in kind.fields.items()]
@@ -65,8 +64,19 @@ def summary(config: Config) -> Iterator[str]:
         kept = [it for it in kind.table_columns or () if it not in kind.fields.values()]
         kept = list(kind.left_out or ()) if kind.joined else sorted(kept)
         yield f"{name} sends {', '.join(fields)}{later}." + f" It leaves out {', '.join(kept)}." * bool(kept)
-        if reason := reasons.get(kind.folded):
-            yield f"{name} is captured by triggers, not from the WAL: {reason}."
+        if name in reasons:
+            yield f"{reasons[name]}."
+
+
+def unstreamed(connection: Connection, config: Config) -> dict[str, str]:
+    """Under the WAL relay, a sentence on each type that has triggers all the same."""
+    query = f"SELECT type, unstreamed FROM {schema_of(config)}.watched WHERE unstreamed IS NOT NULL"
+    reasons = dict[str, str](connection.execute(query).fetchall() if config.relay.kind == "wal" else ())
+    return {
+        name: f"{name} is captured by triggers, not from the WAL: {reasons[name.lower()]}"
+        for name in config.types
+        if name.lower() in reasons
+    }
 
 
 def _with_tables(config: Config) -> list[str]:

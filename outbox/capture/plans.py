@@ -27,8 +27,11 @@ class Plan(NamedTuple):
         if before is None:
             return
         if (before.key, before.tenant) != (kind.key, kind.tenant):
-            old, new = (", ".join(each.identity) for each in (before, kind))
-            yield "identity", f"its key or tenant changed, from ({old}) to ({new})"
+            old, new = (
+                f"({', '.join(each.key)})" + f" within {each.tenant}" * bool(each.tenant)
+                for each in (before, kind)
+            )
+            yield "identity", f"its key or tenant changed, from {old} to {new}"
         if self.table is None or before.relation is None:
             return
         if _words(before) != _words(kind):

@@ -59,7 +59,7 @@ class Snapshot(Struct):
     oid: int
     partitioned: bool
     standing: str
-    """It changes with our rights, and with the unique indexes."""
+    """It changes with our rights, the unique indexes, and a partitioned table's owner."""
     views: dict[str, str]
     columns: dict[int, Column]
     members: dict[int, Member]

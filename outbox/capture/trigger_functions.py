@@ -47,6 +47,9 @@ def define(connection: Connection, config: Config, kind: Type, label: str) -> No
     body = source("trigger").format(schema=schema_of(config), label=sql.quote(label), **parts)
     function = function_of(config, label, kind.joined)
     connection.execute(source("trigger_function").format(function=function, body=sql.quote(body)))
+    connection.execute(
+        f"CALL {schema_of(config)}.allow_new_partitions({parts['table']}, {sql.quote(function)})"
+    )
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from ...runtime.errors import LanewayError, describe
 from ...runtime.postgres import Connection, Unreachable, connect
 from ...runtime.waiting import until
 from ...schemas.config import Config
+from ..capture.fields import unstreamed
 from ..capture.install import verify_schema, verify_triggers
 from ..queries import schema_of
 from . import slots
@@ -86,12 +87,14 @@ def own_slots(connection: Connection, config: Config) -> dict[str, slots.Slot]:
     return {name: each for name, each in found.items() if each and each.ours}
 
 
-def check_capture(config: Config) -> None:
-    """Each captured table is as `init` found it, with its triggers enabled on every partition."""
+def check_capture(config: Config) -> list[str]:
+    """Each captured table is as `init` found it, with its triggers enabled everywhere. Returns warnings."""
     with connect(config.source_dsn, "check") as connection:
         verify_schema(connection, config)
         verify_triggers(connection, config)
         require_temporary(connection, config)
+        found = unstreamed(connection, config)
+    return [said for name, said in found.items() if not config.types[name].query]
 
 
 def check_replication(config: Config) -> None:

@@ -151,6 +151,17 @@ def test_cascades_that_come_back_to_a_row(source):
         assert replay(source, copy) == rows(source), statement
 
 
+def test_the_owner_can_add_a_partition_without_a_right_of_ours(source, role):
+    source.sql("CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY LIST (id)")
+    source.sql(f"GRANT ALL ON SCHEMA public TO {role}")
+    source.install(part={"table": "parts"})
+    source.sql(f"ALTER TABLE parts OWNER TO {role}")
+    source.look()
+    source.sql(f"SET ROLE {role}; CREATE TABLE part PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1)")
+    source.sql("RESET ROLE")
+    assert source.changes() == [("upsert", "part:1", {"id": 1})]
+
+
 def test_only_the_partition_that_is_written_is_locked(source):
     create(source, "t", parted=True)
     source.sql("CREATE TABLE t_other PARTITION OF t FOR VALUES FROM (8) TO (9)")

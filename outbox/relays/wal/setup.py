@@ -104,7 +104,7 @@ def finish(connection: Connection, config: Config) -> None:
         connection.execute(f"CALL {schema}.commit_durably()")
         for table in ("stream", "layouts", "signals WHERE closes"):
             connection.execute(f"DELETE FROM {schema}.{table}")
-        connection.execute(f"UPDATE {schema}.relay SET kind = 'builtin' WHERE kind = 'wal'")
+        connection.execute(f"UPDATE {schema}.relay SET kind = 'builtin' WHERE kind IN ('wal', 'none')")
 
 
 def remove(connection: Connection, config: Config) -> None:
@@ -119,10 +119,32 @@ def remove(connection: Connection, config: Config) -> None:
 
 
 def uninstall(connection: Connection, config: Config) -> None:
-    """The stream stays, as the outbox may have rows that need its versions. No relay runs until `init`."""
+    """No relay runs until `init`."""
     if read_stream(connection, config):
         connection.execute(f"UPDATE {schema_of(config)}.relay SET kind = 'none'")
+        connection.execute(f"UPDATE {schema_of(config)}.stream SET lsn = NULL, broken = true, closing = true")
     remove(connection, config)
+
+
+def abandon(connection: Connection, config: Config) -> None:
+    """Once no table is streamed. If the outbox has rows that need a version, the next `init` sends them."""
+    schema = schema_of(config)
+    if connection.execute(f"SELECT {schema}.close_stream() FROM {schema}.stream").fetchall() != [(True,)]:
+        return
+    query = f"SELECT 1 FROM {schema}.outbox, {schema}.relay WHERE receipts @> version LIMIT 1"
+    if not connection.execute(query).fetchone():
+        connection.execute(
+            f"WITH unanswered AS (DELETE FROM {schema}.signals WHERE version IS NULL AND NOT closes"
+            f" RETURNING id) UPDATE {schema}.departures SET stamp = {schema}.next_version()"
+            " WHERE version IN (TABLE unanswered)"
+        )
+        finish(connection, config)
+
+
+def guard_left(connection: Connection, config: Config) -> bool:
+    """Whether the event trigger is another role's, so that `remove` has to leave it."""
+    query = "SELECT 1 FROM pg_event_trigger WHERE evtname = %s AND NOT pg_has_role(evtowner, 'USAGE')"
+    return bool(connection.execute(query, [slot_name(config)]).fetchone())
 
 
 def _guard(config: Config) -> str:

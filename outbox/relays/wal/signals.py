@@ -12,7 +12,7 @@ from ...queries import schema_of
 GATE_LOCK = 0x6C616E68
 #: A relay that is not behind answers within this time.
 PROMPT_SECONDS = 1.0
-BEHIND = "the relay has not read the WAL up to here; `laneway status` shows how far it is"
+BEHIND = "the relay has not read the WAL up to here; `laneway status` shows whether a worker runs it"
 
 
 class Reply(NamedTuple):

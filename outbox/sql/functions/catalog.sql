@@ -58,7 +58,7 @@ BEGIN
             'standing', concat_ws(
                 ' ', has_table_privilege(us.oid, root, 'SELECT'), has_schema_privilege(us.oid, r.relnamespace, 'USAGE'),
                 r.relrowsecurity, r.relforcerowsecurity, r.relrowsecurity AND (us.rolbypassrls OR us.rolsuper),
-                EXISTS (SELECT FROM pg_inherits WHERE inhrelid = root), ARRAY(
+                CASE r.relkind WHEN 'p' THEN r.relowner END, EXISTS (SELECT FROM pg_inherits WHERE inhrelid = root), ARRAY(
                     SELECT indexrelid FROM pg_index WHERE indrelid = root AND indisunique AND indisvalid ORDER BY 1)),
             'views', views,
             'stream', stream,
@@ -81,4 +81,15 @@ BEGIN
         FROM pg_class r, pg_roles us
         WHERE r.oid = root AND us.oid = (SELECT relowner FROM pg_class WHERE oid = '@schema@.watched'::regclass)
     );
+END $$;
+
+-- A new partition gets a copy of its table's row trigger, for which whoever adds it must be allowed the function.
+CREATE OR REPLACE PROCEDURE @schema@.allow_new_partitions(relation regclass, trigger_function regproc)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owner constant regrole := (SELECT relowner FROM pg_class WHERE oid = relation AND relkind = 'p');
+BEGIN
+    IF owner IS NOT NULL THEN
+        EXECUTE format('GRANT EXECUTE ON FUNCTION %s() TO %s', trigger_function, owner);
+    END IF;
 END $$;

@@ -37,6 +37,10 @@ CREATE OR REPLACE FUNCTION @schema@.last_version() RETURNS bigint LANGUAGE plpgs
 SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF @schema@.is_stamping() THEN
+        IF current_setting('transaction_read_only')::boolean THEN
+            RAISE read_only_sql_transaction USING MESSAGE =
+                'under the WAL relay, last_version() writes a receipt; call it in the transaction that wrote';
+        END IF;
         RETURN @schema@.signal();
     END IF;
     BEGIN

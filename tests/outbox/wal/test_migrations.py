@@ -3,6 +3,7 @@
 import pytest
 
 from laneway.outbox.capture.fields import summary
+from laneway.outbox.relays import health
 from tests.outbox.wal.test_stream import payloads
 
 pytestmark = pytest.mark.matrix
@@ -29,6 +30,7 @@ def streams(source):
 def test_a_table_that_the_wal_cannot_serve_gets_triggers_and_the_reason(make_streamed):
     source = make_streamed("; ".join(sql for sql, _ in UNFIT.values()), **{it: {"table": it} for it in UNFIT})
     said = list(summary(source.config))
+    assert len(health.check_capture(source.config)) == len(UNFIT)
     for name, (_, reason) in UNFIT.items():
         assert any(it.startswith(f"{name} is captured by triggers") and reason in it for it in said), said
         source.sql(f"INSERT INTO {name} VALUES (1); UPDATE {name} SET id = 2")

@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from laneway.ops import removal
 from laneway.outbox import publish
 from laneway.outbox.relays import health, slots
 from laneway.outbox.relays.wal import relay, replication, setup, stamps
@@ -242,6 +243,21 @@ def test_switching_under_load_loses_nothing_and_moves_nothing_back(make_relayed)
         "SELECT (SELECT count(*) FROM pg_publication), (SELECT count(*) FROM pg_event_trigger), relreplident"
     )
     assert source.db.execute(f"{left} FROM pg_class WHERE relname = 'things'").fetchone() == (0, 0, "d")
+
+
+@pytest.mark.parametrize("waiting", [0, 2])
+def test_it_is_installed_again_after_an_uninstall_with_what_was_published(streamed, waiting):
+    receipts = [streamed.publish({"id": 1}) for _ in range(waiting)]
+    assert "changes go with the slot" in " ".join(removal.preview_uninstall(streamed.config))
+    removal.uninstall(streamed.config)
+    assert streamed.sql("SELECT count(*) FROM laneway.stream") == bool(waiting)
+    receipts.append(streamed.publish({"id": 1}))
+    streamed.switch("wal")
+    health.check_replication(streamed.config)
+    assert health.check_capture(streamed.config) == []
+    receipts.append(streamed.publish({"id": 1}))
+    streamed.start()
+    assert first_copies(streamed.drained()) == {"note:1": receipts}
 
 
 def test_it_hands_over_even_without_its_slot(streamed):
