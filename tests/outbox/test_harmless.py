@@ -5,6 +5,7 @@ import random
 import psycopg
 import pytest
 
+from laneway.outbox.relays.debezium import slot
 from tests.outbox.source import exact
 
 pytestmark = pytest.mark.quick
@@ -160,6 +161,15 @@ def test_the_owner_can_add_a_partition_without_a_right_of_ours(source, role):
     source.sql(f"SET ROLE {role}; CREATE TABLE part PARTITION OF parts DEFAULT; INSERT INTO parts VALUES (1)")
     source.sql("RESET ROLE")
     assert source.changes() == [("upsert", "part:1", {"id": 1})]
+
+
+def test_the_tripwire_keeps_its_language_which_a_writer_may_have_looked_up(source):
+    source.install()
+    languages = set()
+    for change in slot.publish, slot.unpublish:
+        change(source.db, source.config)
+        languages.add(source.sql("SELECT prolang FROM pg_proc WHERE oid = 'laneway.tripwire'::regproc"))
+    assert len(languages) == 1
 
 
 def test_only_the_partition_that_is_written_is_locked(source):
