@@ -31,6 +31,7 @@ HANGS = "import threading\n\ndef shape(event):\n    threading.Event().wait()\n"
 #: For each alert: a series that is well for an hour, and then is not.
 TROUBLES = {
     "LanewayOutboxStuck": {"outbox_oldest_seconds": (5, 90)},
+    "LanewayWalBehind": {"wal_behind_seconds": (3, 90)},
     "LanewayWalRetained": {"retained_wal_bytes": (10**6, 10**10)},
     "LanewayServerDown": {'server_up{server="kafka"}': (1, 0)},
     "LanewayTargetHalted": {'target_state{state="halted"}': (0, 1)},
