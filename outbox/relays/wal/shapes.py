@@ -14,7 +14,7 @@ from ....schemas.events.wire import EXACT, MAX_SUBJECT_BYTES
 from .layouts import Layout, Places
 from .pgoutput import MISSING, Relation, Row
 from .stamps import Change
-from .values import Texts, needs_hint, spell_keys, to_json
+from .values import NULL, Texts, needs_hint, spell_keys, to_json
 
 MAX_LANE_BYTES = 1024
 #: Given a type and texts, the JSON and the hint of each from the server, or None for one that it refuses.
@@ -101,7 +101,7 @@ class Shape:
         spelt = {
             field: spell_keys(self._rules[at := self._named[field]], columns[at]) for field in self._naming()
         }
-        nothing = spell_keys("text", [None] * count) if len(spelt) < len(kind.identity) + 1 else ([], [])
+        nothing = [NULL] * count, [None] * count
         keys = [spelt.get(field, nothing) for field in kind.key]
         subjects = [self._subject % each for each in zip(*[values for values, _ in keys], strict=True)]
         name = kind.name.encode()
