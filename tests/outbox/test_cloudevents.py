@@ -10,7 +10,7 @@ def test_the_cloudevents_sdk_reads_our_events(relayed):
         relayed.publish({"id": "ü"}, tenant="acme", op="delete"),
     ]
     relayed.start()
-    records = {record.version: record for record in relayed.drained()}
+    records = {record.receipt: record for record in relayed.drained()}
     upsert, delete = (
         from_kafka_event(KafkaMessage(headers=record.headers, key=record.key, value=record.value))
         for record in map(records.get, versions)
@@ -21,5 +21,5 @@ def test_the_cloudevents_sdk_reads_our_events(relayed):
         assert event.get_id().encode() == records[version].headers["ce_id"]
         assert event.get_time().utcoffset() == timedelta(0)
         extensions = [event.get_extension(name) for name in ("sequence", "operation", "tenant")]
-        assert extensions == [str(version), operation, "acme"]
+        assert extensions == [str(records[version].version), operation, "acme"]
     assert (upsert.get_data(), delete.get_data()) == ({"id": "ü", "n": 1}, {"id": "ü"})
