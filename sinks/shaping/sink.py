@@ -28,6 +28,7 @@ from ..base import (
 from ..options import option
 from ..ordering import write_around
 from ..reading import Columns, Readable, StoredKey
+from ..routing import Routed
 from .names import Fields, check_shaping, with_fields
 from .shape import Shape, key_names, rekeyed
 from .transform import Transform
@@ -149,7 +150,9 @@ class ReadableShaped(Shaped, Readable):
 
 
 def backend_of(sink: Sink) -> Sink:
-    return sink.inner if isinstance(sink, Shaped) else sink
+    """What says how its backend behaves. Of a target with many destinations, it is the first one's."""
+    sink = sink.inner if isinstance(sink, Shaped) else sink
+    return sink.first if isinstance(sink, Routed) else sink
 
 
 def has_columns(sink: Sink) -> bool:
