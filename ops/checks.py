@@ -12,6 +12,7 @@ import psycopg
 from confluent_kafka import KafkaException
 
 from ..outbox.capture import install as outbox
+from ..outbox.capture.patterns import matched
 from ..outbox.relays import health
 from ..runtime import kafka
 from ..runtime.errors import ConfigError, LanewayError, MissingVariable, describe
@@ -53,6 +54,11 @@ class _Probe(NamedTuple):
 def run_checks(config: Config) -> Iterator[Finding]:
     """In a fixed order, each as soon as it is known."""
     findings: dict[str, Future[Finding]] = {}
+    if config.capture:  # Nothing else can be judged without the types.
+        yield (tables := _judge(config, _Probe("tables", lambda: _tables(config))))
+        if tables.verdict == "failed":
+            return
+        config = config if config.tables else matched(config).config
 
     def judge(probe: _Probe) -> Finding:
         for need in () if probe.ready and probe.ready() else probe.needs:
@@ -111,6 +117,14 @@ def _attempt(work: Callable[[], Result], otherwise: Result) -> Callable[[], Resu
             return otherwise
 
     return result
+
+
+def _tables(config: Config) -> list[str]:
+    found = matched(config)
+    new = [
+        it.table for name, it in found.config.tables.items() if config.tables and name not in config.tables
+    ]
+    return [*found.left_out, *(f"{table} stays in the database until `laneway init`" for table in new)]
 
 
 def _reachable(config: Config) -> bool:

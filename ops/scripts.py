@@ -12,6 +12,7 @@ from psycopg import sql
 
 from ..outbox.capture import install as outbox
 from ..outbox.capture.catalog import has_stream
+from ..outbox.capture.patterns import matched
 from ..outbox.capture.plans import Plan
 from ..outbox.queries import schema_of
 from ..outbox.relays.debezium import setup as debezium
@@ -47,6 +48,8 @@ SET column_numbers = (SELECT jsonb_object_agg(name, number) FROM {schema}.column
 def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each part's heading, as a comment in its language, and its text."""
     apart = config.ledger_dsn != config.source_dsn
+    if "sql" in parts or ("connector" in parts and config.relay.kind == "wal"):
+        config = matched(config).config
     if "sql" in parts:
         examine_targets(config)
     if "topics" in parts:

@@ -8,6 +8,7 @@ from psycopg.errors import UndefinedTable
 from ..outbox.capture import install as outbox
 from ..outbox.capture.catalog import has_stream
 from ..outbox.capture.fields import planned_keys
+from ..outbox.capture.patterns import matched
 from ..outbox.queries import schema_of
 from ..outbox.relays.debezium import setup as debezium
 from ..outbox.relays.identity import adopt, claim_source, require_source
@@ -39,6 +40,7 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
         with postgres.connect(config.source_dsn, "init") as source:
             require_source(config, source)
     if "sql" in parts:
+        config = matched(config).config
         await_old_workers(config)
         outbox.examine(config)
         examine_targets(config)

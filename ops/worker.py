@@ -29,6 +29,7 @@ from ..streams.lanes.dlq import run_dlq_publisher
 from ..streams.lanes.notices import run_notices
 from ..streams.rules.observers import OBSERVERS
 from ..streams.topics.topic import EventsTopic
+from .renewal import await_other_tables
 from .signals import end_on
 from .target_checks import verify_targets
 
@@ -36,7 +37,7 @@ from .target_checks import verify_targets
 SHUTDOWN_SECONDS = 25.0
 Part = Callable[[threading.Event], None]
 #: The worst sorts first.
-Ending = Literal["crashed", "halted", "sound"]
+Ending = Literal["crashed", "halted", "outdated", "sound"]
 SIBLING_STATUS: dict[Ending, int] = {"sound": 0, "crashed": 1, "halted": 3}
 log = structlog.get_logger()
 
@@ -49,18 +50,30 @@ def run_worker(
     workers: int = 1,
     stop: threading.Event | None = None,
 ) -> Ending:
-    """Run until SIGTERM, SIGINT or `stop`, or until nothing is left to run."""
-    stop = stop or threading.Event()
+    """Run until SIGTERM, SIGINT or `stop`, or until nothing is left to run.
+
+    Without a `stop`, it also ends as "outdated" once `[capture]` has other tables.
+    """
+    renews, stop = stop is None and config.capture, stop or threading.Event()
+    signalled, outdated = threading.Event(), threading.Event()
 
     def on_signal(number: int, _: object) -> None:
         end_on(number)  # A second one ends the process at once.
         _bound_shutdown()
+        signalled.set()
         stop.set()
+
+    def renew(stop: threading.Event) -> None:
+        if await_other_tables(config, stop):
+            log.info("starting again, since the captured tables have changed")
+            outdated.set()
+            stop.set()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, on_signal)
     sharing.begin()
     parts, helpers = _parts(config, roles, targets)
+    helpers |= {"tables": renew} if renews else {}
     for n in range(1, workers if "lanes" in roles and targets else 1):
         its = listen and listen._replace(port=listen.port and listen.port + n)
         parts[f"worker {n + 1}"] = partial(_run_sibling, config, targets, its)
@@ -111,6 +124,11 @@ def run_worker(
         observer.close()
     faulthandler.cancel_dump_traceback_later()
     log.info("stopped")
+    if outdated.is_set():
+        for number in (signal.SIGTERM, signal.SIGINT):  # From here on, one must not be lost.
+            signal.signal(number, signal.SIG_DFL)
+        if not signalled.is_set():
+            return "outdated"
     return min(endings, default="sound")
 
 

@@ -59,12 +59,13 @@ def check_options(config: Config) -> None:
     """Find misspelt sinks and options now, in every process, as far as its variables and packages allow."""
     for target in config.target_names:
         with suppress(MissingVariable, MissingPackage):
-            kind, settings = sink_class(config, target), config.target(target)
+            kind = sink_class(config, target)
             if kind.shares and "types" not in config.written(target):
+                types = ["TYPE"] if config.capture else config.target(target).types
                 raise config.error(
                     f"targets.{target}.types",
                     "is required for this sink, or a type that is added later would be sent there too. "
-                    f"To send what it gets now, add: types = {json.dumps(settings.types)}",
+                    f"To send what it gets now, add: types = {json.dumps(types)}",
                 )
             config.sink_options(target, kind.Options)
 
@@ -151,7 +152,7 @@ def _blaming(config: Config, target: str) -> Iterator[None]:
 
 
 def _entry(config: Config, target: str) -> EntryPoint:
-    kind = config.target(target).sink
+    kind = config.common(target).sink
     installed = {entry.name.lower(): entry for entry in entry_points(group=ENTRY_POINT_GROUP)}
     if kind not in installed:
         raise config.error(f"targets.{target}.sink", f"no sink '{kind}'; {suggest(kind, installed)}")

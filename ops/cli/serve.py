@@ -31,6 +31,7 @@ def run(
 ) -> None:
     """Run the relay, the lane agents and the control agent, until SIGTERM or Ctrl-C."""
     from ...runtime.listening import Address
+    from ..renewal import start_again
     from ..worker import run_worker
 
     if targets and roles and Role.lanes not in roles:
@@ -42,6 +43,8 @@ def run(
     # A client library's thread that waits for a dead server must not keep the process from ending.
     sys.stdout.flush()
     sys.stderr.flush()
+    if ending == "outdated":
+        start_again()
     os._exit(0 if ending == "sound" else 1)
 
 
@@ -56,12 +59,14 @@ def console(
     """Serve the web console. Beyond loopback it needs a token, in LANEWAY_CONSOLE_TOKEN."""
     from ...runtime.listening import Address, open_server
     from ..console import Access, make_console
+    from ..renewal import follow_tables
 
     address = Address.parse(listen)
     access = Access(
         address, os.environ.get("LANEWAY_CONSOLE_TOKEN", "").strip(), hosts or (), read_only, whoever()
     )
     server, bound = open_server(make_console(config, access), address, threads=8)
+    follow_tables(config)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # The server then lets requests under way finish.
     say(f"The console of {config.name} is at http://{bound}/")
     server.run()

@@ -104,6 +104,8 @@ def _dirty(found: "Status") -> Iterator[str]:
 def _columns(found: "Status") -> Iterator[str]:
     for name, columns in found.waiting_columns.items():
         yield f"columns of {name} that stay in the database until `laneway init`: {', '.join(columns)}"
+    if found.waiting_tables:
+        yield f"tables that stay in the database until `laneway init`: {', '.join(found.waiting_tables)}"
 
 
 def _table(found: "Status") -> list[str]:

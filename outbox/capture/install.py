@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from psycopg import errors
 
@@ -15,6 +16,7 @@ from ...runtime.postgres import Connection, address, connect
 from ...schemas.config import Config
 from ..queries import FOLDER, schema_of, statement
 from . import catalog, evidence, joined, registry, trigger_functions, triggers, watches
+from .patterns import matched
 from .plans import Plan, plan_type
 from .review import ENDINGS
 from .tables import Table
@@ -33,11 +35,12 @@ INSTALL_LOCK = 0x6C616E66
 def examine(config: Config) -> None:
     """Raise whatever `install` would refuse the configuration for, and change nothing."""
     with connect(config.source_dsn, "init") as connection:
-        resolve(connection, config)
+        resolve(connection, matched(config).config)
 
 
 def install(config: Config) -> None:
     """Migrate the schema, and make the stored types and their triggers match. Safe to repeat."""
+    config = matched(config).config
     with connect(config.source_dsn, "init", timeout=120) as connection:
         connection.execute("SELECT pg_advisory_lock(%s)", [INSTALL_LOCK])
         apply(connection, config, resolve(connection, config))
@@ -86,8 +89,10 @@ def verify(config: Config) -> None:
         limit = connection.execute(f"SELECT max_event_bytes FROM {schema}.deployment").fetchall()[0][0]
         kinds = registry.stored(connection, config).values()
     stored = {kind.name: kind.declared for kind in kinds if kind.column_names or kind.relation is None}
-    wanted = {name: registry.declared(config, name) for name in config.types}
-    changed = [f"types.{name}" for name in sorted(stored | wanted) if stored.get(name) != wanted.get(name)]
+    wanted = {name: _declared(config, name) for name in config.types}
+    differing = [name for name in sorted(stored | wanted) if stored.get(name) != wanted.get(name)]
+    places = ["capture" if "capture" in (wanted | stored)[name] else f"types.{name}" for name in differing]
+    changed = list(dict.fromkeys(places))
     if limit != config.max_event_bytes:
         changed.append("max_event_bytes")
     if changed:
@@ -156,12 +161,17 @@ def resolve(connection: Connection, config: Config) -> list[Plan]:
     for name in config.types:
         try:
             plan = plan_type(connection, config, name, stored.get(name.lower()))
-            plans.append(plan._replace(kind=replace(plan.kind, declared=registry.declared(config, name))))
+            plans.append(plan._replace(kind=replace(plan.kind, declared=_declared(config, name))))
         except ConfigError as refusal:
             refusals.append(refusal)
     if refusals:
         raise ConfigError("\n".join(map(str, refusals))) if refusals[1:] else refusals[0]
     return plans
+
+
+def _declared(config: Config, name: str) -> dict[str, Any]:
+    origin = {"capture": config.capture.digest} if config.capture and name in config.tables else {}
+    return registry.declared(config, name) | origin
 
 
 def _claimed(connection: Connection, config: Config) -> bool:

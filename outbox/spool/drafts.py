@@ -39,13 +39,13 @@ class _Type(NamedTuple):
 
 class Drafter:
     def __init__(self, config: Config, node: str) -> None:
-        self._node, self._max_bytes, self._declared = node, config.max_event_bytes, config.types
+        self._node, self._max_bytes, self._declared = node, config.max_event_bytes, config.declared_types
         self._new_id = _Ids().new
         self._types = {
             name.lower(): _Type(
                 name, sorted(it.key), it.tenant, Template(it.link_key) if it.link_key else None
             )
-            for name, it in config.types.items()
+            for name, it in config.declared_types.items()
             if it.key and not it.table
         }
         self._checks = {kind.name: _schema_check(config, kind.name) for kind in self._types.values()}

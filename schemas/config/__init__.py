@@ -1,7 +1,8 @@
 """Reads `laneway.toml`.
 
 Every table is checked on loading, except one that needs a variable that is not set. That is an error only
-for the process that uses the table, so a relay needs none of the sinks' secrets.
+for the process that uses the table, so a relay needs none of the sinks' secrets. Likewise, the source is
+asked for the types of `[capture]` only by a process that needs them.
 """
 
 import os
@@ -12,12 +13,13 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import webencodings  # type: ignore[import-untyped]
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...runtime.errors import ConfigError, MissingVariable, nearest, remember_secrets, suggest
+from .capture import CaptureSettings, installed_tables
 from .problems import explain, explain_syntax, keys_of
 from .settings import (
     LedgerSettings,
@@ -38,7 +40,7 @@ if TYPE_CHECKING:
 MAX_CONFIG_BYTES = 1_000_000
 _SECTIONS = (
     *("postgres", "ledger", "kafka", "relay", "spool", "schema_registry"),
-    *("types", "sources", "targets"),
+    *("capture", "types", "sources", "targets"),
 )
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}|\$\{")
 _NAME = TypeAdapter(Name)
@@ -79,6 +81,12 @@ def load_config(path: str | os.PathLike[str] | None = None) -> "Config":
     return Config(document, str(file))
 
 
+class _Types(NamedTuple):
+    tables: dict[str, TypeSettings]
+    own: dict[str, TypeSettings]
+    all: dict[str, TypeSettings]
+
+
 class Config:
     """One deployment. `document` has the shape of the file."""
 
@@ -93,13 +101,19 @@ class Config:
         self.admin_topic, self.results_topic = f"{self.name}.admin", f"{self.name}.results"
         self.resolved_topic, self.erasures_topic = f"{self.name}.dlq.resolved", f"{self.name}.erasures"
         self._schemas: dict[str, AvroSchema] = {}
-        self.types = {
+        self.capture = None
+        if "capture" in document:
+            self.capture = self._validate(CaptureSettings, self._table("capture"), "capture")
+        self.declared_types = {
             name: self._validate(TypeSettings, self._table("types", name), f"types.{name}")
             for name in self._names("types")
         }
         self.sources = {name: self._source(name) for name in self._names("sources")}
-        #: All that a target can receive. A source's records are of a type that has the source's name.
-        self.all_types = self.types | {name: TypeSettings(key=it.key) for name, it in self.sources.items()}
+        #: Whether the tables are those that match `[capture]` now, and not those that are installed.
+        self.is_matched = False
+        #: For a target that fills new destinations beside those of another: what tells them from those.
+        self.successors: dict[str, str] = {}
+        self._types: _Types | None = None
         self.target_names = self._names("targets")
         for section in ("postgres", "ledger", "kafka", "relay", "spool", "schema_registry"):
             if section in document:
@@ -107,11 +121,55 @@ class Config:
                     getattr(self, section)
         for name in self.target_names:
             with suppress(MissingVariable):
-                self.target(name)
+                self.common(name) if self.capture else self.target(name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process reads the document afresh, and so learns which secrets to mask."""
-        return Config, (self._document, self.source)
+        state = {name: vars(self)[name] for name in ("is_matched", "successors", "_types")}
+        return Config, (self._document, self.source), state
+
+    @property
+    def tables(self) -> dict[str, TypeSettings]:
+        """The types of `[capture]`."""
+        return self._known().tables
+
+    @property
+    def types(self) -> dict[str, TypeSettings]:
+        """Those, and the declared ones."""
+        return self._known().own
+
+    @property
+    def all_types(self) -> dict[str, TypeSettings]:
+        """All that a target can receive. A source's records are of a type that has the source's name."""
+        return self._known().all
+
+    def installed_tables(self) -> dict[str, TypeSettings]:
+        """As the source has them now."""
+        found = installed_tables(self.source_dsn, self.postgres.schema_name) if self.capture else {}
+        taken = {name.lower() for name in (*self.declared_types, *self.sources)}
+        return {name: it for name, it in found.items() if name.lower() not in taken}
+
+    def use_tables(self, tables: dict[str, TypeSettings]) -> "_Types":
+        own = self.declared_types | tables
+        foreign = {name: TypeSettings(key=it.key) for name, it in self.sources.items()}
+        self._types = _Types(tables, own, own | foreign)
+        return self._types
+
+    def with_tables(self, tables: dict[str, TypeSettings]) -> "Config":
+        other = Config(self._document, self.source)
+        other.use_tables(dict(tables))
+        other.is_matched = True
+        return other
+
+    def with_target(self, name: str, table: Mapping[str, Any]) -> "Config":
+        """With one more target, which the file does not have."""
+        targets = {**self._table("targets"), name: table}
+        other = Config({**self._document, "targets": targets}, self.source)
+        other.use_tables(self.tables)
+        return other
+
+    def _known(self) -> "_Types":
+        return self._types or self.use_tables(self.installed_tables())
 
     @cached_property
     def postgres(self) -> PostgresSettings:
@@ -171,7 +229,8 @@ class Config:
 
     def schema(self, type: str) -> "AvroSchema | None":
         """The type's Avro schema, read when it is first needed."""
-        if (file := self.all_types[type].schema_file) and type not in self._schemas:
+        file = type in self.declared_types and self.declared_types[type].schema_file
+        if file and type not in self._schemas:
             from ..avro.encoder import AvroEncoder
             from ..avro.schema import AvroSchema, BadSchema
 
@@ -191,13 +250,17 @@ class Config:
                 return name
         raise ConfigError(f"{self.source} has no target '{written}'; {suggest(written, self.target_names)}")
 
-    def target(self, name: str) -> TargetSettings:
-        """A target's common settings, with `types` resolved to declared names."""
+    def common(self, name: str) -> TargetSettings:
+        """A target's common settings, with `types` as they are written."""
         table = self._table("targets", name)
         common = {key: value for key, value in table.items() if key in TargetSettings.model_fields}
         if "sink" not in common:  # Perhaps it is misspelt, and so looks like one of the sink's options.
             common |= {key: "" for key in table if nearest(key, ["sink"])}
-        settings = self._validate(TargetSettings, common, f"targets.{name}")
+        return self._validate(TargetSettings, common, f"targets.{name}")
+
+    def target(self, name: str) -> TargetSettings:
+        """The same, with `types` resolved to declared names."""
+        settings = self.common(name)
         named = {each.strip().lower() for each in settings.types}
         if source := next((each for each in self.sources if each.lower() in named), None):
             if len(named) > 1:
@@ -208,10 +271,10 @@ class Config:
         for pattern in settings.types:
             found = [each for each in self.types if fnmatchcase(each.lower(), pattern.strip().lower())]
             if not found:
-                raise self.error(
-                    f"targets.{name}.types",
-                    f"no type '{pattern}'; {suggest(pattern, [*self.types, *self.sources])}",
-                )
+                hint = suggest(pattern, [*self.types, *self.sources])
+                if self.capture and not self.is_matched:
+                    hint = f"{hint}; " * bool(self.tables) + "the tables of [capture] join at `laneway init`"
+                raise self.error(f"targets.{name}.types", f"no type '{pattern}'; {hint}")
             types += found
         return settings.model_copy(update={"types": tuple(dict.fromkeys(types))})
 
@@ -236,7 +299,7 @@ class Config:
 
     def _source(self, name: str) -> SourceSettings:
         source = self._validate(SourceSettings, self._table("sources", name), f"sources.{name}")
-        if name.lower() in map(str.lower, self.types):
+        if name.lower() in map(str.lower, self.declared_types):
             raise self.error(f"sources.{name}", "a type has the same name; rename one")
         if source.topic in own_topics(self.name):
             raise self.error(f"sources.{name}.topic", "is one of Laneway's own; name someone else's topic")

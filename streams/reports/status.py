@@ -14,6 +14,7 @@ from confluent_kafka import KafkaException
 
 from ...outbox.capture.fields import waiting_columns
 from ...outbox.capture.install import verify
+from ...outbox.capture.patterns import waiting_tables
 from ...outbox.relays.health import Backlog, backlog
 from ...runtime import kafka, postgres, sharing
 from ...runtime.errors import ConfigError, LanewayError, describe
@@ -107,6 +108,8 @@ class Status:
     """Why `source`, `ledger`, `kafka` or `connect` could not be read."""
     waiting_columns: dict[str, list[str]] = field(default_factory=dict)
     """By type: columns that stay in the database until the next `laneway init`."""
+    waiting_tables: list[str] = field(default_factory=list)
+    """Tables of `[capture]` that join at the next `laneway init`."""
     roles: dict[str, RoleStatus] = field(default_factory=dict)
     format: int = FORMAT
 
@@ -182,6 +185,7 @@ def _read_drift(config: Config, status: Status) -> None:
         raise trouble
     with sharing.connect(config.source_dsn, "source") as source:
         status.waiting_columns = waiting_columns(source, config)
+        status.waiting_tables = waiting_tables(source, config)
     changes, rounds = read_changes(config), read_reconciler(config)
     for name, target in status.targets.items():
         target.changed, target.reconciler = changes.get(name), rounds.get(name)

@@ -4,6 +4,7 @@ import json
 import re
 
 from laneway.schemas.config import settings
+from laneway.schemas.config.capture import CaptureSettings
 from tests.support.paths import ROOT
 
 FILE = ROOT / "docs" / "configuration.md"
@@ -14,6 +15,7 @@ MODELS = {
     "`[relay]`": settings.RelaySettings,
     "`[spool]`": settings.SpoolSettings,
     "`[schema_registry]`": settings.RegistrySettings,
+    "`[capture]`": CaptureSettings,
     "`[types.NAME]`": settings.TypeSettings,
     "`[targets.NAME]`": settings.TargetSettings,
     "`[targets.NAME.retry]`": settings.RetrySettings,
