@@ -33,7 +33,7 @@ def check_schemas(config: Config, names: list[str], level: str, against: Path | 
             else:
                 yield Finding(f"type {name}", "ok", ["no earlier schema is installed"])
             if config.types[name].table and not config.types[name].query:
-                yield _columns(connection, config, name, schema)
+                yield against_table(connection, config, name, schema)
     if config.schema_registry:
         with closing(Registry(config.schema_registry, REGISTRY_SECONDS)) as registry:
             for subject, schema in _subjects(config, names):
@@ -63,7 +63,7 @@ def _installed(connection: Connection, config: Config, name: str) -> AvroSchema 
     return AvroSchema(text, f"the installed schema of {name}") if text else None
 
 
-def _columns(connection: Connection, config: Config, name: str, schema: AvroSchema) -> Finding:
+def against_table(connection: Connection, config: Config, name: str, schema: AvroSchema) -> Finding:
     columns = [source_of(field) for field in infer(connection, config, name)[0]["fields"]]
     fields = {source_of(field): "default" in field for field in schema.root["fields"]}
     lacking = [

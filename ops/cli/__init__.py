@@ -19,6 +19,7 @@ from . import (
     lifecycle,
     links,
     mutate,
+    new,
     repair,
     schema,
     serve,
@@ -32,7 +33,7 @@ from .options import ConfigPath, configured
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode="markdown")
 _PANELS: dict[str, list[Callable[..., None]]] = {
-    "Set up and run": [setup.new, setup.init, setup.check, serve.run, dev.demo],
+    "Set up and run": [new.new, setup.init, setup.check, serve.run, dev.demo],
     "Look": [status.status, serve.console, trace.trace, trace.tail, targets.wait, status.audit],
     "Repair": [targets.pause, targets.resume, repair.backfill, repair.verify, targets.rewind, targets.accept],
     "Change for good": [
@@ -59,7 +60,7 @@ _GROUPS: dict[ModuleType, list[Callable[..., None]]] = {
         spool.serve,
         spool.pull,
     ],
-    schema: [schema.infer, schema.check],
+    schema: [schema.infer, schema.check, schema.fit],
     dev: [dev.up, dev.env, dev.down],
 }
 #: Their standard error is a log, and not a person's screen.

@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import typer
 
-from ...runtime.errors import ConfigError, printable, suggest
+from ...runtime.errors import ConfigError, LanewayError, printable, suggest
 from .options import AsJson, Config
 from .output import write_new
 from .setup import report
 
-HELP = "Write and check the types' Avro schemas."
+HELP = "Write and check the types' Avro schemas, and hold the configuration to a database."
 Level = Literal["backward", "forward", "full"]
 
 
@@ -68,6 +68,53 @@ def check(
         report(findings, as_json)
     else:
         typer.echo("No type has a schema. Write one with `laneway schema infer`.")
+
+
+def fit(
+    config: Config,
+    dsn: Annotated[
+        str | None, typer.Option(help="A migrated database. It is only read.", show_default="postgres.dsn")
+    ] = None,
+    against: Annotated[
+        Path | None, typer.Option(help="The list of what may leave. Anything else makes it exit 3.")
+    ] = None,
+    update: Annotated[bool, typer.Option("--update", help="Write that list, if all fits.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether the configuration fits a migrated database, and what would newly leave. It needs no Kafka."""
+    from ...schemas.config.detached import with_sections
+    from ..checks import Finding
+    from ..fit import examine
+
+    if update and not against:
+        raise ConfigError("--update writes the file of --against; name it")
+    given = with_sections(config, postgres={"dsn": dsn.replace("${", "$${")}, targets={}) if dsn else config
+    findings, leaving, known = examine(config, given.source_dsn)
+    fits = all(each.verdict != "failed" for each in findings)
+    if against:
+        known = _listed(against, update)
+    news = [f"{line} would newly leave" for line in leaving if line not in known]
+    if against and update and fits:
+        try:
+            against.write_text("".join(f"{line}\n" for line in leaving), "utf-8")
+        except OSError as error:
+            raise LanewayError(f"{against}: {error.strerror}; name a file in a writable folder") from None
+    if refused := bool(news and against and not update):
+        news.append(f"leave those out in {config.source}, or add them to {against} with --update")
+    findings.append(Finding("fields", "failed" if refused else "warning" if news else "ok", news))
+    try:
+        report(findings, as_json)
+    except typer.Exit:
+        raise typer.Exit(3 if fits else 2) from None
+
+
+def _listed(file: Path, may_be_absent: bool) -> list[str]:
+    if may_be_absent and not file.exists():
+        return []
+    try:
+        return [line.strip() for line in file.read_text("utf-8-sig", "replace").splitlines()]
+    except OSError as error:
+        raise ConfigError(f"{file}: {error.strerror}; write it with --update") from None
 
 
 def _declared(config: Config, written: str) -> str:
