@@ -12,15 +12,16 @@ from ..outbox.capture import install as outbox
 from ..runtime import sharing
 from ..runtime.errors import LanewayError
 from ..schemas.config import Config, load_config
+from ..sinks.registry import Keys
 
 LOOK_SECONDS = 2.0
 
 
-def await_other_tables(config: Config, stop: threading.Event) -> bool:
-    """True once a `laneway init` has changed them and ended, and a new process could start."""
+def await_other_tables(config: Config, keys: Keys, stop: threading.Event) -> bool:
+    """True once a `laneway init` has changed them or their keys and ended, and a new process could start."""
     while not stop.wait(LOOK_SECONDS):
         with suppress(LanewayError, psycopg.Error):  # Other parts report an outage.
-            if config.installed_tables() != config.tables:
+            if config.installed_tables() != config.tables or outbox.type_keys(config) != keys:
                 with sharing.connect(config.source_dsn, "outbox") as source:
                     query = "SELECT pg_try_advisory_xact_lock_shared(%s)"
                     [(ended,)] = source.execute(query, [outbox.INSTALL_LOCK])

@@ -24,6 +24,7 @@ from ..runtime.errors import LanewayError, redact
 from ..schemas.config import Config
 from ..streams import ledger
 from ..streams.jobs import store as jobs
+from .destinations import planned_changes
 from .durability import MAX_REPLICAS, UNCLEAN, Cluster
 from .target_checks import examine_targets
 from .topics import plans
@@ -48,7 +49,7 @@ SET column_numbers = (SELECT jsonb_object_agg(name, number) FROM {schema}.column
 def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
     """Each part's heading, as a comment in its language, and its text."""
     apart = config.ledger_dsn != config.source_dsn
-    if "sql" in parts or ("connector" in parts and config.relay.kind == "wal"):
+    if "sql" in parts or "destinations" in parts or ("connector" in parts and config.relay.kind == "wal"):
         config = matched(config).config
     if "sql" in parts:
         examine_targets(config)
@@ -62,6 +63,8 @@ def render(config: Config, parts: Collection[str]) -> Iterator[tuple[str, str]]:
         yield f"# The body of PUT /connectors/{connector_name(config)}/config", _connector(config)
     if "connector" in parts and config.relay.kind == "wal":
         yield "-- The switch to the WAL relay, once the source's part is committed", _switch(config)
+    for target, text in planned_changes(config) if "destinations" in parts else ():
+        yield f"-- The destinations of {target}", text
 
 
 def _topics(config: Config) -> str:

@@ -26,16 +26,20 @@ from ..streams.effects.identity import require_same_records
 from ..streams.jobs import store as jobs
 from ..streams.ledger.reports import read_reports
 from ..streams.topics.topic import EventsTopic
+from .destinations import follow_sources
 from .requirements import require_ledger, require_topic_ids
 from .target_checks import examine_targets
 from .topics import create_topics
 from .upgrades import await_old_workers
 
-PARTS = ("topics", "sql", "connector")
+PARTS = ("topics", "sql", "connector", "destinations")
 
 
-def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = False) -> None:
-    """Create or update the topics, the SQL objects, the triggers and the connector. Safe to repeat."""
+def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = False) -> list[str]:
+    """Create or update the topics, the SQL objects, the triggers, the connector and managed destinations.
+
+    It is safe to repeat. Returns a sentence on each destination that is not as it should be.
+    """
     if not adopting and ("sql" in parts or "connector" in parts):
         with postgres.connect(config.source_dsn, "init") as source:
             require_source(config, source)
@@ -70,6 +74,7 @@ def initialise(config: Config, parts: Collection[str] = PARTS, adopting: bool = 
             debezium.take_away(config)
         elif config.relay.managed:
             debezium.set_up(config, EventsTopic(config).topic().id)
+    return list(follow_sources(config)) if "destinations" in parts else []
 
 
 def _leave_wal(config: Config) -> None:

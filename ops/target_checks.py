@@ -11,10 +11,13 @@ from ..outbox.capture.registry import stored
 from ..runtime.errors import ConfigError, LanewayError, MissingVariable, nearest
 from ..runtime.postgres import connect
 from ..schemas.config import Config
+from ..sinks.managing import Managing
 from ..sinks.reading import Readable
-from ..sinks.registry import check_names, effect_options, is_effect, sink_factory, target_factory
+from ..sinks.registry import check_names, effect_options, is_effect, target_factory
+from ..sinks.routing import router_of
 from ..streams.effects.needs import compile_needs
 from ..streams.effects.results import deliveries
+from ..streams.origins.sinks import sinks_of
 
 #: What a sink's client is given.
 SINK_SECONDS = 5.0
@@ -86,11 +89,23 @@ def check_target(config: Config, target: str, types: Types) -> list[str]:
         deliveries(config, target)
         target_factory(config, target, types.keys, timeout)
         return []  # No request is harmless enough to be sent only as a test.
-    with closing(sink_factory(config, target, types.keys, timeout)()) as sink:
+    with closing(sinks_of(config, target, timeout, types.keys)()) as sink:
+        router, identity = router_of(sink), _identity(config, target, types)
+        if isinstance(router, Managing):  # Opening would change its destinations, and this only reads.
+            changes = router.changes()
+            advice = [it.obstacle.problem for it in changes.values() if it.obstacle]
+            if behind := [type for type, it in changes.items() if it.statements]:
+                advice.append(
+                    f"`laneway init` or a worker will set up the destinations of {', '.join(behind)}"
+                )
+            if advice or len(changes) < len(router.parts):
+                return advice
         sink.open()
-        advice = sink.advice()
-        if fields and isinstance(sink, Readable):
-            advice += _mismatches(sink, fields, _identity(config, target, types))
+        advice, picks = sink.advice(), config.target(target).fields
+        for type, part in (router.parts if router else {"": sink}).items():
+            if fields and isinstance(part, Readable):
+                own = fields if picks or not type else frozenset(types.sent[type])
+                advice += [f"{type}: " * bool(type) + it for it in _mismatches(part, own, identity)]
         return advice
 
 

@@ -20,13 +20,14 @@ from ..runtime.errors import Halt, LanewayError, describe
 from ..runtime.health import Health, beat
 from ..runtime.listening import Address
 from ..schemas.config import Config
-from ..sinks.registry import is_effect, sink_factory, target_factory
+from ..sinks.registry import Keys, is_effect, target_factory
 from ..streams import ledger
 from ..streams.effects.results import deliveries
 from ..streams.jobs.repair.watch import Watch
 from ..streams.lanes.agent import run_target
 from ..streams.lanes.dlq import run_dlq_publisher
 from ..streams.lanes.notices import run_notices
+from ..streams.origins.sinks import sinks_of
 from ..streams.rules.observers import OBSERVERS
 from ..streams.topics.topic import EventsTopic
 from .renewal import await_other_tables
@@ -63,17 +64,19 @@ def run_worker(
         signalled.set()
         stop.set()
 
-    def renew(stop: threading.Event) -> None:
-        if await_other_tables(config, stop):
+    def renew(keys: Keys, stop: threading.Event) -> None:
+        if await_other_tables(config, keys, stop):
             log.info("starting again, since the captured tables have changed")
             outdated.set()
             stop.set()
 
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in (
+        (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    ):
         signal.signal(number, on_signal)
     sharing.begin()
     parts, helpers = _parts(config, roles, targets)
-    helpers |= {"tables": renew} if renews else {}
+    helpers |= {"tables": partial(renew, outbox.type_keys(config))} if renews else {}
     for n in range(1, workers if "lanes" in roles and targets else 1):
         its = listen and listen._replace(port=listen.port and listen.port + n)
         parts[f"worker {n + 1}"] = partial(_run_sibling, config, targets, its)
@@ -188,7 +191,7 @@ def _parts(
     if "lanes" in roles and targets:
         verify_targets(config, targets)
         keys = outbox.type_keys(config)
-        sinks = {each: sink_factory(config, each, keys) for each in targets if not is_effect(config, each)}
+        sinks = {each: sinks_of(config, each, keys=keys) for each in targets if not is_effect(config, each)}
         watch = Watch(config, targets, {target: make_sink() for target, make_sink in sinks.items()})
         for target in targets:
             make = sinks.get(target) or target_factory(config, target, keys)

@@ -37,6 +37,9 @@ def destination(text: str, keys: Mapping[str, Sequence[str]], escape: str = "") 
     separators are percent-encoded inside values, so ("a:b", "c") and ("a", "b:c") stay apart. Characters
     in `escape` are always encoded. The function raises KeyError for an event that lacks a key field.
     """
+    if texts := _by_type(text, keys):
+        renderers = {name: destination(it, {name: keys[name]}, escape) for name, it in texts.items()}
+        return lambda event: renderers[event.type](event)
     template = Template(text)
     _check_fields(template, keys)
     table = _escapes(template, escape)
@@ -65,6 +68,9 @@ def origin(
     Key values come back as text. The type and the tenant are None where the name does not hold them.
     The function returns None for a name that `destination` gives to no record.
     """
+    if texts := _by_type(text, keys):
+        parsers = [origin(it, {name: keys[name]}, escape) for name, it in texts.items()]
+        return lambda name: next(filter(None, (parse(name) for parse in parsers)), None)
     template = Template(text)
     _check_fields(template, keys)
     table = _escapes(template, escape)
@@ -87,6 +93,27 @@ def origin(
         return None
 
     return parse
+
+
+def _by_type(text: str, keys: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The template for each type, if it has a `{key}` that stands for all the key's fields."""
+    template = Template(text)
+    if "key" not in template.fields or all("key" in key for key in keys.values()):
+        return {}
+    if len(keys) > 1 and "type" not in template.fields:
+        raise ValueError(
+            "add {type}: with {key} alone, records of different types would overwrite each other"
+        )
+    if odd := [
+        field for key in keys.values() for field in key if not re.fullmatch(r"[^{}\s](.*[^{}\s])?", field)
+    ]:
+        raise ValueError(f"the key field {odd[0]!r} cannot stand in a template; rename it with `fields`")
+
+    def spelt(key: Sequence[str]) -> str:
+        whole = ":".join(f"{{{field}}}" for field in sorted(key))
+        return _TOKEN.sub(lambda token: whole if (token[1] or "").strip() == "key" else token[0], text)
+
+    return {name: spelt(key) for name, key in keys.items()}
 
 
 def _escapes(template: Template, escape: str) -> dict[int, str]:

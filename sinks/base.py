@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from pydantic import BaseModel
 
@@ -17,6 +17,9 @@ from ..schemas.events.event import Event
 
 if TYPE_CHECKING:
     from ..schemas.avro.schema import AvroSchema
+    from ..schemas.layout import Layout
+
+Client = TypeVar("Client")
 
 
 class Status(enum.Enum):
@@ -113,6 +116,20 @@ class SinkContext:
     """The types that have a table, which can gain a column at any time."""
     tabular: frozenset[str] = frozenset()
     """The types whose events are rows, which have every field. See `absent.py`."""
+    layouts: "Callable[[], Mapping[str, Layout]]" = dict
+    """Reads the columns of those of its types that have a table. Raises `Unavailable`."""
+    successor: str | None = None
+    """See `rebuilding.py`."""
+    shared: dict[object, Any] | None = None
+    """What the sinks of one target's destinations have in common, if it has several."""
+
+    def once(self, key: object, make: Callable[[], Client]) -> Client:
+        """A client for all those sinks, which are used in turn and closed together."""
+        if self.shared is None:
+            return make()
+        if key not in self.shared:
+            self.shared[key] = make()
+        return cast(Client, self.shared[key])
 
     def function(self, option: str, reference: str) -> Callable[..., Any]:
         """Import the user's function that an option names. Raises `OptionError`."""
@@ -147,12 +164,20 @@ class TargetKind(ABC):
     Never a credential, an address that may hold one, or tuning.
     """
 
+    places: ClassVar[tuple[str, ...]] = ()
+    """The options that name its destination. With `{type}` in them, each type gets an instance of its own."""
+
     tombstone: ClassVar[str] = "whatever its code leaves after a delete"
     """What remains of a deleted record. `laneway erase` prints it after the words "it keeps"."""
 
     @abstractmethod
     def __init__(self, options: Any, context: SinkContext) -> None:
         """Check the options, without I/O. Raises `OptionError`."""
+
+    @staticmethod
+    def type_in_name(type: str) -> str:
+        """What `{type}` stands for."""
+        return type
 
 
 class Sink(TargetKind):

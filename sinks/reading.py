@@ -34,6 +34,8 @@ class Columns(NamedTuple):
     """Those of them that some event has filled."""
     stamps: Mapping[str, str] = {}
     """For parts of the destination, by a name for people: a text that changes when their data may have."""
+    obstacle: str = ""
+    """Why a managed destination cannot follow its type's columns, and the way out."""
 
 
 class Readable(ABC):

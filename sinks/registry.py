@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
@@ -11,14 +12,20 @@ from typing import Any
 from ..runtime.errors import ConfigError, MissingVariable, describe, suggest
 from ..schemas.config import Config
 from ..schemas.config.settings import TargetSettings
+from ..schemas.layout import Layout
 from .base import OptionError, Sink, SinkContext, TargetKind
 from .effect import Effect
 from .effect_options import EffectOptions
+from .managing import Manageable, Managing
+from .reading import Readable
+from .routing import ReadableRouted, Routed, is_routed, parts_for, place_of
 from .shaping.names import Fields, check_shaping, with_fields
+from .shaping.shape import key_names
 from .shaping.sink import Factory, shaped_factory
 
 ENTRY_POINT_GROUP = "laneway.sinks"
 Keys = Mapping[str, Sequence[str]]
+Layouts = Callable[[], Mapping[str, Layout]]
 
 
 class MissingPackage(ConfigError):
@@ -70,19 +77,24 @@ def check_options(config: Config) -> None:
             config.sink_options(target, kind.Options)
 
 
-def target_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Factory[Any]:
+def target_factory(
+    config: Config, target: str, keys: Keys, timeout: float | None = None, layouts: Layouts = dict
+) -> Factory[Any]:
     """Check a target's options and import its code now, and return what makes its sinks or its effects.
 
     `keys` has the key fields of its types. `timeout` replaces the target's own.
     """
     settings = config.target(target)
     listed = {name: config.all_types[name].listed for name in settings.types}
-    return _factory(config, target, settings, _context(config, target, keys, timeout), listed)
+    context = replace(_context(config, target, keys, timeout), layouts=_picked(layouts, settings))
+    return _factory(config, target, settings, context, listed)
 
 
-def sink_factory(config: Config, target: str, keys: Keys, timeout: float | None = None) -> Callable[[], Sink]:
+def sink_factory(
+    config: Config, target: str, keys: Keys, timeout: float | None = None, layouts: Layouts = dict
+) -> Callable[[], Sink]:
     """For a target that is no effect: what makes unopened sinks, behind its shaping."""
-    factory: Factory[Sink] = target_factory(config, target, keys, timeout)
+    factory: Factory[Sink] = target_factory(config, target, keys, timeout, layouts)
     return lambda: factory.shaped(factory.build())
 
 
@@ -117,11 +129,43 @@ def _factory(
     kind = sink_class(config, target)
     options = config.sink_options(target, kind.Options)
     if settings.sink == "kafka" and (source := config.source_of(target)):
-        written = vars(options)
-        if (written["topic"], written["kafka"]) == (config.sources[source].topic, None):
+        topic = place_of(kind, options, source)["topic"]
+        if (topic, vars(options)["kafka"]) == (config.sources[source].topic, None):
             raise config.error(f"targets.{target}.topic", "is the topic that it reads; choose another")
     with _blaming(config, target):
-        return shaped_factory(partial(kind, options), context, settings, columns, config.max_event_bytes)
+        build: Callable[[SinkContext], TargetKind] = partial(kind, options)
+        if (managed := is_managed(config, target)) or is_routed(kind, options):
+            router = Managing if managed else ReadableRouted if issubclass(kind, Readable) else Routed
+            build = partial(_routed, router, kind, options)
+        return shaped_factory(build, context, settings, columns, config.max_event_bytes)
+
+
+def is_managed(config: Config, target: str) -> bool:
+    """Raises a ConfigError if it is, and its columns cannot be known."""
+    if "manage" not in config.written(target) or not issubclass(
+        kind := sink_class(config, target), Manageable
+    ):
+        return False
+    if not vars(config.sink_options(target, kind.Options))["manage"]:
+        return False
+    settings, place = config.target(target), f"targets.{target}.manage"
+    if settings.transform:
+        raise config.error(place, "the columns of a transform are not known; create the destination yourself")
+    if loose := [name for name in settings.types if not config.all_types[name].table]:
+        raise config.error(place, f"'{loose[0]}' has no table to take columns from; leave it out of types")
+    return True
+
+
+def _routed(router: type[Routed], kind: type[TargetKind], options: Any, context: SinkContext) -> Routed:
+    return router(parts_for(kind, options, context), context)
+
+
+def _picked(layouts: Layouts, settings: TargetSettings) -> Layouts:
+    if not (fields := settings.fields):
+        return layouts
+    return lambda: {
+        name: it.picked(fields, key_names(fields, {name: it.key})) for name, it in layouts().items()
+    }
 
 
 def _context(config: Config, target: str, keys: Keys, timeout: float | None) -> SinkContext:
@@ -134,6 +178,7 @@ def _context(config: Config, target: str, keys: Keys, timeout: float | None) -> 
         timeout or settings.timeout,
         file.absolute().parent if file.is_file() else None,
         lambda: config.kafka,
+        successor=config.successors.get(target),
         schema=config.schema,
         schema_registry=lambda: config.schema_registry,
         captured=captured,

@@ -20,6 +20,7 @@ from . import (
     links,
     mutate,
     new,
+    rebuild,
     repair,
     schema,
     serve,
@@ -35,7 +36,15 @@ app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_mar
 _PANELS: dict[str, list[Callable[..., None]]] = {
     "Set up and run": [new.new, setup.init, setup.check, serve.run, dev.demo],
     "Look": [status.status, serve.console, trace.trace, trace.tail, targets.wait, status.audit],
-    "Repair": [targets.pause, targets.resume, repair.backfill, repair.verify, targets.rewind, targets.accept],
+    "Repair": [
+        targets.pause,
+        targets.resume,
+        repair.backfill,
+        repair.verify,
+        rebuild.rebuild,
+        targets.rewind,
+        targets.accept,
+    ],
     "Change for good": [
         mutate.mutate,
         erase.erase,

@@ -1,21 +1,26 @@
 """`laneway backfill` and `verify`: the jobs that make a copy equal to its origin."""
 
 import json
+from collections.abc import Callable
+from contextlib import nullcontext, redirect_stdout
+from io import StringIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ...runtime.errors import ConfigError
+from ...runtime.errors import ConfigError, LanewayError
 from .job_output import document
 from .jobs import Running, carry_out
-from .options import Config, once, target_option, type_option
+from .options import Config, once, refusing, target_option, type_option
 from .output import say, say_json
 
 if TYPE_CHECKING:
     from ...streams.jobs import Job
 
 MAX_KEYS_FILE_BYTES = 1_000_000
+Intent = dict[str, Any]
+Every = Annotated[bool, typer.Option("--all", help="Every target that keeps a copy, one after another.")]
 _ASIDES = {
     "in_flight": "kept changing or stayed locked, and were not compared",
     "parked": "wait in parked lanes; see `laneway dlq list`",
@@ -49,7 +54,8 @@ def _listed(file: Path) -> list[str]:
 def backfill(
     config: Config,
     running: Running,
-    target: Annotated[list[str], target_option("It alone gets the rows.")],
+    target: Annotated[list[str] | None, target_option("It alone gets the rows.")] = None,
+    every: Every = False,
     type: Annotated[list[str] | None, type_option("Only this type.", rich_help_panel="Scope")] = None,
     tenant: Annotated[list[str] | None, _scope("--tenant", "TENANT", "Only this tenant.")] = None,
     keys: Annotated[
@@ -62,10 +68,7 @@ def backfill(
     """Send a target the rows as they are now, beside its live events, and wait for the end."""
     from ...streams.origins.scope import parse_key
 
-    intent: dict[str, Any] = {
-        "kind": "backfill",
-        "target": config.target_name(once("--target", target) or ""),
-    }
+    intent: dict[str, Any] = {"kind": "backfill"}
     for field, option, values in (("type", "--type", type), ("tenant", "--tenant", tenant)):
         if (value := once(option, values)) is not None:
             intent[field] = value
@@ -74,13 +77,14 @@ def backfill(
             intent[field] = parse_key(option, value)
     if listed := [*(keys or ()), *(_listed(keys_from) if keys_from else ())]:
         intent["keys"] = [parse_key("--key", key) for key in listed]
-    carry_out(config, intent, running)
+    _on_targets(config, target, every, intent, running, lambda it, running: carry_out(config, it, running))
 
 
 def verify(
     config: Config,
     running: Running,
-    target: Annotated[list[str], target_option("The copy to compare.")],
+    target: Annotated[list[str] | None, target_option("The copy to compare.")] = None,
+    every: Every = False,
     type: Annotated[list[str] | None, type_option("Only this type.")] = None,
     sample: Annotated[
         int | None, typer.Option(metavar="N", help="Only N random rows of each type, and N stored keys.")
@@ -93,13 +97,67 @@ def verify(
     """Compare a target with its source, in both directions. Exits 1 if drift remains."""
     from ...streams.jobs.repair.findings import remaining
 
-    name = config.target_name(once("--target", target) or "")
-    given = {"kind": "verify", "target": name, "type": once("--type", type), "sample": sample}
+    given = {"kind": "verify", "type": once("--type", type), "sample": sample}
     intent = {field: value for field, value in given.items() if value is not None} | {"repair": repair}
     intent["remove_kept"] = remove_kept
-    job = carry_out(config, intent, running, lambda job: _show(config, job, running.as_json))
-    if job.state == "completed" and remaining(job.progress.counts):
+
+    def compare(intent: Intent, running: Running) -> None:
+        job = carry_out(config, intent, running, lambda job: _show(config, job, running.as_json))
+        if job.state == "completed" and remaining(job.progress.counts):
+            raise typer.Exit(1)
+
+    _on_targets(config, target, every, intent, running, compare)
+
+
+def _on_targets(
+    config: Config,
+    target: list[str] | None,
+    every: bool,
+    intent: Intent,
+    running: Running,
+    work: Callable[[Intent, Running], object],
+) -> None:
+    """Under `--all`, one target's failure stops no other, and the JSON documents become one list."""
+    if every == bool(target):
+        raise ConfigError("give either --target or --all")
+    if not every:
+        work(intent | {"target": config.target_name(once("--target", target) or "")}, running)
+        return
+    failed, documents = False, list[str]()
+    for name in _copies(config, intent.get("type")):
+        printed = StringIO()
+        with redirect_stdout(printed) if running.as_json else nullcontext():
+            try:
+                say(f"{name}:", err=True)
+                work(intent | {"target": name}, running._replace(id=running.id and f"{running.id}:{name}"))
+            except typer.Exit as ending:
+                if ending.exit_code != 1:
+                    raise
+                failed = True
+            except LanewayError as error:
+                say(f"error: {error}", err=True)
+                failed = True
+        documents += filter(None, [printed.getvalue().strip()])
+    if running.as_json:
+        typer.echo(f"[{', '.join(documents)}]")
+    if failed:
         raise typer.Exit(1)
+
+
+def _copies(config: Config, written: str | None) -> list[str]:
+    """A backfill of any other target would make a call, or send an event, for every row."""
+    from ...streams.doubts.remedies import holds_copy
+    from ...streams.origins.tables import type_name
+
+    with refusing():
+        type = written and type_name(config, written, sources_too=True)
+    names = [name for name in config.target_names if not type or type in config.target(name).types]
+    copies = [name for name in names if holds_copy(config, name)]
+    if others := [name for name in names if name not in copies]:
+        say(f"--all leaves out what keeps no copy: {', '.join(others)}. Name each with --target.", err=True)
+    if not copies:
+        raise ConfigError("no target keeps a copy")
+    return copies
 
 
 def _show(config: Config, job: "Job", as_json: bool) -> None:

@@ -13,7 +13,7 @@ from .output import say_json
 
 if TYPE_CHECKING:
     from ..checks import Finding
-Part = StrEnum("Part", ["sql", "ledger", "topics", "connector"])
+Part = StrEnum("Part", ["sql", "ledger", "topics", "connector", "destinations"])
 _COLOURS = {"ok": "green", "warning": "yellow", "failed": "red", "skipped": None}
 
 
@@ -25,18 +25,22 @@ def init(
     ] = None,
     show: Annotated[bool, typer.Option("--print", help="Print it for your own tools instead.")] = False,
 ) -> None:
-    """Create or migrate the SQL objects, triggers, topics and connector. Safe to repeat."""
+    """Create or migrate the SQL objects, triggers, topics, connector and managed tables. Safe to repeat."""
     from ...outbox.capture.fields import summary
     from ...outbox.capture.install import left_to_owners
+    from ...outbox.capture.patterns import matched
     from ...outbox.relays.wal.setup import left_to_administrators
     from ...runtime.postgres import connect
     from ..setup import PARTS, initialise
 
     parts = set[str](only or PARTS)
     if not show:
-        initialise(config, parts)
+        config, left_out = matched(config) if "sql" in parts else (config, [])
+        left = initialise(config, parts)
         for line in summary(config) if "sql" in parts else ():
             typer.echo(printable(line))
+        for line in (*left_out, *left):
+            typer.echo(printable(line), err=True)
         if "sql" in parts and (statements := left_to_owners(config)):
             typer.echo("`laneway wait` will not succeed until the tables' owner has run this:", err=True)
             typer.echo("\n".join(f"{printable(each)};" for each in statements), err=True)
@@ -53,7 +57,7 @@ def init(
     sections = list(render(config, parts))
     for heading, text in sections:
         typer.echo(f"{heading}\n{text}\n" if sections[1:] else text)
-    if not sections:
+    if not sections and "connector" in parts:
         typer.echo("The built-in relay has no connector.", err=True)
     if parts == {"sql"} and config.ledger_dsn != config.source_dsn:
         typer.echo("The ledger is in another database. Print its part with --only ledger.", err=True)

@@ -126,6 +126,7 @@ def _details(found: "Status") -> Iterator[str]:
         groups = target.dead_letter_groups or []
         if (
             target.reason
+            or target.rebuild
             or groups
             or target.waiting
             or target.undelivered
@@ -133,8 +134,7 @@ def _details(found: "Status") -> Iterator[str]:
             or target.reconciler
         ):
             yield ""
-        if target.reason:
-            yield f"{name}: {target.reason}"
+        yield from (f"{name}: {line}" for line in (target.reason, target.rebuild) if line)
         for doubt in target.doubts or ():
             yield f"{name}: {doubt}"
         if rounds := target.reconciler:

@@ -1,7 +1,6 @@
 """`laneway pause`, `resume`, `rewind`, `accept` and `wait`: the commands about a target's state."""
 
 import time
-import uuid
 from contextlib import closing
 from typing import Annotated
 
@@ -53,14 +52,11 @@ def resume(config: Config, targets: Chosen) -> None:
 
 
 def _command(config: Config, verb: str, targets: list[str]) -> None:
-    """It uses the ledger itself, and so needs no control agent."""
-    from ...schemas.commands import Command, validated
-    from ...streams.ledger.commands import execute
+    from ...streams.ledger.commands import order
 
     with ledger_of(config) as connection:
         for target in targets:
-            fields = {"id": str(uuid.uuid4()), "command": verb, "select": {"target": target}}
-            execute(config, connection, validated(Command, fields | {"actor": whoever()}), None)
+            order(config, connection, verb, target, whoever())
 
 
 def rewind(

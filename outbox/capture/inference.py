@@ -5,12 +5,14 @@ from typing import Any
 
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
+from ...schemas.layout import Kind
 from ..queries import source
 from .plans import plan_type
 from .registry import stored
 
 #: For a `numeric` that declares neither. Most warehouses take no more digits.
 DEFAULT_PRECISION, DEFAULT_SCALE = 38, 9
+_NONE_GIVEN = dict.fromkeys(("names", "types", "modifiers"))
 _JSON = {"type": "string", "json": True}
 _TYPES: dict[str, Any] = {
     "bool": "boolean",
@@ -37,10 +39,10 @@ def infer(connection: Connection, config: Config, name: str) -> tuple[dict[str, 
         raise config.error(f"types.{name}", "its payload is not a table's row; write its schema by hand")
     plan = plan_type(connection, config, name, stored(connection, config).get(name.lower()))
     names = {column: field for field, column in plan.kind.fields.items()}
-    columns = connection.execute(source("columns"), {"table": plan.kind.relation})
+    columns = connection.execute(source("columns"), {"table": plan.kind.relation} | _NONE_GIVEN)
     rows: list[Any] = [(names[column], *rest) for column, *rest in columns if column in names]
     taken, fields, guessed = {row[0] for row in rows}, [], []
-    for column, required, arrays, modifier, kind, comment in rows:
+    for column, required, arrays, modifier, kind, comment, _ in rows:
         avro = _decimal(modifier) if kind == "numeric" else _TYPES.get(kind, "string")
         if kind == "numeric" and modifier < 0:
             guessed.append(column)
@@ -61,7 +63,7 @@ def infer(connection: Connection, config: Config, name: str) -> tuple[dict[str, 
 def _decimal(modifier: int) -> dict[str, Any]:
     precision, scale = DEFAULT_PRECISION, DEFAULT_SCALE
     if modifier >= 0:
-        precision, scale = (modifier - 4) >> 16, (((modifier - 4) & 0x7FF) ^ 1024) - 1024
+        precision, scale = Kind.of("numeric", modifier, False).sizes
         # Postgres allows a scale below zero or above the precision, and Avro neither.
         precision, scale = max(precision - min(scale, 0), scale), max(scale, 0)
     return {"type": "bytes", "logicalType": "decimal", "precision": precision, "scale": scale}

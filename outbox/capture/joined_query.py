@@ -23,6 +23,7 @@ _SETTINGS = (
 class Returned(NamedTuple):
     type: int
     category: str
+    modifier: int
 
 
 class Read(NamedTuple):
@@ -49,15 +50,20 @@ def describe(connection: Connection, config: Config, root: Root) -> dict[str, Re
     """The query's columns. Raises a ConfigError unless it can run."""
     place, shape = f"types.{root.kind.name}.query", ", ".join(root.columns)
     try:
-        given = _try(connection, f"SELECT * FROM {rows_sql(config, root)} LIMIT 0", ["{}"]).description or []
+        tried = _try(connection, f"SELECT * FROM {rows_sql(config, root)} LIMIT 0", ["{}"])
     except psycopg.Error as error:
         raise config.error(place, f"{_cause(error)}; correct the query, where :keys has ({shape})") from None
+    given, result = tried.description or [], tried.pgresult
     names = [column.name for column in given]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise config.error(place, f"it returns '{repeated[0]}' twice; give one another name with AS")
     query = "SELECT oid, typcategory FROM pg_type WHERE oid = ANY (%s::oid[])"
     categories = dict[int, str](connection.execute(query, [[it.type_code for it in given]]).fetchall())
-    return {it.name: Returned(it.type_code, categories[it.type_code]) for it in given}
+    assert result
+    return {
+        it.name: Returned(it.type_code, categories[it.type_code], result.fmod(n))
+        for n, it in enumerate(given)
+    }
 
 
 def outputs(

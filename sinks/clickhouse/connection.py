@@ -15,7 +15,7 @@ from clickhouse_connect.driver.exceptions import Error, OperationalError
 
 from ...runtime.errors import describe
 from ...schemas.events.event import exact_json
-from ..base import Failure, Reject, Retry, Unavailable
+from ..base import Failure, Reject, Retry, SinkContext, Unavailable
 
 #: What the sink relies on, whatever the user's profile says.
 _SETTINGS = {
@@ -73,16 +73,15 @@ _QUOTES_DATA = re.compile(r"[Ww]hile (executing|processing)|[Ii]n scope|\([A-Z_]
 class Connection:
     """It has `url` or `path`. `table` is for messages."""
 
-    def __init__(self, url: str | None, path: Path | None, table: str, timeout: float) -> None:
-        self._url, self._path, self._table, self._timeout = url, path, table, timeout
-        self._client: Client | None = None
+    def __init__(self, url: str | None, path: Path | None, table: str, context: SinkContext) -> None:
+        self._url, self._path, self._table, self._timeout = url, path, table, context.timeout
+        self._clients = context.once("clients", list[Client])
         #: Settings for every statement that reads the table.
         self.reading: dict[str, Any] = {}
 
     def close(self) -> None:
-        if self._client:
-            self._client.close()
-            self._client = None
+        while self._clients:
+            self._clients.pop().close()
 
     def rows(self, query: str) -> list[list[Any]]:
         with self._errors():
@@ -101,10 +100,10 @@ class Connection:
             self._connected().command(statement, settings=self.reading | _once())
 
     def _connected(self) -> Client:
-        if not self._client:
+        if not self._clients:
             settings = {**_SETTINGS, "max_execution_time": self._timeout}
-            self._client = self._embedded(settings) if self._path else self._remote(settings)
-        return self._client
+            self._clients.append(self._embedded(settings) if self._path else self._remote(settings))
+        return self._clients[0]
 
     def _remote(self, settings: dict[str, Any]) -> Client:
         seconds = math.ceil(self._timeout)

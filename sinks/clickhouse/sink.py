@@ -21,13 +21,15 @@ from ...schemas.events.event import Event, exact_encoder
 from ..absent import field_names, looks_renamed, undecided
 from ..base import APPLIED, STALE, Failure, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from ..fence import FORMAT, require_format
+from ..managing import MANAGE
 from ..options import common_key, data_folder
 from ..ordering import write_around
 from ..reading import Columns, Readable, StoredKey
 from .absent import Fed, kept_columns
 from .connection import Connection
+from .definition import Tables, successor_table
 from .reopening import Reopening
-from .table import OWN_COLUMNS, Block, Identities, Identity, Table, literal, qualified, quoted
+from .table import OWN_COLUMNS, Block, Identities, Identity, Table, literal, quoted
 
 #: A query reads far ahead of its limit in each part, so it fetches many pages at once.
 KEYS_PER_QUERY = 50_000
@@ -36,13 +38,14 @@ KEYS_PER_QUERY = 50_000
 class ClickHouseOptions(Settings):
     url: HttpUrl | None = Field(None, description="A server, as https://user:password@host:8443/database.")
     path: Text | None = Field(None, description="The embedded engine's data folder, in place of url.")
-    table: Text = Field(description="The table, as name or database.name.")
+    table: Text = Field(description="The table, as name or database.name. `{type}` gives each type its own.")
+    manage: bool = Field(False, description=MANAGE)
     insert_interval: Duration = default("1s", "The least time between inserts that are not full.")
 
 
-class ClickHouseSink(Sink, Readable):
+class ClickHouseSink(Tables, Sink, Readable):
     Options = ClickHouseOptions
-    layout = ("table",)
+    layout = places = ("table",)
     tombstone = "a row with the key, type, tenant and version, and the earlier rows until their parts merge"
     ordered = True
 
@@ -54,13 +57,17 @@ class ClickHouseSink(Sink, Readable):
         self._key = common_key(context, "table")
         if taken := OWN_COLUMNS.keys() & self._key:
             raise OptionError("types", f"the key field '{min(taken)}' has the name of a column of Laneway's")
-        self._context, self.interval = context, options.insert_interval
+        self.interval = options.insert_interval
         self._types = {name.lower(): name for name in context.keys}
-        self._name, self._sql = options.table, qualified(options.table)
-        self._clickhouse = Connection(options.url, folder, options.table, context.timeout)
+        name = successor_table(options.table, context.successor) if context.successor else options.table
+        super().__init__(Connection(options.url, folder, name, context), name, context)
         self._known: tuple[object, Table] | None = None
         # It makes a batch's columns while the engine looks up their versions, which takes as long.
-        self._converter = ThreadPoolExecutor(1, "laneway-clickhouse")
+        self._converter = context.once("converter", lambda: ThreadPoolExecutor(1, "laneway-clickhouse"))
+
+    @staticmethod
+    def type_in_name(type: str) -> str:
+        return type.replace(".", "_")
 
     def open(self) -> None:
         # With a key of one number, writes can do without that right.
@@ -202,7 +209,7 @@ class ClickHouseSink(Sink, Readable):
         """The table as it is now. A column that was added unseen would miss its values for good."""
         definition = self._clickhouse.rows(f"SHOW CREATE TABLE {self._sql}")
         if not self._known or self._known[0] != definition:
-            self._known = definition, Table(self._clickhouse, self._name, self._key)
+            self._known = definition, Table(self._clickhouse, self.name, self._key)
             self._fed = Fed(self._clickhouse, self._known[1], list(self._types))
             self._clickhouse.reading = {"select_sequential_consistency": 1} if self._known[1].shared else {}
         return self._known[1]
@@ -218,14 +225,14 @@ class ClickHouseSink(Sink, Readable):
         if table.replicated and self._denied(
             self._clickhouse.command, f"SYSTEM SYNC REPLICA {self._sql} LIGHTWEIGHT"
         ):
-            return f"a replica that lags will look like drift; grant SYSTEM SYNC REPLICA ON {self._name}"
+            return f"a replica that lags will look like drift; grant SYSTEM SYNC REPLICA ON {self.name}"
         return None
 
     def _cannot_parse(self) -> str | None:
         """The table function through which keys and rows are given counts as a temporary table."""
         if self._denied(self._clickhouse.rows, self._table().values(["_format"], [[FORMAT]])):
             return (
-                f"the keys and rows of {self._name} cannot be compared; grant CREATE TEMPORARY TABLE ON *.* "
+                f"the keys and rows of {self.name} cannot be compared; grant CREATE TEMPORARY TABLE ON *.* "
                 "to the user in url"
             )
         return None
@@ -245,7 +252,7 @@ class ClickHouseSink(Sink, Readable):
         # Without FINAL, so that tombstones count. The engine is slow to choose a PREWHERE, and to group.
         select = f"2 * _version + (_format = 0), _format FROM {self._sql} PREWHERE"
         found = self._look_up(table, identities, select, highest=True)
-        require_format(max((row[1] for row in found.values()), default=FORMAT), f"a row of {self._name}")
+        require_format(max((row[1] for row in found.values()), default=FORMAT), f"a row of {self.name}")
         # A row without a version was inserted by hand.
         versions = {index: row[0] >> 1 for index, row in found.items() if row[0] > 1}
         marked = {index: versions[index] for index, row in found.items() if not row[1] and row[0] > 1}

@@ -46,6 +46,19 @@ def qualified(name: str) -> str:
     return ".".join(map(quoted, name.split(".", 1)))
 
 
+def in_system(name: str, column: str) -> str:
+    """The condition for a table in a system table, which has its name in `column`."""
+    database, _, table = name.partition(".") if "." in name else ("", "", name)
+    return (
+        f"database = {literal(database) if database else 'currentDatabase()'} AND {column} = {literal(table)}"
+    )
+
+
+def sorting_key(text: str) -> list[str]:
+    terms = re.findall(r"`((?:[^`\\]|\\.)*)`|([^,()\s]+)", text)
+    return [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
+
+
 class Column(NamedTuple):
     declared: str
     convert: Converter
@@ -67,11 +80,9 @@ class Table:
     def __init__(self, connection: Connection, name: str, key: Sequence[str]) -> None:
         self.name, self.key = name, [*key, "_type", "_tenant"]
         self.key_sql = ", ".join(map(quoted, self.key))
-        database, _, table = name.partition(".") if "." in name else ("", "", name)
-        where = f"database = {literal(database) if database else 'currentDatabase()'} AND"
         listed = connection.rows(
             "SELECT name, type, default_expression, default_kind IN ('', 'DEFAULT') FROM system.columns "
-            f"WHERE {where} table = {literal(table)} ORDER BY position"
+            f"WHERE {in_system(name, 'table')} ORDER BY position"
         )
         self.columns = {
             column: Column(declared, converter(declared), default)
@@ -80,14 +91,13 @@ class Table:
         }
         self.derived = [column for column, *_, writable in listed if not writable]
         found = connection.rows(
-            f"SELECT engine_full, sorting_key FROM system.tables WHERE {where} name = {literal(table)}"
+            f"SELECT engine_full, sorting_key FROM system.tables WHERE {in_system(name, 'name')}"
         )
         if not found:
             raise Unavailable(f"the table {name} does not exist; create it", code="missing_table")
         self._engine, order = found[0]
         self.shared, self.replicated = (self._engine.startswith(it) for it in ("Shared", "Replicated"))
-        terms = re.findall(r"`((?:[^`\\]|\\.)*)`|([^,()\s]+)", order)
-        self.order = [plain or re.sub(r"\\(.)", r"\1", escaped) for escaped, plain in terms]
+        self.order = sorting_key(order)
         self._check()
         self.fields = [name for name in self.columns if name not in OWN_COLUMNS]
         self.other_fields = [name for name in self.fields if name not in key]

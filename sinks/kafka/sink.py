@@ -6,11 +6,11 @@ aborted records unless they ask not to, and an open one stalls the rest when its
 round trip for each event of one lane.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 
 from ...runtime.tokens import with_tokens
 from ...schemas.config import flatten, own_topics, property_text
@@ -19,6 +19,7 @@ from ...schemas.events.event import Event
 from ...schemas.events.wire import record_parts
 from ..base import APPLIED, OptionError, Outcome, Reject, Sink, SinkContext, Unavailable
 from ..options import option
+from ..routing import TYPE
 from .avro import AvroValues
 from .topic import Record, Topic
 
@@ -31,6 +32,11 @@ def _topic(name: str) -> str:
     return name
 
 
+def _with_type(name: Any, check: Callable[[Any], str]) -> Any:
+    check(name.replace(TYPE, "type") if isinstance(name, str) else name)
+    return name
+
+
 def _properties(table: Any) -> dict[str, str]:
     found = {key: property_text(value) for key, value in flatten(table)} if isinstance(table, Mapping) else {}
     if not found.get("bootstrap.servers", "").strip():
@@ -39,7 +45,9 @@ def _properties(table: Any) -> dict[str, str]:
 
 
 class KafkaOptions(Settings):
-    topic: Annotated[TopicName, AfterValidator(_topic)] = Field(description="The topic, which must exist.")
+    topic: Annotated[TopicName, AfterValidator(_topic), WrapValidator(_with_type)] = Field(
+        description="The topic, which must exist. `{type}` gives each type its own."
+    )
     mode: Annotated[Literal["events", "states"], AnyCase] = Field(
         "events", description="Every event keyed by lane, or current states keyed by record."
     )
@@ -53,6 +61,7 @@ class KafkaOptions(Settings):
 class KafkaSink(Sink):
     Options = KafkaOptions
     layout = ("topic", "mode")
+    places = ("topic",)
     shares = True
     tombstone = "the earlier records in its topic, until retention or compaction removes them"
 
@@ -64,7 +73,7 @@ class KafkaSink(Sink):
         with option("kafka.oauth_cb"):
             given = with_tokens(options.kafka or context.kafka(), context.folder)
         properties = {"client.id": f"laneway-{context.deployment}", **given}
-        self._topic = Topic(options.topic, properties, context.timeout)
+        self._topic = Topic(options.topic, properties, context)
         self._avro = None
         if options.format == "avro":
             self._avro = AvroValues(options.topic, options.schema_file, context)

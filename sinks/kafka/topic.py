@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # t
 from ...runtime.errors import describe
 from ...runtime.kafka import REQUEST_TIMEOUT_SECONDS, Producer, compression
 from ...schemas.events.event import Headers
-from ..base import Failure, Reject, Unavailable
+from ..base import Failure, Reject, SinkContext, Unavailable
 
 #: A key, a value and headers.
 Record = tuple[bytes, bytes | None, Headers]
@@ -48,18 +48,23 @@ _OUTAGES = {
 
 
 class Topic:
-    def __init__(self, name: str, properties: Mapping[str, Any], timeout: float) -> None:
-        self.name, self._properties, self._timeout = name, properties, timeout
+    def __init__(self, name: str, properties: Mapping[str, Any], context: SinkContext) -> None:
+        self.name, self._properties, self._timeout, self._once = (
+            name,
+            properties,
+            context.timeout,
+            context.once,
+        )
         self.policy: list[str] | None = None
         """Its cleanup.policy once it is open, if the user may know."""
         self._producer: Producer | None = None
-        self._errors: dict[bytes, KafkaError] = {}
+        self._errors = context.once("errors", dict[bytes, KafkaError])
 
     def open(self) -> None:
         try:
             settings = self._settings()
             batch_bytes = min(int(settings.get("max.message.bytes", _BATCH_BYTES)), _BATCH_BYTES)
-            self._producer = Producer(self._producing(batch_bytes))
+            self._producer = self._once(batch_bytes, lambda: Producer(self._producing(batch_bytes)))
         except KafkaException as error:
             raise self._outage(error.args[0]) from None
         self.policy = settings["cleanup.policy"].replace(" ", "").split(",") if settings else None

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from pymongo import MongoClient, ReadPreference, WriteConcern, errors
@@ -12,7 +13,7 @@ from pymongo.client_session import ClientSession
 from pymongo.read_concern import ReadConcern
 
 from ...runtime.backoff import Backoff
-from ..base import OptionError, Unavailable
+from ..base import OptionError, SinkContext, Unavailable
 from .errors import is_conflict, outage
 
 FENCE_PREFIX = "_laneway."
@@ -47,10 +48,12 @@ def check_url(url: str) -> str:
 class Connection:
     """Connects at the first call."""
 
-    def __init__(self, url: str, database: str | None, collection: str, timeout: float) -> None:
-        self._timeout = timeout
-        self._app = f"laneway sink {collection}".encode()[:128].decode(errors="ignore")
-        self._client = MongoClient[Document](
+    def __init__(self, url: str, database: str | None, collection: str, context: SinkContext) -> None:
+        self._timeout = timeout = context.timeout
+        name = collection if context.shared is None else f"{context.deployment}.{context.target}"
+        self._app = f"laneway sink {name}".encode()[:128].decode(errors="ignore")
+        client = partial(
+            MongoClient[Document],
             url,
             connect=False,
             appname=self._app,
@@ -61,6 +64,7 @@ class Connection:
             serverSelectionTimeoutMS=min(timeout, CONNECT_TIMEOUT_SECONDS) * 1000,
             datetime_conversion="DATETIME_AUTO",
         )
+        self._client = context.once("client", client)
         try:
             # Whatever url says: a write that a failover undoes would never be sent again.
             self._db = self._client.get_database(

@@ -37,7 +37,9 @@ class MongoDBOptions(Settings):
         repr=False, description="The replica set, as mongodb:// or mongodb+srv://."
     )
     database: Text | None = Field(None, description="Default: the one in url.")
-    collection: Text = Field(description="The collection. It is created on first use.")
+    collection: Text = Field(
+        description="The collection. It is created on first use. `{type}` gives each type its own."
+    )
     key: Text | None = Field(None, description="A template for _id. Default: the record's key itself.")
     bson_types: dict[Text, Annotated[Kind, AnyCase]] = Field(
         default_factory=dict, description="Fields to store as a BSON type that JSON lacks."
@@ -47,6 +49,7 @@ class MongoDBOptions(Settings):
 class MongoDBSink(Sink, Readable):
     Options = MongoDBOptions
     layout = ("database", "collection", "key", "bson_types")
+    places = ("collection",)
     tombstone = "a fence document with the key, type, tenant and version"
     ordered = True
 
@@ -57,7 +60,7 @@ class MongoDBSink(Sink, Readable):
             context.require("bson_types", field)
         self._ids = Ids(options.key, context.keys)
         self._kinds, self._types = options.bson_types, context.keys
-        self._mongo = Connection(options.url, options.database, options.collection, context.timeout)
+        self._mongo = Connection(options.url, options.database, options.collection, context)
 
     def open(self) -> None:
         with self._mongo.outages():

@@ -54,7 +54,7 @@ class Neo4jOptions(Settings):
     user: Text = Field("neo4j", description="The user.")
     password: Text | None = Field(None, description="Leave it out where authentication is off.")
     database: Text = Field("neo4j", description="The database.")
-    label: Name = Field(description="The label of each record's node.")
+    label: Name = Field(description="The label of each record's node. `{type}` gives each type its own.")
     tenant_property: Name | None = Field(None, description="Receives the tenant, as a part of the key.")
     convert: dict[str, Conversion] = Field(default_factory=dict, description="Fields stored as another type.")
     relationships: tuple[Relationship, ...] = Field((), description="Made from reference fields.")

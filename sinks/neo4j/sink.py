@@ -32,17 +32,20 @@ _HELD = "this node; for tenants, set tenant_property; for types, give each a lab
 class Neo4jSink(Sink, Readable):
     Options = Neo4jOptions
     layout = ("database", "label", "tenant_property", "convert", "relationships")
+    places = ("label",)
     tombstone = "a fence node with the key, type, tenant and version, and a placeholder if referred to"
     ordered = True
     _database: Connection
 
     def __init__(self, options: Neo4jOptions, context: SinkContext) -> None:
-        self._options, self._timeout, self._types = options, context.timeout, context.keys
+        self._options, self._context, self._types = options, context, context.keys
         self._nodes = Nodes(options, context)
         self._statements = Statements(options, self._nodes.fields)
 
     def open(self) -> None:
-        self._database = Connection(self._options, self._timeout)
+        self._database = self._context.once(
+            "driver", lambda: Connection(self._options, self._context.timeout)
+        )
         indexes = self._ask(INDEXES, [None])
         for label, key in self._statements.indexes:
             found = [each[2:] for each in indexes if each[0] == label and sorted(each[1]) == sorted(key)]

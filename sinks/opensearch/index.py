@@ -16,7 +16,9 @@ from ...schemas.config.settings import HttpUrl, Settings, Text
 from ...schemas.events.event import exact_encoder, exact_json
 from ..base import Reject, SinkContext, Unavailable
 from ..fence import require_format
+from ..managing import MANAGE
 from ..options import trust
+from ..rebuilding import SUCCESSOR
 from .documents import LIVE, MAPPING, OWN
 from .errors import outage
 
@@ -33,8 +35,11 @@ def _name(value: str) -> str:
 
 class OpenSearchOptions(Settings):
     url: HttpUrl = Field(description="A node or a load balancer, as http:// or https://.")
-    index: Annotated[str, AfterValidator(_name)] = Field(description="Your index, with your mapping.")
+    index: Annotated[str, AfterValidator(_name)] = Field(
+        description="The index. `{type}`, here and in `alias`, gives each type its own."
+    )
     alias: Annotated[str, AfterValidator(_name)] = Field(description="What readers search. It hides deletes.")
+    manage: bool = Field(False, description=MANAGE)
     user: Text | None = Field(None, description="For basic authentication, unless the url has it.")
     password: str = Field("", description="That user's password.")
     ca_file: Text | None = Field(None, description="The certificate authorities to trust, as PEM.")
@@ -56,8 +61,10 @@ class OpenSearchOptions(Settings):
 
 class Index:
     def __init__(self, options: OpenSearchOptions, context: SinkContext) -> None:
-        self.name, self.alias = options.index, options.alias
-        self.path, self.alias_path = f"/{quote(self.name)}", f"/{quote(self.alias)}"
+        suffix = f"-{context.successor}" if context.successor else ""
+        self.name = self.configured = options.index + suffix
+        self.alias = options.alias + suffix
+        self.alias_path = f"/{quote(self.alias)}"
         #: Whether the mapping keeps Laneway's version out of `_source`, and whether a pipeline could.
         self.hides_own = self.has_pipeline = self.has_final_pipeline = False
         url = urlsplit(options.url)
@@ -68,6 +75,10 @@ class Index:
             self._headers["authorization"] = authorization
         self._pool: urllib3.HTTPConnectionPool | None = None
 
+    @property
+    def path(self) -> str:
+        return f"/{quote(self.name)}"
+
     def close(self) -> None:
         if self._pool:
             self._pool.close()
@@ -76,7 +87,7 @@ class Index:
         """The parsed reply, with exact numbers. With `absent`, a 404 is a reply too."""
         content = body if body is None or isinstance(body, bytes) else exact_encoder.encode(body)
         try:
-            self._pool = self._pool or self._connect()
+            self._pool = self._pool or self._context.once("pool", self._connect)
             reply = self._pool.urlopen(method, self._prefix + path, content, self._headers, redirect=False)
         except (HTTPError, OSError) as error:
             refused = isinstance(error, NewConnectionError)  # Which urllib3 counts as a timeout.
@@ -102,16 +113,28 @@ class Index:
         tls = {"ssl_context": trust(self._ca_file, self._context)} if self._host.startswith("https") else {}
         return urllib3.connection_from_url(self._host, timeout=self._context.timeout, retries=False, **tls)
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, other: str | None = None) -> dict[str, Any]:
         """The index's aliases, mappings and settings."""
-        found: dict[str, dict[str, Any]] = self.call("GET", f"{self.path}?flat_settings=true")
-        if self.name not in found:
+        name = other or self.name
+        found: dict[str, dict[str, Any]] = self.call("GET", f"/{quote(name, '')}?flat_settings=true")
+        if name not in found:
             raise Unavailable(
-                f"'{self.name}' is an alias or a data stream; set index to an index", code="missing_index"
+                f"'{name}' is an alias or a data stream; set index to an index", code="missing_index"
             )
-        return found[self.name]
+        return found[name]
+
+    def locate(self) -> dict[str, Any]:
+        """The indexes that have the alias. After a rebuild, that is a successor of the configured one."""
+        holders: dict[str, Any] = self.call("GET", f"/_alias{self.alias_path}", absent=True)
+        holders = {} if holders.get("status") == 404 else holders
+        successors = [
+            name for name in holders if re.fullmatch(f"{re.escape(self.configured)}-{SUCCESSOR}", name)
+        ]
+        self.name = successors[0] if successors else self.configured
+        return holders
 
     def prepare(self) -> None:
+        holders = self.locate()
         index = self.describe()
         self.hides_own = not _keeps(index["mappings"].get("_source", {}), f"{OWN}.version")
         usual, final = (index["settings"].get(f"index.{it}_pipeline", "_none") for it in ("default", "final"))
@@ -119,12 +142,9 @@ class Index:
         own = index["mappings"].get("properties", {}).get(OWN, {}).get("properties", {})
         if stated := own.get("deleted", {}).get("meta", {}).get("format"):
             require_format(stated, f"the index '{self.name}'")
-        holders = self.call("GET", f"/_alias{self.alias_path}", absent=True)
-        if holders.get("status") == 404:
-            holders = {}
-        elif holders.keys() != {self.name}:
+        if holders.keys() - {self.name}:
             raise self.moved(", ".join(sorted(holders)))
-        elif f'"{OWN}.deleted"' not in exact_encoder.encode(holders[self.name]).decode():
+        if holders and f'"{OWN}.deleted"' not in exact_encoder.encode(holders[self.name]).decode():
             raise Unavailable(
                 f"the alias '{self.alias}' would show deleted records; remove it, so that Laneway creates "
                 f"it, or give it the filter {exact_encoder.encode(LIVE).decode()}",

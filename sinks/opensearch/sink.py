@@ -18,9 +18,10 @@ from ...schemas.events.event import Event
 from ..base import APPLIED, STALE, Failure, Outcome, Reject, Retry, Sink, SinkContext, Unavailable
 from ..nesting import TOO_DEEP
 from ..reading import Readable, StoredKey
+from .definition import Indexes
 from .documents import OWN, PROBE, PROBE_LINES, Documents
 from .errors import item_failure, outage
-from .index import Index, OpenSearchOptions
+from .index import OpenSearchOptions
 
 # Written to by its own name, an index that was deleted would be created anew, without the user's mapping.
 _BULK = "_bulk?require_alias=true&filter_path=items.*._index,items.*.status,items.*.result,items.*.error"
@@ -35,15 +36,19 @@ SCROLL_PAUSE = "15m"
 MAX_PAGE_SIZE = 10_000  # The default of index.max_result_window.
 
 
-class OpenSearchSink(Sink, Readable):
+class OpenSearchSink(Indexes, Sink, Readable):
     Options = OpenSearchOptions
-    layout = ("index",)
+    layout, places = ("index",), ("index", "alias")
     tombstone = "a document with the key, type, tenant and version; old ones stay on disk until a merge"
 
     def __init__(self, options: OpenSearchOptions, context: SinkContext) -> None:
+        super().__init__(options, context)
         self._documents = Documents(context.keys)
-        self._index = Index(options, context)
         self._preference = "&preference=_primary"
+
+    @staticmethod
+    def type_in_name(type: str) -> str:
+        return type.lower()
 
     def open(self) -> None:
         self._index.prepare()

@@ -9,6 +9,7 @@ from ..base import Unavailable
 from .table import SQL_FOLDER, Cursor, quoted, require_rights
 
 _MIGRATIONS = Migrations("postgres sink", SQL_FOLDER)
+OWN_TABLES = ("fences", "fence_owners", "carried_columns", "row_columns", "waiting")
 
 
 def install(connection: Connection, schema: str) -> None:
@@ -18,10 +19,7 @@ def install(connection: Connection, schema: str) -> None:
             _MIGRATIONS.verify(connection, schema)  # Unlike applying, it needs no right to create.
         except LanewayError:
             _MIGRATIONS.apply(connection, schema)
-        tables = [
-            quoted(schema, name)
-            for name in ("fences", "fence_owners", "carried_columns", "row_columns", "waiting")
-        ]
+        tables = [quoted(schema, name) for name in OWN_TABLES]
         for table in tables:
             rights = ["SELECT", "INSERT", "UPDATE", *(["DELETE"] if table == tables[-1] else [])]
             require_rights(Cursor(connection), table, rights)

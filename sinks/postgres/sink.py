@@ -12,7 +12,6 @@ from typing import Any
 
 import psycopg
 
-from ...runtime.postgres import Connection, connect
 from ...schemas.events.event import Event, KeyValue, exact_json
 from ..base import Blocked, Outcome, Reject, Retry, Sink, SinkContext
 from ..options import common_key
@@ -24,6 +23,7 @@ from .options import PostgresOptions
 from .session import OneByOne, Result, Session
 from .swaps import Swaps
 from .table import clipped, literal, quoted, sql_file
+from .tables import Tables
 from .writing import sift, unidentified, write_whole
 
 #: Seconds that a batch waits for a row: long enough for another worker's batch and for a deadlock to be seen.
@@ -32,25 +32,23 @@ ROW_WAIT, SHORT_ROW_WAIT, WARY_SECONDS = 2.0, 0.02, 30.0
 Write = Callable[[Session, Sequence[Event]], Sequence[Outcome]]
 
 
-class PostgresSink(Sink, Readable):
+class PostgresSink(Tables, Sink, Readable):
     Options = PostgresOptions
-    layout = ("table", "tenant_column")
+    layout, places = ("table", "tenant_column"), ("table",)
     tombstone = "a fence row with the key, type, tenant and version"
     ordered = True
 
     def __init__(self, options: PostgresOptions, context: SinkContext) -> None:
         self._key_fields = {clipped(name): name for name in common_key(context, "table")}
-        self._options, self._context = options, context
-        self._connection: Connection | None = None
+        super().__init__(options, context)
         self._wary_until = 0.0
 
+    @staticmethod
+    def type_in_name(type: str) -> str:
+        return type.replace(".", "_")
+
     def open(self) -> None:
-        options, context = self._options, self._context
-        try:
-            self._connection = connect(options.dsn, f"sink {context.target}", context.timeout, poolable=True)
-        except psycopg.Error as error:
-            raise outage(error, options.table) from None
-        self._session = Session(self._connection, options, context)
+        self._session = Session(self._connected(), self._options, self._context)
         self._swaps = Swaps(self._session)
 
     def close(self) -> None:

@@ -34,7 +34,9 @@ class QdrantOptions(Settings):
     url: HttpUrl | None = Field(None, description="A server's REST address, such as https://host:6333.")
     api_key: Text | None = Field(None, description="The server's API key, or a token.")
     path: Text | None = Field(None, description="A folder for the client's local mode, in place of url.")
-    collection: Text = Field(description="The collection, or an alias of it.")
+    collection: Text = Field(
+        description="The collection, or an alias of it. `{type}` gives each type its own."
+    )
     vector: Text | dict[str, Text] = Field(description="The field with the vector, or one for each name.")
     payload: Names | None = Field(None, description="The fields to store. Default: all but the vectors.")
 
@@ -42,6 +44,7 @@ class QdrantOptions(Settings):
 class QdrantSink(Sink, Readable):
     Options = QdrantOptions
     layout = ("collection", "vector", "payload")
+    places = ("collection",)
     tombstone = "a point with the key, type, tenant and version"
     ordered = True  # Qdrant takes a request's operations in order, and stops at the first that fails.
 

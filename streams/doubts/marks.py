@@ -12,7 +12,7 @@ as durable as the position that they vouch for. The ledger has the rest.
 
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, cast
 
@@ -27,6 +27,7 @@ from ...schemas.events.event import Event
 from ...schemas.events.wire import make_event, read_subject, record_parts
 from ...sinks.base import APPLIED, STALE, Outcome, Sink, Unavailable
 from ...sinks.reading import Columns, Readable
+from ...sinks.routing import columns_by_type, router_of
 from ...sinks.shaping.sink import Shaped, backend_of, has_fences
 from .. import ledger as ledgers
 from ..topics.topic import Mark
@@ -67,7 +68,8 @@ class Marks:
         self.kept: tuple[Mark, ...] = ()
         self.newest: tuple[Mark, ...] = ()
         self.checked_at = 0.0
-        self.columns: Columns | None = None
+        #: By type.
+        self.columns: Mapping[str, Columns] = {}
         #: The highest fence at which an event of a table was stale. The source must have given that version.
         self.top = 0
 
@@ -171,7 +173,7 @@ class Marks:
                     self._unchecked[mark.record], self._sampled = mark, True
             self._look(sink, [*self._checked.values(), *self._unchecked.values()])
             if asked:
-                self.columns = cast(Readable, sink).columns()
+                self.columns = columns_by_type(sink, self._types.values())
         except BaseException:
             self.due = True
             raise
@@ -183,6 +185,8 @@ class Marks:
         self.kept, self.checked_at = tuple(self._checked.values()), began
 
     def _look(self, sink: Sink, marks: Sequence[Mark]) -> None:
+        if (router := router_of(sink)) and (closed := router.closed()):  # Those are in doubt anyway.
+            marks = [mark for mark in marks if self._types[record_parts(mark.record)[0]] not in closed]
         if not marks:
             return
         backend = cast(Readable, backend_of(sink))

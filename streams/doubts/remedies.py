@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 from ...runtime.errors import ConfigError
 from ...schemas.config import Config
 from ...sinks.reading import Readable
 from ...sinks.registry import is_effect, sink_class
+from ...sinks.shaping.sink import backend_of
+from ..origins.sinks import sinks_of
 from .store import BEARABLE, SETTINGS, Doubt, types_of
 
 
@@ -31,6 +34,15 @@ def compares(config: Config, target: str) -> bool:
     """Whether its sink can read its records back. A process that lacks the sink's package assumes so."""
     with suppress(ConfigError):
         return issubclass(sink_class(config, target), Readable)
+    return True
+
+
+def holds_copy(config: Config, target: str) -> bool:
+    """Unlike `compares`, it also asks whether the sink's options leave anything to read."""
+    if is_effect(config, target) or not compares(config, target):
+        return False
+    with suppress(ConfigError):
+        return cast(Readable, backend_of(sinks_of(config, target)())).stores
     return True
 
 

@@ -17,6 +17,7 @@ from ...schemas.config import Config
 #: The causes that are found here. The source's evidence names its own.
 NEW, SETTINGS, BACKEND, GAP, DRIFT = "new", "settings", "backend", "gap", "drift"
 COLUMNS, REMOVAL, UNREPAIRED = "destination", "removal", "unrepaired"
+UNFOLLOWED, REBUILT = "unfollowed", "rebuilt"
 #: Lasting causes under which events still flow. They hold no repair up, and an operator may accept them.
 BEARABLE = ("replica_role",)
 #: Accepting one of these keeps rows that the origin no longer has.

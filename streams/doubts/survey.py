@@ -34,6 +34,7 @@ from .store import (
     GAP,
     NEW,
     OF_TARGET,
+    UNFOLLOWED,
     first_backfill,
     ledger_time,
     note_seen,
@@ -58,7 +59,7 @@ class Survey:
         self._config, self._source, self._ledger = config, source, ledger
         self._offsets: dict[str | None, Offsets] = {}
         self._issued = 0
-        self._columns: dict[str, Columns] = {}
+        self._columns: dict[str, Mapping[str, Columns]] = {}
 
     def look(self, targets: Sequence[str], mend: bool = False) -> None:
         self.at_source(targets, mend)
@@ -110,7 +111,10 @@ class Survey:
             self._absorb([target])
         if (columns := marks.columns) and columns is not self._columns.get(target):
             with self._alone():
-                self._compare_columns(target, columns)
+                seen = read_seen(self._ledger, self._config)
+                for name, its in columns.items():
+                    if (target, name.lower()) in seen:
+                        self._compare_columns(target, name.lower(), seen[target, name.lower()], its)
             self._columns[target] = columns
 
     def offsets(self, target: str) -> Offsets:
@@ -125,22 +129,26 @@ class Survey:
             self._ledger.execute("SELECT pg_advisory_xact_lock(%s, hashtext(%s))", [_LOCK, self._config.name])
             yield
 
-    def _compare_columns(self, target: str, columns: Columns) -> None:
+    def _compare_columns(self, target: str, type: str, seen: Mapping[str, Any], columns: Columns) -> None:
         """A new column is empty in the rows that are there, and a migration can change them unwritten."""
         config, ledger, stamps = self._config, self._ledger, columns.stamps
-        now = {"columns": sorted(columns.present), "stamps": dict(stamps)}
-        for (each, type), seen in read_seen(ledger, config).items():
-            if each != target or type not in types_of(config, target):
-                continue
-            altered = [part for part, old in seen.get("stamps", {}).items() if stamps.get(part, old) != old]
-            if changed := ", ".join(sorted(set(seen.get("columns", columns.present)) ^ columns.present)):
-                detail = f"its destination has gained or lost the column(s) {changed}"
-                open_doubt(ledger, config, target, COLUMNS, detail, [type])
-            elif altered:
-                detail = f"in its destination, {altered[0]} was converted, rewritten or made anew"
-                open_doubt(ledger, config, target, COLUMNS, detail, [type])
-            if any(seen.get(fact) != value for fact, value in now.items()):
-                note_seen(ledger, config, target, type, now)
+        now = {
+            "columns": sorted(columns.present),
+            "stamps": dict(stamps),
+            "obstacle": columns.obstacle or None,
+        }
+        altered = [part for part, old in seen.get("stamps", {}).items() if stamps.get(part, old) != old]
+        if columns.obstacle != seen.get("obstacle", ""):
+            detail = columns.obstacle or "its destination did not follow the source's columns for a while"
+            open_doubt(ledger, config, target, UNFOLLOWED, detail, [type], lasting=bool(columns.obstacle))
+        elif changed := ", ".join(sorted(set(seen.get("columns", columns.present)) ^ columns.present)):
+            detail = f"its destination has gained or lost the column(s) {changed}"
+            open_doubt(ledger, config, target, COLUMNS, detail, [type])
+        elif altered:
+            detail = f"in its destination, {altered[0]} was converted, rewritten or made anew"
+            open_doubt(ledger, config, target, COLUMNS, detail, [type])
+        if any(seen.get(fact) != value for fact, value in now.items()):
+            note_seen(ledger, config, target, type, now)
 
     def _absorb(self, targets: Sequence[str]) -> None:
         if next(self._unseen(targets), None):

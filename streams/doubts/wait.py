@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from ...outbox.capture.install import type_keys
 from ...outbox.relays.lease import is_examined
 from ...runtime.errors import MissingVariable, describe
 from ...schemas.config import Config
 from ...sinks.base import Failure, Sink
-from ...sinks.registry import MissingPackage, sink_factory
+from ...sinks.registry import MissingPackage
 from ...sinks.shaping.sink import backend_of
 from ..barriers.barrier import QUERY_SECONDS, Barrier, Obstacle
 from ..ledger.reports import live, read_reports
+from ..origins.sinks import sinks_of
 from .fingerprint import Fingerprint, change_in_words
 from .marks import Marks, checked_since, keeps_marks, set_backend
 from .remedies import compares, shown
@@ -63,7 +63,7 @@ class Truth(Barrier):
             return None
         sink: Sink | None = None
         with suppress(MissingVariable, MissingPackage):
-            sink = sink_factory(config, target, type_keys(config), QUERY_SECONDS)()
+            sink = sinks_of(config, target, QUERY_SECONDS)()
             if not keeps_marks(sink):
                 return None
         marks = survey.recall(target, Marks(config, target))

@@ -14,7 +14,6 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ...outbox.capture import evidence
-from ...outbox.capture.install import type_keys
 from ...outbox.queries import schema_of
 from ...outbox.relays.identity import require_source
 from ...outbox.relays.wal import signals
@@ -24,7 +23,7 @@ from ...schemas.config import Config
 from ...schemas.events.wire import MAX_VERSION, make_event, read_subject
 from ...sinks.base import Failure
 from ...sinks.reading import Readable
-from ...sinks.registry import is_effect, sink_factory
+from ...sinks.registry import is_effect
 from ...sinks.shaping.sink import backend_of
 from .. import ledger
 from ..barriers.barrier import Barrier
@@ -32,8 +31,10 @@ from ..doubts.remedies import compares
 from ..doubts.survey import within_reach
 from ..jobs import store
 from ..ledger.erasures import purge_record
+from ..ledger.rebuilds import read_rebuilds, unfinished
 from ..ledger.stored import record_digest
 from ..origins.base import pauses
+from ..origins.sinks import sinks_of
 from ..origins.subject import Subject
 from ..origins.tables import refusing, type_name
 from ..topics.erasure_log import log_erasure
@@ -123,6 +124,9 @@ class Erasure:
             late[name] = "the delete was discarded; have the topic's owner send another"
         for name in self._doubted:
             late[name] = "an earlier call may have taken effect; `laneway dlq resolve` it first"
+        for name, begun in read_rebuilds(self._ledger, self._config).items():
+            if self.type in begun.formers:
+                late.setdefault(name, f"it has a second copy, since {unfinished(name)}")
         for name in [name for name in self.targets if name not in late]:
             try:
                 if self._read(name)[0]:
@@ -183,7 +187,7 @@ class Erasure:
         """Whether it has the record, and its fence. Only its worker can open an embedded engine."""
         if is_effect(self._config, target) or not compares(self._config, target):
             return False, 0
-        sink = sink_factory(self._config, target, type_keys(self._config), SINK_SECONDS)()
+        sink = sinks_of(self._config, target, SINK_SECONDS)()
         backend = backend_of(sink)
         if backend.embedded or not (
             isinstance(backend, Readable) and isinstance(sink, Readable) and backend.stores

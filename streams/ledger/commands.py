@@ -1,5 +1,6 @@
 """Carries out a command in the ledger. Any call may be repeated, at any point, by any number of agents."""
 
+import uuid
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -8,7 +9,7 @@ from psycopg.types.json import Jsonb
 
 from ...runtime.errors import ConfigError
 from ...runtime.postgres import Connection
-from ...schemas.commands import Command, Receipt, Refusal, Selection
+from ...schemas.commands import Command, Receipt, Refusal, Selection, validated
 from ...schemas.config import Config
 from ...sinks.registry import is_effect
 from .dead_letters import LETTERS, condition
@@ -86,6 +87,12 @@ def execute(config: Config, connection: Connection, command: Command, sent_at: d
     while connection.execute("SELECT command_advance(%s)", [stored]).fetchone() == (False,):
         pass
     return Receipt(id=command.id, status="done", matched=matched, dry_run=command.dry_run, skipped=skipped)
+
+
+def order(config: Config, connection: Connection, verb: str, target: str, actor: str) -> None:
+    """A command for a whole target. It uses the ledger itself, and so needs no control agent."""
+    fields = {"id": str(uuid.uuid4()), "command": verb, "select": {"target": target}, "actor": actor}
+    execute(config, connection, validated(Command, fields), None)
 
 
 def _decide(connection: Connection, command: Command, ids: tuple[int, ...], values: dict[str, Any]) -> None:

@@ -24,6 +24,7 @@ from .. import ledger
 from ..doubts.remedies import Shown
 from ..jobs.repair.reconciler import Reconciled, read_reconciler
 from ..ledger import dead_letters
+from ..ledger.rebuilds import read_rebuilds, unfinished
 from ..ledger.reports import Report, TargetState, hold_of, live, read_reports, state_of, statement
 from ..topics.offsets import Offsets
 from ..topics.topic import SourceMissing
@@ -71,6 +72,8 @@ class TargetStatus:
     reason: str | None = None
     hold: str | None = None
     """An operator's pause, also while no worker runs."""
+    rebuild: str | None = None
+    """What to know of a rebuild that has not ended."""
     workers: list[str] | None = None
     lag: int | None = None
     position: int | None = None
@@ -194,7 +197,9 @@ def _read_drift(config: Config, status: Status) -> None:
 
 def _read_ledger(config: Config, targets: Mapping[str, TargetStatus]) -> dict[str, dict[int, Report]]:
     with closing(ledger.connect(config, timeout=10)) as connection:
+        rebuilds = read_rebuilds(connection, config)
         for name, target in targets.items():
+            target.rebuild = unfinished(name) if name in rebuilds else None
             parked = connection.execute(statement("parked"), [config.name, name]).fetchall()[0]
             target.parked_lanes, target.parked_events, target.oldest_parked_seconds = parked
             rows = dead_letters.groups(config, connection, Selection(target=name), MAX_GROUPS)

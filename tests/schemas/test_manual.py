@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from laneway.schemas.config import Config, settings
+from laneway.schemas.config.capture import CaptureSettings
 from laneway.sinks.registry import sink_factory
 from tests.schemas.reference import FILE, MODELS, generated
 
@@ -19,7 +20,7 @@ def test_every_model_has_a_section():
     defined = {
         each for each in vars(settings).values() if isinstance(each, type) and issubclass(each, BaseModel)
     }
-    assert defined - {BaseModel, settings.Settings} == set(MODELS.values())
+    assert defined - {BaseModel, settings.Settings} == set(MODELS.values()) - {CaptureSettings}
 
 
 def test_the_tables_are_those_of_the_models():

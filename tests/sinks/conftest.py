@@ -7,6 +7,7 @@ import redis
 from laneway.ops.stack import Stack
 from laneway.sinks.base import SinkContext
 from laneway.sinks.postgres.sink import PostgresSink
+from tests.outbox.conftest import source  # noqa: F401
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,5 @@
 """One changing table feeds all nine sinks, through a kill or through damage, and all end equal to it."""
 
-import json
-import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -12,8 +10,10 @@ from uuid import uuid4
 import psycopg
 import pytest
 
+from laneway.sinks.base import APPLIED, STALE
 from laneway.streams.jobs import Jobs, run_job
 from laneway.streams.jobs.repair.compare import PROBLEMS
+from tests.ops.test_rebuild import beside
 from tests.sinks.backends.clickhouse import clickhouse_backend
 from tests.sinks.backends.kafka import kafka_backend
 from tests.sinks.backends.mongodb import mongodb_backend
@@ -24,6 +24,7 @@ from tests.sinks.backends.qdrant import qdrant_backend
 from tests.sinks.backends.redis import redis_backend
 from tests.sinks.backends.s3 import ISOLATED, s3_backend
 from tests.sinks.faults import PLANT
+from tests.sinks.test_routing import KEYS, head, line, routed
 from tests.streams.jobs.repair.steps import Page
 from tests.support.untracked import untracked
 from tests.support.waiting import until
@@ -146,36 +147,65 @@ def test_a_thousand_faults_in_each_readable_sink_are_found_and_repaired(shop, ba
 
 @pytest.mark.timeout(600)
 def test_an_index_is_rebuilt_beside_the_live_one(shop, private_stack):
-    page = Page("changing-a-target.md")
-    [move] = re.findall(r"```json\n(.*?)```", page.text, re.DOTALL)
     with opensearch_backend(private_stack) as search:
 
         def index(name, kind):
             mappings = {"properties": {"text": {"type": kind}}}
             search.call("PUT", f"/{name}", {"settings": {"number_of_replicas": 0}, "mappings": mappings})
 
-        def found(query):
-            search.call("POST", "/orders/_refresh")
-            hits = search.call("POST", "/orders/_search", {"size": 100, "query": query})["hits"]["hits"]
+        def found(query, alias="orders"):
+            hits = search.call("POST", f"/{alias}/_search", {"size": 100, "query": query})["hits"]["hits"]
             return sorted((hit["_source"]["id"], hit["_source"]["n"]) for hit in hits)
 
-        new = page.tables[1]["targets"]["search2"] | {"url": search.proxy.url}
+        def read():
+            assert found({"term": {"n": -1}}) == found({"term": {"n": -1}}, "mine") == [("0", -1)]
+
         shop.sql("CREATE TABLE things (id text PRIMARY KEY, n bigint, text text, amount numeric)")
-        shop.sql("INSERT INTO things VALUES ('0', 0, 'née before', 0)")
+        shop.sql("INSERT INTO things VALUES ('0', -1, 'née before', 0)")
         shop.document["types"] = {"thing": {"table": "things"}}
-        shop.document["targets"] = {"search": new | {"index": "orders-1", "alias": "orders"}}
+        target = {"sink": "opensearch", "url": search.proxy.url, "index": "orders-1", "alias": "orders"}
+        shop.document["targets"] = {"search": target}
         index("orders-1", "keyword")
+        index("orders-model", "text")
+        search.call("PUT", "/orders-1/_alias/mine")
         shop.init().start("relay", "lanes")
-        with live_writes(shop):
-            until(lambda: sum(shop.committed("search").values()) > 5, 120)
-            assert found({"match": {"text": "née"}}) == []
-            index("orders-2", "text")
-            shop.document["targets"]["search2"] = new
-            shop.start("lanes", targets=["search2"])
-            for command in page.commands[2:]:
-                shop.cli(*command)
-            search.call("POST", "/_aliases", json.loads(move))
+        shop.cli("wait", "--timeout=100")
+        search.call("POST", "/orders/_refresh")
+        assert found({"match": {"text": "née"}}) == []
+        with live_writes(shop), beside(read):
+            shop.cli(*Page("rebuild.md").commands[0])
         shop.sql("DELETE FROM things WHERE id = (SELECT max(id) FROM things)")
-        shop.caught_up("search2")
+        shop.cli("wait", "--timeout=100")
+        search.call("POST", "/orders/_refresh")
         rows = sorted(shop.sql("SELECT id, n FROM things"))
         assert found({"match": {"text": "née"}}) == found({"match_all": {}}) == rows
+        assert [name[:10] for name in sorted(search.call("GET", "/orders*"))] == ["orders-1-r", "orders-mod"]
+
+
+def test_each_sink_takes_types_of_different_keys(backends):
+    """The other sinks' destinations for each type are tested with their managed ones."""
+    qdrant, kafka = backends["qdrant"], backends["kafka"]
+    prefix = kafka.destination
+    for type in KEYS:
+        qdrant.collection(name=type)
+        kafka.destination = f"{prefix}-{type}"
+        topics = kafka.create()
+    events = [head(1, 1), line(2, 1, 2)]
+    with routed(sink="kafka", **topics | {"topic": prefix + "-{type}"}) as sink:
+        sink.open()
+        assert sink.write(events) == [APPLIED] * 2
+    assert [message.value() for message in kafka.messages()] == [events[1].payload]
+    kafka.admin.delete_topics([f"{prefix}-{type}" for type in KEYS])
+    kafka.destination = prefix
+    for name, options in {
+        "mongodb": {"url": backends["mongodb"].proxy.url, "collection": "{type}"},
+        "neo4j": backends["neo4j"].address | {"label": "{type}"},
+        "qdrant": {"path": str(qdrant.folder), "collection": "{type}", "vector": {}},
+    }.items():
+        with routed(sink=name, **options) as sink:
+            sink.open()
+            assert [sink.write(events), sink.write(events)] == [[APPLIED] * 2, [STALE] * 2], name
+            assert [(it.type, it.key) for page in sink.keys(9) for it in page] == [
+                (e.type, e.key) for e in events
+            ]
+            assert sink.read(events) == sink.expected(events), name

@@ -24,7 +24,7 @@ SERIES = pytest.mark.parametrize(
 #: For each component: its last migration, and a digest of the functions that go with it.
 FUNCTIONS = {
     "outbox": (11, "7f715bab95d4"),
-    "ledger": (14, "cc2813ca422e"),
+    "ledger": (15, "cc2813ca422e"),
     "job store": (3, "07b6f83a434f"),
 }
 

@@ -5,12 +5,12 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 
-from ....outbox.capture.install import type_keys
 from ....runtime.errors import ConfigError, MissingVariable
 from ....runtime.postgres import Connection
 from ....schemas.commands import Refusal
 from ....sinks.base import Sink
-from ....sinks.registry import MissingPackage, is_effect, sink_factory
+from ....sinks.registry import MissingPackage, is_effect
+from ....sinks.routing import ReadableRouted, router_of
 from ....sinks.shaping.sink import has_fences
 from ... import ledger
 from ...barriers.barrier import Barrier
@@ -18,6 +18,7 @@ from ...doubts.remedies import compares
 from ...origins import origins_of
 from ...origins.base import Origin, Reading
 from ...origins.scope import Scope
+from ...origins.sinks import sinks_of
 from .compare import Comparer
 from .copy import Copy, StoresNothing
 from .coverage import Coverage
@@ -53,7 +54,7 @@ class Repair:
         """None for an effect, and where the secrets or the client are lacking. Rows are then handed over."""
         with suppress(MissingVariable, MissingPackage):
             if not is_effect(self.config, self.target):
-                return sink_factory(self.config, self.target, type_keys(self.config))
+                return sinks_of(self.config, self.target)
         return None
 
     @cached_property
@@ -100,6 +101,8 @@ class Repair:
     @cached_property
     def copy(self) -> Copy:
         copy = Copy(self.config, self.target, beside_worker=self.unasked)
+        if isinstance(router := router_of(copy.sink), ReadableRouted):
+            router.listed = self.types
         copy.open()
         return self._opened.enter_context(closing(copy))
 

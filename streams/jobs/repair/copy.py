@@ -6,15 +6,15 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import cast
 
-from ....outbox.capture.install import type_keys
 from ....runtime.errors import LanewayError, describe
 from ....schemas.commands import Refusal
 from ....schemas.config import Config
 from ....sinks.base import Sink, Unavailable
 from ....sinks.reading import Readable
-from ....sinks.registry import is_effect, sink_factory
+from ....sinks.registry import is_effect
 from ....sinks.shaping.sink import backend_of
 from ...lanes.agent import run_target
+from ...origins.sinks import sinks_of
 from ...topics.offsets import Offsets
 from ..kind import RestartRequired
 
@@ -39,7 +39,7 @@ class Copy:
                 f"'{target}' is an effect: it makes calls, and keeps no copy to compare; "
                 "`laneway links` shows what it has made"
             )
-        self._make_sink: Callable[[], Sink] = sink_factory(config, target, type_keys(config))
+        self._make_sink: Callable[[], Sink] = sinks_of(config, target)
         self.sink = self._make_sink()
         backend = backend_of(self.sink)
         if not isinstance(backend, Readable):

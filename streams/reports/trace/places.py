@@ -2,7 +2,6 @@
 
 from contextlib import closing
 
-from ....outbox.capture.install import type_keys
 from ....runtime.errors import describe
 from ....runtime.postgres import Connection
 from ....schemas.config import Config
@@ -10,11 +9,12 @@ from ....schemas.events.event import Event, Unreadable, exact_json
 from ....schemas.events.wire import make_event
 from ....sinks.base import Sink
 from ....sinks.reading import Readable
-from ....sinks.registry import is_effect, sink_factory
+from ....sinks.registry import is_effect
 from ....sinks.shaping.sink import backend_of, has_fences
 from ...jobs.repair.compare import difference, same
 from ...ledger.reports import live, read_reports, state_of
 from ...ledger.stored import record_digest
+from ...origins.sinks import sinks_of
 from ...origins.subject import Subject
 from .findings import Blocker, Standing
 
@@ -65,7 +65,7 @@ def look_in_backend(
     if is_effect(config, target):
         return
     try:
-        sink = sink_factory(config, target, type_keys(config), SINK_SECONDS)()
+        sink = sinks_of(config, target, SINK_SECONDS)()
         if backend_of(sink).embedded:
             found.backend_error = "only its worker can open an embedded engine"
         elif has_fences(sink) or isinstance(backend_of(sink), Readable):

@@ -15,6 +15,7 @@ from tests.sinks.opensearch import test_sink as shared
 from tests.sinks.test_docs import PAGES
 
 test_the_page = shared.test_the_page
+test_managed_indexes_are_made_and_follow = shared.test_managed_indexes_are_made_and_follow
 
 
 @pytest.fixture

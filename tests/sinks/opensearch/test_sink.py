@@ -9,6 +9,7 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
+from laneway.outbox.capture.install import install
 from laneway.schemas.events.wire import make_event
 from laneway.sinks.base import APPLIED, STALE, Unavailable
 from laneway.sinks.opensearch.errors import item_failure
@@ -16,6 +17,7 @@ from laneway.sinks.opensearch.sink import OpenSearchSink
 from laneway.sinks.reading import StoredKey
 from laneway.testing.contract import LOSSES, OUTAGES, SinkContract, delete, put
 from tests.sinks.backends.opensearch import ALIAS, INDEX, opensearch_backend
+from tests.sinks.managed import EVERY_KIND, EVERY_VALUE, Managed
 from tests.sinks.test_docs import blocks, sink_of
 
 
@@ -267,3 +269,31 @@ def test_the_server_stays_on_loopback_ignores_the_disk_and_is_erased(backend, pr
     home = (private_stack.directory / backend.service / "home").resolve(strict=True)
     private_stack.down(erase=True)
     assert not home.exists()
+
+
+def test_managed_indexes_are_made_and_follow(backend, source):
+    source.sql(EVERY_KIND + 'CREATE TABLE "T" (id int PRIMARY KEY, a text, n int)')
+    sink = "elasticsearch" if backend.service == "elasticsearch" else "opensearch"
+    copy = Managed(source, sink=sink, url=backend.proxy.url, index="{type}-1", alias="{type}").init()
+
+    def found(alias, query):
+        backend.call("POST", f"/{alias}/_refresh")
+        return [
+            it["_source"]["id"]
+            for it in backend.call("POST", f"/{alias}/_search", {"query": query})["hits"]["hits"]
+        ]
+
+    copy.write(f"{EVERY_VALUE}; INSERT INTO \"T\" VALUES (1, 'two words', 1)")
+    assert (
+        found("things", {"range": {"at": {"gte": "2026-01-02"}}})
+        == found("things", {"term": {"moods": "calm"}})
+        == [1]
+    )
+
+    source.sql('ALTER TABLE "T" RENAME a TO z; ALTER TABLE "T" ALTER n TYPE bigint')
+    install(source.config)
+    copy.write('UPDATE "T" SET n = 3000000000')  # Nothing has had the sink look at the columns.
+    assert found("t", {"match": {"z": "words"}}) == found("t", {"term": {"n": 3000000000}}) == [1]
+    assert (
+        "`laneway rebuild --target it --type T`" in copy.migrate('ALTER TABLE "T" ALTER n TYPE numeric')["T"]
+    )
