@@ -141,7 +141,7 @@ class Managing(ReadableRouted):
             part, layout = self.parts[type], layouts.get(type)
             obstacle = self.obstacles.get(type)
             if layout is None:
-                gone = Obstacle("its table or its key is gone; restore that, or run `laneway init`", True)
+                gone = Obstacle("its table, key or query is broken; mend that, or run `laneway init`", True)
                 obstacle = obstacle if type in self._opened else gone
             elif set(layout.key) != set(self._context.keys[type]):
                 obstacle = Obstacle("its key has changed; restart the target's workers", True)

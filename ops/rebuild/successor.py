@@ -61,8 +61,12 @@ class Successor:
         positions = {n: at.offset for n, at in offsets.committed(self._live, topic).items()}
         if positions and not (offsets.source or offsets.committed(name, topic) or offsets.members(name)):
             offsets.move(name, topic, positions)
-        with closing(ledgers.connect(config)) as ledger, suppress(Refusal):
-            order(config, ledger, "requeue", name, "a rebuild")
+        with closing(ledgers.connect(config)) as ledger, Jobs(config) as jobs:  # After an earlier run.
+            with suppress(Refusal):
+                order(config, ledger, "requeue", name, "a rebuild")
+            for id in {doubt.repair for doubt in read_doubts(ledger, config, [name]) if doubt.repair}:
+                with suppress(LanewayError):
+                    jobs.resume(id, rate=config.target(name).repair_rate)
         threading.Thread(target=self._work, name="successor", daemon=True).start()
         try:
             yield

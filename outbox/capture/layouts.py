@@ -1,7 +1,9 @@
 """Reads the `Layout` of types that have a table or a query."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
+from ...runtime.errors import ConfigError
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
 from ...schemas.layout import Field, Kind, Layout
@@ -21,18 +23,22 @@ class Layouts:
         self._known: dict[str, tuple[str, Layout | None]] = {}
 
     def read(self, connection: Connection) -> dict[str, Layout]:
-        """Without the types whose table or key is gone, which are in doubt for that."""
+        """Without the types whose table, key or query is broken, which are in doubt for that."""
         found, query = {}, statement(self._config, "layout_stamps")
         for folded, stamp in connection.execute(query, [list(self._names)]).fetchall():
             if (known := self._known.get(folded)) is None or known[0] != stamp:
-                kind = registry.stored(connection, self._config, folded).get(folded)
-                table = read_table(connection, kind.relation)[0] if kind else None
-                whole = kind and table and not pins.lost_key(kind, table)
-                layout = _layout(connection, self._config, kind, table) if whole and kind and table else None
-                known = self._known[folded] = stamp, layout
+                known = self._known[folded] = stamp, self._read_one(connection, folded)
             if known[1]:
                 found[self._names[folded]] = known[1]
         return found
+
+    def _read_one(self, connection: Connection, folded: str) -> Layout | None:
+        kind = registry.stored(connection, self._config, folded).get(folded)
+        table = read_table(connection, kind.relation)[0] if kind else None
+        if kind and table and not pins.lost_key(kind, table):
+            with suppress(ConfigError):
+                return _layout(connection, self._config, kind, table)
+        return None
 
 
 def planned_layouts(connection: Connection, config: Config, types: Iterable[str]) -> dict[str, Layout]:

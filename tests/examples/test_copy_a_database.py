@@ -37,7 +37,8 @@ COLUMNS = """
     SELECT attrelid::regclass::text, attname, format_type(atttypid, atttypmod)
     FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
     WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p') AND NOT relispartition
-      AND attnum > 0 AND relname NOT IN ('django_session', 'pgbench_history') AND attname <> 'password'
+      AND attnum > 0 AND NOT attisdropped
+      AND relname NOT IN ('django_session', 'pgbench_history') AND attname <> 'password'
 """
 
 

@@ -123,19 +123,23 @@ def test_a_clickhouse_table_is_rebuilt(shop, tmp_path):
         "sink": "clickhouse",
         "path": engine.folder,
         "types": ["order"],
-        "table": "orders",
+        "table": "shop.orders",
         "manage": True,
     }
     shop.document["targets"] = {"reporting": target}
     add_orders(shop, 3)
     shop.cli("init")
     shop.start("relay")
-    engine.sql("ALTER TABLE orders ADD INDEX by_status status TYPE set(0)")
+    engine.sql("ALTER TABLE shop.orders ADD INDEX by_status status TYPE set(0)")
     shop.sql("ALTER TABLE orders ALTER status TYPE bool USING true")
     assert "laneway rebuild" in shop.cli("init").stderr
     shop.cli(*REBUILD)
-    assert engine.rows("SELECT id, status FROM orders FINAL ORDER BY id") == [(1, True), (2, True), (3, True)]
-    assert engine.rows("SHOW TABLES") == [("orders",)]
+    assert engine.rows("SELECT id, status FROM shop.orders FINAL ORDER BY id") == [
+        (1, True),
+        (2, True),
+        (3, True),
+    ]
+    assert engine.rows("SHOW TABLES FROM shop") == [("orders",)]
     assert engine.rows("SELECT name FROM system.data_skipping_indices WHERE table = 'orders'") == [
         ("by_status",)
     ]

@@ -4,6 +4,7 @@ from contextlib import closing
 
 from laneway.outbox.capture.install import install, type_keys
 from laneway.outbox.capture.layouts import Layouts
+from laneway.runtime.postgres import connect
 from laneway.schemas.events.event import exact_json
 from laneway.schemas.events.wire import METADATA_HEADER, make_event
 from laneway.sinks.base import APPLIED
@@ -42,7 +43,8 @@ class Managed:
         install(self.source.config)
         config = self.source.config
         layouts, self.types = Layouts(config, config.types), list(config.types)
-        sink = sink_factory(config, "it", type_keys(config), None, lambda: layouts.read(self.source.db))()
+        source = self.source.cleanup.enter_context(connect(self.source.dsn, "test"))
+        sink = sink_factory(config, "it", type_keys(config), None, lambda: layouts.read(source))()
         self.sink = self.source.cleanup.enter_context(closing(sink))
         self.sink.open()
         return self

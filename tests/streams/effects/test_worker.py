@@ -102,7 +102,11 @@ def test_a_worker_that_is_killed_at_any_step_repeats_no_call(shop):
             name for name, step in STEPS.items() if step.uncertain or step.help
         }
         assert ("uncommitted",) in shop.ledger(links + "remote_id IS NOT NULL")
-        assert shop.lag("uncommitted") >= 2
+        # Both events will come again: from the topic, or from the ledger if the call outlasted its write.
+        parked = (
+            "SELECT count(*) FROM laneway.held JOIN laneway.lanes l ON l.id = lane_id WHERE target_id = %s"
+        )
+        assert shop.lag("uncommitted") + shop.ledger(parked, ids["uncommitted"])[0][0] >= 2
 
         # The dead worker's leases run out.
         shop.ledger("UPDATE laneway.links SET lease_until = now() WHERE lease_until IS NOT NULL")
