@@ -48,8 +48,8 @@ def examine(config: Config, dsn: str) -> Fit:
         findings += [_target(config, target, plans) for target in config.target_names]
     else:
         findings += [Finding(f"target {it}", "skipped", ["needs capture"]) for it in config.target_names]
-    leaving = [line for plan in plans for line in _lines(plan.kind, plan.kind.fields)]
-    installed = [line for plan in plans if plan.before for line in _lines(plan.before, plan.sent)]
+    leaving = [line for plan in plans for line in _lines(plan, plan.kind, plan.kind.fields)]
+    installed = [line for plan in plans if plan.before for line in _lines(plan, plan.before, plan.sent)]
     return Fit(findings, sorted(leaving), sorted(installed))
 
 
@@ -113,8 +113,10 @@ def _misfit(subject: str, refusal: ConfigError) -> Finding:
     return Finding(subject, "failed", str(refusal).splitlines(), misconfigured=True)
 
 
-def _lines(kind: Type, fields: dict[str, str]) -> list[str]:
-    table = f"the query on {kind.declared.get('table')}" if kind.joined else kind.declared.get("table")
+def _lines(plan: Plan, kind: Type, fields: dict[str, str]) -> list[str]:
+    if plan.table is None or kind.relation != plan.table.oid:
+        return []
+    table = "the query on " * kind.joined + plan.table.name
     lines = [
         f"{kind.name}.{field} from {table}" + f", column {column}" * (column != field)
         for field, column in fields.items()

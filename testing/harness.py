@@ -1,11 +1,15 @@
-"""Runs a handler under the real lane rules, with a ledger in memory and a clock that jumps."""
+"""Runs a handler or a target under the real lane rules, with a ledger in memory and a clock that jumps."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from random import Random
 from typing import Any, Literal, NamedTuple
 
+from msgspec import structs
+
 from ..runtime.functions import check_function
+from ..schemas.config.detached import Source
 from ..schemas.config.settings import TargetSettings
 from ..schemas.events.event import Event, KeyValue
 from ..schemas.events.wire import make_event
@@ -14,10 +18,11 @@ from ..sinks.ordering import write_around
 from ..sinks.python.handler import Handler
 from ..sinks.python.sink import HandlerSink, PythonOptions
 from ..sinks.user_code import name_of
-from ..streams.lanes.policies import policy_for
+from ..streams.lanes.policies import heals, policy_for
 from ..streams.rules.machine import Machine
 from ..streams.rules.steps import Ask, Position, Step, Write
 from .ledger import ModelLedger
+from .target import Backend, Target
 
 #: How many writes in a row may meet an outage before `run` returns with the target paused.
 MAX_OUTAGE_WRITES = 20
@@ -38,27 +43,40 @@ class DeadLetter(NamedTuple):
 
 
 class Harness:
-    """One target with `sink = "python"`. The keywords are that target's keys in laneway.toml."""
+    """A handler, whose keywords are a target's keys in laneway.toml; or else a `target` of that file."""
 
     def __init__(
         self,
-        handler: Callable[[Any], Any],
+        handler: Callable[[Any], Any] | None = None,
         *,
+        target: str | None = None,
+        config: Source = None,
         batch: bool | int = False,
         concurrency: int = 1,
         heal: bool = False,
         retry: Mapping[str, Any] | None = None,
         timeout: str = "30s",
     ) -> None:
-        name = name_of(handler)
-        check_function(handler, name)
-        options = PythonOptions(handler="any:name", batch=batch, concurrency=concurrency)
-        settings = TargetSettings.model_validate(
-            {"sink": "python", "heal": heal, "retry": retry or {}, "timeout": timeout}
-        )
-        self._sink = HandlerSink(Handler(handler, name, options.batch, options.concurrency), settings.timeout)
-        self._policy = policy_for("harness", settings, self._sink)
-        self._ledger = ModelLedger(heal)
+        self._target = None
+        if target is not None and not (
+            handler or batch or concurrency > 1 or heal or retry or timeout != "30s"
+        ):
+            self._target = Target(target, config)
+            settings, self._backend = self._target.settings, self._target.backend
+        elif callable(handler) and target is None and config is None:
+            check_function(handler, name := name_of(handler))
+            options = PythonOptions(handler="any:name", batch=batch, concurrency=concurrency)
+            settings = TargetSettings.model_validate(
+                {"sink": "python", "heal": heal, "retry": retry or {}, "timeout": timeout}
+            )
+            calls = Handler(handler, name, options.batch, options.concurrency)
+            self._backend = Backend(HandlerSink(calls, settings.timeout))
+        else:
+            raise ValueError('give a function and its settings, or else target="name", whose file has them')
+        # Probes recur for as long as a lane is parked, so `run` would never end.
+        self._policy = replace(policy_for("harness", settings, self._backend), probe=False)
+        self._ledger = ModelLedger(heals(settings, self._backend))
+        self._version = 0
         self._log: list[Event] = []
         self._faults: dict[int, list[Failure]] = {}  # By version.
         self._outages = 0
@@ -71,23 +89,39 @@ class Harness:
         type: str,
         data: Mapping[str, Any],
         *,
-        key: str | Sequence[str] = "id",
+        key: str | Sequence[str] | None = None,
         deleted: bool = False,
         link_key: str | None = None,
         tenant: str | None = None,
     ) -> Event:
         """Publish an event with the next version. `key` names the key fields in `data`."""
+        names = [key] if isinstance(key, str) else key
+        if self._target:
+            op = "delete" if deleted else "upsert"
+            type, data, names, link_key, tenant = self._target.complete(
+                type, data, names, op=op, link_key=link_key, tenant=tenant
+            )
         fields: dict[str, KeyValue] = {}
-        for name in [key] if isinstance(key, str) else key:
+        for name in names or ["id"]:
             if data.get(name) is None:
                 raise ValueError(f"the data has no key field '{name}'; add it, or name the fields with key=")
             fields[name] = data[name]
-        offset = len(self._log)
-        event = make_event(type, fields, offset + 1, data, deleted=deleted, link_key=link_key, tenant=tenant)
-        event.offset = offset
-        self._log.append(event)
-        self._machine.feed([event], {0: offset + 1})
+        version = self._version + 1
+        event = make_event(type, fields, version, data, deleted=deleted, link_key=link_key, tenant=tenant)
+        self.feed([event])
         return event
+
+    def feed(self, events: Iterable[Event]) -> None:
+        """Take events as they are, such as those of `Published`. A target passes over other types."""
+        for event in events:
+            self._version = max(self._version, event.version)
+            if self._target:
+                if not self._target.takes(event.type):
+                    continue
+                self._target.meet(event)
+            event.partition, event.offset = 0, len(self._log)
+            self._log.append(structs.replace(event))  # Another harness may be given it too.
+            self._machine.feed(self._log[-1:], {0: len(self._log)})
 
     def fail(self, event: Event, failure: Failure | None = None, *, times: int = 1) -> None:
         """Make the next tries at an event fail, by default with `Retry`, without calling the handler."""
@@ -129,6 +163,11 @@ class Harness:
         return [each.event for each in self.deliveries if each.outcome is APPLIED]
 
     @property
+    def received(self) -> list[Event]:
+        """The same, as `where`, `transform` and `fields` have left them."""
+        return list(self._backend.received)
+
+    @property
     def parked(self) -> list[Event]:
         """The failed events, dead letters included, and those that wait behind them."""
         return [row.event for rows in self._ledger.lanes.values() for row in rows]
@@ -165,8 +204,9 @@ class Harness:
     def _write(self, events: Sequence[Event]) -> Sequence[Outcome] | Unavailable:
         faults = {i: due[0] for i, event in enumerate(events) if (due := self._faults.get(event.version))}
         try:
-            self._sink.open()
-            outcomes = write_around(events, faults, self._sink.write)
+            sink = self._target.sink if self._target else self._backend
+            sink.open()
+            outcomes = write_around(events, faults, sink.write)
         except Unavailable as outage:
             self._outages += 1
             return outage

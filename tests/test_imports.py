@@ -24,7 +24,7 @@ MAY_IMPORT = {
 #: The rooms of a folder. Each imports only those before it. Names with a slash between them are one room.
 ROOMS = {
     "schemas": "events template avro config commands/job_commands",
-    "outbox": "queries publishing django sqlalchemy capture relays spool",
+    "outbox": "queries publishing django sqlalchemy capture migrations relays spool",
     "streams": "rules ledger topics sources origins barriers doubts effects lanes jobs"
     " erasure control reports",
 }

@@ -81,7 +81,7 @@ def fit(
     update: Annotated[bool, typer.Option("--update", help="Write that list, if all fits.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Say whether the configuration fits a migrated database, and what would newly leave. It needs no Kafka."""
+    """Say whether the configuration fits a migrated database, and what would newly leave."""
     from ...schemas.config.detached import with_sections
     from ..checks import Finding
     from ..fit import examine

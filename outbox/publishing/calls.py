@@ -29,6 +29,10 @@ _OTHER = '"{0}".other_schema(CAST(%(type)s AS text), CAST(%(digest)s AS text))'
 _PUBLISH = f'"{{0}}".publish({_ARGUMENTS})'
 _CHECKED = f"SELECT other, CASE WHEN other IS NULL THEN {_PUBLISH} END FROM {_OTHER} other"
 _HAS_SCHEMAS = "SELECT to_regprocedure('\"{0}\".other_schema(text, text)') IS NOT NULL"
+_IN_TESTS = (
+    ". A test database learns of a declared type when it is created anew, and of one with a table from "
+    "laneway.testing.prepare"
+)
 #: For each connection or pool, and each Postgres schema: the Avro schemas of its types, as last seen.
 _seen: WeakKeyDictionary[object, dict[str, dict[str, str]]] = WeakKeyDictionary()
 
@@ -104,7 +108,7 @@ def explained(schema: str) -> Iterator[None]:
         details = getattr(cause, "diag", cause)
         message = getattr(details, "message_primary", None) or str(cause)
         if state.startswith("22"):
-            raise InvalidEvent(message) from error
+            raise InvalidEvent(message + _IN_TESTS * message.startswith("no type ")) from error
         if state == "23505" and getattr(details, "constraint_name", None) == "idempotency_keys_pkey":
             raise IdempotencyConflict(message) from error
         if state in ("3F000", "42883"):
@@ -118,4 +122,8 @@ def explained(schema: str) -> Iterator[None]:
 
 
 def _not_installed(schema: str) -> PublishError:
-    return PublishError(f"Laneway is not installed in schema '{schema}'; run `laneway init`, or pass schema=")
+    return PublishError(
+        f"Laneway is not installed in schema '{schema}'; run `laneway init`, or pass schema=. A test "
+        "database gets it from a migration: InstallLaneway() of laneway.outbox.migrations.django, or "
+        "install_laneway() of laneway.outbox.migrations.alembic"
+    )
