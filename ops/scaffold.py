@@ -1,11 +1,12 @@
-"""`laneway new`: a first configuration, from the tables of a database."""
+"""`laneway new`: the shortest configuration that takes a database's tables to some destinations."""
 
 import json
+import os
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from ..outbox.capture.patterns import Listed, list_tables
 from ..outbox.capture.plans import plan_type
 from ..outbox.capture.secret_names import looks_secret
 from ..outbox.relays import slots
@@ -14,87 +15,120 @@ from ..runtime import postgres
 from ..runtime.errors import ConfigError
 from ..schemas.config import Config
 
-_TABLES = """
-    SELECT format('%I.%I', nspname, relname) FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p') AND NOT relispartition
-      AND nspname !~ '^pg_' AND nspname <> 'information_schema'
-      AND NOT EXISTS (SELECT FROM pg_depend WHERE objid = c.oid AND deptype = 'e')
-      AND NOT EXISTS (
-          SELECT FROM pg_class m JOIN pg_attribute ON attrelid = m.oid AND attname = 'component'
-          WHERE m.relnamespace = n.oid AND m.relname = 'migrations')  -- A schema of Laneway's own.
-    ORDER BY nspname <> 'public', 1
-"""
-_NAME = "SELECT relname FROM pg_class WHERE oid = %s::oid"
 _HEAD = """name = {name}
-
-[postgres]
-dsn = "${{DATABASE_URL}}"
-
-[kafka]
-"bootstrap.servers" = "${{KAFKA_BOOTSTRAP_SERVERS:-127.0.0.1:9092}}"
-
-[relay]
-kind = "{relay}"  # of "wal", "builtin" and "debezium"
+postgres.dsn = "${{DATABASE_URL}}"
+kafka."bootstrap.servers" = "${{KAFKA_BOOTSTRAP_SERVERS:-127.0.0.1:9092}}"
+relay.kind = "{relay}"  # of "wal", "builtin" and "debezium"
 """
+_INDEXES = {"index": "{name}-{type}-1", "alias": "{name}-{type}", "manage": True}
+#: By sink: the target's name, and its options. An address may hold a secret, so each is a variable.
+DESTINATIONS: dict[str, tuple[str, Mapping[str, object]]] = {
+    "redis": ("cache", {"url": "${REDIS_URL:-redis://127.0.0.1:6379/0}", "key": "{type}:{key}"}),
+    "postgres": ("reporting", {"dsn": "${REPORTING_URL}", "table": "public.{type}", "manage": True}),
+    "clickhouse": ("warehouse", {"url": "${CLICKHOUSE_URL}", "table": "{type}", "manage": True}),
+    "opensearch": ("search", {"url": "${OPENSEARCH_URL}", **_INDEXES}),
+    "elasticsearch": ("elastic", {"url": "${ELASTICSEARCH_URL}", **_INDEXES}),
+    "mongodb": ("documents", {"url": "${MONGODB_URL}", "collection": "{type}"}),
+    "neo4j": ("graph", {"url": "${NEO4J_URL}", "password": "${NEO4J_PASSWORD}", "label": "{type}"}),
+    "kafka": ("changes", {"types": ["*"], "topic": "{name}.tables.{type}"}),
+    "s3": ("archive", {"bucket": "${S3_BUCKET}", "prefix": "{name}"}),
+}
+_OTHER_THAN_AWS = {it: f"${{S3_{it.upper()}}}" for it in ("endpoint", "access_key", "secret_key")}
 
 
-class _Type(NamedTuple):
-    name: str
-    table: str
-    key: tuple[str, ...]
-    columns: list[str]
+class _Table(NamedTuple):
+    listed: Listed
     secrets: list[str]
+    """The columns that may be secret, and are not of the key."""
+    has_secret_key: bool
 
 
-def scaffold(dsn: str, name: str | None, tables: Sequence[str]) -> tuple[str, list[str]]:
+def scaffold(
+    dsn: str, name: str | None, tables: Sequence[str], sinks: Sequence[str]
+) -> tuple[str, list[str]]:
     """The file's text, and notes on what was left out. It raises for a table that was asked for by name."""
-    types: dict[str, _Type] = {}
+    found: dict[int, _Table] = {}
     notes = []
     probe = {"name": name or "new", "postgres": {"dsn": dsn.replace("${", "$${")}}
     with postgres.connect(Config(probe, "the command line").source_dsn, "new") as connection:
         name = name or _plain(connection.info.dbname)
-        if obstacle := slots.obstacle(
-            connection, slot_name(Config(probe | {"name": name}, "the command line"))
-        ):
+        slot = slot_name(Config(probe | {"name": name}, "the command line"))
+        if obstacle := slots.obstacle(connection, slot):
             fix = obstacle.removesuffix(", or use the built-in relay")
             notes.append(f'The relay is "builtin", whose triggers slow writes. For "wal": {fix}.')
-        for table in tables or [table for (table,) in connection.execute(_TABLES)]:
-            config = Config(probe | {"types": {"it": {"table": table.replace("${", "$${")}}}, "")
+        everything = list_tables(connection)
+        for written in tables or [it.name for it in everything]:
+            config = Config(probe | {"types": {"it": {"table": written.replace("${", "$${")}}}, "")
             try:
-                found = _describe(connection, config)
+                table = _describe(connection, config, everything)
             except ConfigError as error:
                 problem = str(error).split(": ", 2)[-1].replace("name unique columns here", "give `key`")
                 if tables:
                     raise ConfigError(f"--table: {problem}") from None
                 notes.append(f"Left out: {problem}")
-                continue
-            if found.table not in (each.table for each in types.values()):
-                spellings = (found.name + (f"_{n}" if n > 1 else "") for n in range(1, len(types) + 2))
-                free = next(each for each in spellings if each not in types)
-                types[free] = found._replace(name=free)
-    if not types:
+            else:
+                found[table.listed.oid] = table
+    for table in found.values():
+        if table.has_secret_key and not tables:
+            notes.append(f"Left out: the key of {table.listed.name} may be secret. See `except`.")
+        elif table.secrets:
+            notes.append(f"{table.listed.name}: left out {', '.join(table.secrets)}, which may be secret.")
+    if not any(tables or not it.has_secret_key for it in found.values()):
         raise ConfigError(" ".join(["this database has no table that can be captured; create one.", *notes]))
-    notes += [
-        f"{each.table}: left out {', '.join(hidden)}, which may be secret. See `columns`."
-        for each in types.values()
-        if (hidden := _hidden(each))
-    ]
-    return "\n".join(
-        [
-            _HEAD.format(name=_text(name), relay="builtin" if obstacle else "wal"),
-            *_types(types.values()),
-            *_targets(types.values()),
-        ]
-    ), notes
+    if "kafka" in sinks:
+        notes.append("The topics of the target `changes` are yours to create, one for each table.")
+    head = _HEAD.format(name=_text(name), relay="builtin" if obstacle else "wal")
+    capture = _capture(list(found.values()), everything, by_name=bool(tables))
+    return "\n".join([head, *capture, *(_target(sink, name) for sink in dict.fromkeys(sinks))]), notes
 
 
-def _describe(connection: postgres.Connection, config: Config) -> _Type:
+def _describe(connection: postgres.Connection, config: Config, everything: Sequence[Listed]) -> _Table:
     plan = plan_type(connection, config, "it", None, secrets_too=True)
     table = plan.table
     assert table
-    [(name,)] = connection.execute(_NAME, [table.oid])
+    if (listed := next((it for it in everything if it.oid == table.oid), None)) is None:
+        raise config.error("types.it.table", f"{table.shown} is not one of an application's own tables")
     secrets = [column for column, it in table.columns.items() if looks_secret(column, it.category)]
-    return _Type(_plain(name), table.shown, tuple(plan.kind.key), list(table.columns), secrets)
+    outside = [column for column in secrets if column not in plan.kind.key]
+    return _Table(listed, outside, outside != secrets)
+
+
+def _capture(tables: Sequence[_Table], everything: Sequence[Listed], by_name: bool) -> Iterator[str]:
+    """A key that looks secret leaves only by a type that lists it, which needs its table to be asked for."""
+    patterns, excepted, own = [], list[str](), {}
+    for table in tables:
+        it = table.listed
+        schema = _part(it.schema, {other.schema for other in everything})
+        whole = (
+            f"{schema}.{_part(it.table, [other.table for other in everything if other.schema == it.schema])}"
+        )
+        if not table.has_secret_key:
+            patterns.append(whole if by_name else f"{schema}.*")
+            excepted += [f"{whole}.{_part(column, it.columns)}" for column in table.secrets]
+        elif by_name:
+            own[name if (name := _plain(it.table)) not in own else f"{name}_{len(own) + 1}"] = table
+        elif any(other.listed.schema == it.schema and not other.has_secret_key for other in tables):
+            excepted.append(whole)
+    if patterns:
+        kept = f"except = {_list(excepted)}\n" * bool(excepted)
+        yield f"[capture]\ntables = {_list(dict.fromkeys(patterns))}\n{kept}"
+    for name, table in own.items():
+        columns = _list(column for column in table.listed.columns if column not in table.secrets)
+        yield f"[types.{name}]\ntable = {_text(table.listed.name)}\ncolumns = {columns}\n"
+
+
+def _target(sink: str, deployment: str) -> str:
+    name, options = DESTINATIONS[sink]
+    if sink == "s3" and os.environ.get("S3_ENDPOINT"):
+        options = {**options, **_OTHER_THAN_AWS}
+    lines = [f"{key} = {json.dumps(value)}" for key, value in {"sink": sink, **options}.items()]
+    return "\n".join([f"[targets.{name}]", *lines, ""]).replace("{name}", deployment.lower())
+
+
+def _part(name: str, beside: Iterable[str]) -> str:
+    """A pattern ignores case unless it is quoted."""
+    alone = sum(other.lower() == name.lower() for other in beside) == 1
+    return name if alone and re.fullmatch(r"\w+", name) else '"' + name.replace('"', '""') + '"'
 
 
 def _plain(name: str) -> str:
@@ -108,31 +142,3 @@ def _text(value: str) -> str:
 
 def _list(values: Iterable[str]) -> str:
     return f"[{', '.join(map(_text, values))}]"
-
-
-def _hidden(type: _Type) -> list[str]:
-    return [column for column in type.secrets if column not in type.key]
-
-
-def _types(types: Iterable[_Type]) -> Iterator[str]:
-    for each in types:
-        hidden = _hidden(each)
-        columns = _list(column for column in each.columns if column not in hidden)
-        sign = "" if each.secrets else "# "
-        yield f"[types.{each.name}]\ntable = {_text(each.table)}\n{sign}columns = {columns}\n"
-
-
-def _targets(types: Iterable[_Type]) -> Iterator[str]:
-    """A Redis key names every key field, so types with other fields need another target."""
-    by_key = defaultdict(list)
-    for each in types:
-        if all(field.isidentifier() and field not in ("type", "tenant") for field in each.key):
-            by_key[each.key].append(each.name)
-    for n, (key, names) in enumerate(by_key.items(), 1):
-        template = ":".join(f"{{{field}}}" for field in ("type", *key))
-        name = f"cache_{n}" if n > 1 else "cache"
-        yield (
-            f'[targets.{name}]\nsink = "redis"\n'
-            f'url = "${{REDIS_URL:-redis://127.0.0.1:6379/0}}"\n'
-            f"types = {_list(names)}\nkey = {_text(template)}\n"
-        )

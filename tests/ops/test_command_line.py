@@ -13,6 +13,7 @@ from typer.main import get_command
 
 from laneway.ops.cli import app
 from laneway.ops.endpoint import PROBES
+from laneway.ops.scaffold import DESTINATIONS
 from laneway.schemas.config import Config
 from laneway.sinks.registry import check_options
 from tests.test_imports import ROOT
@@ -21,6 +22,7 @@ TABLES = """
     CREATE TABLE "Order ""Lines${X}" (order_id int, n int, "é\n" text, PRIMARY KEY (order_id, n));
     CREATE TABLE users (id uuid PRIMARY KEY, email text, password_hash text);
     CREATE SCHEMA old; CREATE TABLE old.orders (id int PRIMARY KEY);
+    CREATE TABLE tokens (token text PRIMARY KEY, secret text);
     CREATE TABLE logs (line text);
     CREATE TABLE parts (id int PRIMARY KEY) PARTITION BY HASH (id);
     CREATE TABLE part PARTITION OF parts FOR VALUES WITH (MODULUS 1, REMAINDER 0);
@@ -60,11 +62,14 @@ def test_new_writes_a_configuration_that_passes_check(shop, laneway, kafka, redi
     assert "left out password_hash" in notes
     text = file.read_text()
     assert shop.source not in text
-    types = tomllib.loads(text)["types"]
-    assert set(types) == {"order_lines_x", "orders", "orders_2", "parts", "users"}
-    assert types["users"]["columns"] == ["id", "email"]
+    assert tomllib.loads(text)["capture"] == {
+        "tables": ["public.*", "old.*"],
+        "except": ["public.tokens", "public.users.password_hash"],
+    }
     assert tomllib.loads(text)["relay"] == {"kind": "wal"}
-    laneway("init", "--config", file)
+    said = laneway("init", "--config", file).stdout
+    assert len(re.findall(r"^\S+ sends", said, re.MULTILINE)) == 5
+    assert "users sends id, email." in said
     assert {each["verdict"] for each in laneway("check", "--json", "--config", file).json} <= {
         "ok",
         "warning",
@@ -74,6 +79,29 @@ def test_new_writes_a_configuration_that_passes_check(shop, laneway, kafka, redi
     assert "File exists" in laneway("new", "--output", file, expect=1).stderr
     assert "did you mean 'public.users'" in laneway("new", "--table", "public.user", expect=2).stderr
     assert "hunter2" not in laneway("new", "--dsn", "postgres//u:hunter2@h", expect=2).stderr
+
+
+def test_new_writes_a_target_for_each_destination(shop, laneway):
+    shop.sql(TABLES + 'CREATE TABLE "Orders" (id int PRIMARY KEY)')
+    file, asked = shop.directory / "new.toml", [f"--to={sink}" for sink in DESTINATIONS]
+    laneway("new", "--dsn", shop.source, "--table=orders", "--table=tokens", "-o", file, *asked)
+    findings = laneway("schema", "fit", "--json", "--dsn", shop.source, "--config", file).json
+    assert [each for each in findings[:-1] if each["verdict"] != "ok"] == []
+    assert len([each for each in findings if each["subject"].startswith("target")]) == len(DESTINATIONS)
+    leaving = {message.split()[0] for message in findings[-1]["messages"]}
+    assert leaving == {"orders.id", "orders.customer_id", "orders.status", "orders.total", "tokens.token"}
+    assert "hunter2" not in laneway("new", "--dsn", shop.source, "--to=redis://u:hunter2@h", expect=2).stderr
+
+
+def test_new_asks_on_a_terminal(shop, laneway, monkeypatch):
+    keyboard, terminal = os.openpty()
+    with open(keyboard, "wb", 0) as typing, open(terminal) as stdin:
+        typing.write(b"oracle\nPostgres\n")
+        monkeypatch.setattr(sys, "stdin", stdin)
+        done = laneway("new", "--dsn", shop.source, "--output", "-")
+    assert done.stderr.count("Where should the data go?") == 2
+    assert tomllib.loads(done.stdout)["targets"]["reporting"]["manage"]
+    assert len([line for line in done.stdout.splitlines() if line.strip()]) <= 12
 
 
 @pytest.mark.quick
