@@ -22,7 +22,9 @@ class Published:
         self._database = database
         with borrow(database) as borrowed:
             self._config, self._left_out = prepared(borrowed, config)
-        self._schema = schema_of(self._config)
+            self._schema = schema_of(self._config)
+            # No flush empties this table, so an earlier test's key would make this one publish nothing.
+            borrowed.rows(f"DELETE FROM {self._schema}.idempotency_keys")
         self.clear()
 
     def clear(self) -> None:

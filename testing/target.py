@@ -89,7 +89,7 @@ class Target:
         data = {field: value for field, value in data.items() if field in sent}
         rules = {"key": list(key), "tenant": kind.tenant, "link_key": kind.link_key}
         rules["schema"] = None if kind.table else kind.schema_file
-        alone = with_sections(self._config, types={name: rules}, sources={}, targets={})
+        alone = with_sections(self._config, types={name: rules}, sources={}, targets={}).with_tables({})
         _, entry, _ = Drafter(alone, "harness").draft(name, data, **given)
         return name, data, key, entry.link_key, entry.tenant
 

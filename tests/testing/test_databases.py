@@ -9,6 +9,7 @@ from psycopg.pq import TransactionStatus
 from psycopg.rows import dict_row
 
 from laneway.outbox import InvalidEvent, PublishError, publish
+from laneway.outbox.capture.install import install
 from laneway.outbox.migrations.script import script
 from laneway.runtime.errors import LanewayError
 from laneway.schemas.config import Config
@@ -65,6 +66,32 @@ def test_a_copy_of_a_source_under_the_wal_relay_gets_triggers(wal_shop, make_dat
         published = Published(connection, shop.config)
         connection.execute("INSERT INTO orders VALUES (1, 7, 'new', 1)")
         assert [event.link_key for event in published.events()] == ["customer:7"]
+
+
+@pytest.fixture
+def roles(name, make_database):
+    """Neither is a superuser."""
+    elsewhere, names = make_database(), [f"{name}_app", f"{name}_service"]
+    query(elsewhere, "".join(f"CREATE ROLE {role};" for role in names))
+    database = make_database()
+    query(database, f'GRANT CREATE ON DATABASE "{conninfo_to_dict(database)["dbname"]}" TO {names[0]}')
+    yield database, *names
+    query(database, f"DROP OWNED BY {', '.join(names)} CASCADE; DROP ROLE {', '.join(names)}")
+
+
+@pytest.mark.quick
+def test_the_schema_is_the_migrating_roles_unless_it_is_anothers(roles):
+    database, app, service = roles
+    as_app, as_service = (make_conninfo(database, options=f"-c role={role}") for role in (app, service))
+    config = configured(postgres={"dsn": as_service}, types={"note": {"key": ["id"]}})
+    query(database, f"CREATE SCHEMA laneway AUTHORIZATION {service}")
+    migrate(as_app, config)
+    query(database, "DROP SCHEMA laneway")  # It is still empty.
+
+    migrate(as_app, config)
+    query(database, f"GRANT {app} TO {service}")
+    install(config)
+    query(as_app, """SELECT laneway.publish('note', '{"id": 1}')""")
 
 
 @pytest.mark.quick

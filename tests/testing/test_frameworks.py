@@ -63,7 +63,7 @@ class Flushed(PublishedMixin, TransactionTestCase):
     def test_first(self):
         with transaction.atomic():
             Order.objects.create(status="new", total=1)
-            publish("note", {"id": 1})
+            publish("note", {"id": 1}, idempotency_key="the same in each test")
         self.assertEqual([event.type for event in self.published.events()], ["order", "note"])
 
     test_after_a_flush = test_first
