@@ -18,8 +18,8 @@ def detached(source: Source, **sections: Any) -> Config:
     config = source if isinstance(source, Config) else load_config(source)
     postgres = {key: it for key, it in config._table("postgres").items() if key != "direct_dsn"}
     apart = {"postgres": postgres | {"dsn": NOWHERE}, "relay": {"kind": "builtin"}}
-    kept = {key: it for key, it in config._document.items() if key not in ("kafka", "ledger")}
-    found = Config(kept | apart | sections, config.source)
+    apart |= {"kafka": {"bootstrap.servers": "detached.invalid"}, "ledger": {}}
+    found = with_sections(config, **apart | sections)
     found.use_tables({})
     return found
 
