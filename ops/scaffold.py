@@ -95,7 +95,7 @@ def _describe(connection: postgres.Connection, config: Config, everything: Seque
 
 def _capture(tables: Sequence[_Table], everything: Sequence[Listed], by_name: bool) -> Iterator[str]:
     """A key that looks secret leaves only by a type that lists it, which needs its table to be asked for."""
-    patterns, excepted, own = [], list[str](), {}
+    patterns, excepted, own = list[str](), list[str](), dict[str, _Table]()
     for table in tables:
         it = table.listed
         schema = _part(it.schema, {other.schema for other in everything})
