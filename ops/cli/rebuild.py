@@ -10,7 +10,7 @@ import typer
 from ...runtime.errors import ConfigError
 from . import job_output
 from .jobs import Rate
-from .options import Config, Yes, agreed, audit, once, refusing, target_option, type_option
+from .options import Config, DryRun, Yes, agreed, audit, once, refusing, target_option, type_option
 from .output import say
 
 
@@ -28,6 +28,7 @@ def rebuild(
     cancel: Annotated[
         bool, typer.Option("--cancel", help="Drop what an unfinished rebuild has made.")
     ] = False,
+    dry_run: DryRun = False,
     yes: Yes = False,
 ) -> None:
     """Fill a new table or index beside the live one, compare it, switch readers, and drop the former one."""
@@ -44,18 +45,17 @@ def rebuild(
     configure_logging(logging.ERROR, plain=True)  # The successor's worker has nothing to tell a person.
     with closing(Rebuild(config, name, chosen)) as work:
         if cancel:
-            work.end()
-            say(f"The rebuild of {name} is dropped." if work.begun else f"{name} has no unfinished rebuild.")
+            if work.begun is None:
+                say(f"{name} has no unfinished rebuild.")
+            elif agreed([f"This drops the new destination of {name}, unless readers get it."], dry_run, True):
+                work.end()
+                say(f"The rebuild of {name} has ended.")
             return
-        if work.begun is None and (losses := work.losses()):
-            agreed(
-                [
-                    f"The former destination of {name} is dropped at the end, and with it:",
-                    *(f"  {it}" for it in losses),
-                ],
-                False,
-                yes,
-            )
+        losses = [] if work.begun else work.losses()
+        preview = f"This replaces the destination of {', '.join(work.live.types)} in {name}"
+        preview += ". With the former one it drops:" if losses else ", and drops the former one."
+        if not agreed([preview, *(f"  {it}" for it in losses)], dry_run, yes or not losses):
+            return
         if work.begun and like:
             say(
                 "This goes on with the destination that an earlier run made. For another, --cancel first.",

@@ -178,7 +178,7 @@ def _claimed(connection: Connection, config: Config) -> bool:
     """Whether the schema serves this deployment yet. Raises if it serves another."""
     table = f"{schema_of(config)}.deployment"
     try:
-        owner = connection.execute(f"SELECT name FROM {table}").fetchone()
+        owner = connection.execute(f"SELECT name FROM {table} WHERE name <> ''").fetchone()
     except errors.UndefinedTable:
         return False
     except errors.InsufficientPrivilege:
@@ -218,7 +218,7 @@ def patiently(connection: Connection, purpose: str, action: Callable[[], object]
 def _claim(connection: Connection, config: Config) -> None:
     connection.execute(
         f"INSERT INTO {schema_of(config)}.deployment VALUES (true, %s, %s) ON CONFLICT (singleton)"
-        " DO UPDATE SET max_event_bytes = excluded.max_event_bytes",
+        " DO UPDATE SET name = excluded.name, max_event_bytes = excluded.max_event_bytes",
         [config.name, config.max_event_bytes],
     )
     if connection.execute(statement(config, "money_digits")).rowcount:

@@ -30,6 +30,7 @@ def script(source: Source = None) -> str:
         lock=INSTALL_LOCK,
         steps="\n".join(steps),
         latest=MIGRATIONS.latest,
+        max_bytes=config.max_event_bytes,
         types=_quoted(json.dumps(types)),
     )
     return f"DO {_quoted(body)}"

@@ -11,7 +11,7 @@ BEGIN
         ELSIF to_regclass('@schema@.deployment') IS NOT NULL THEN
             IF NOT has_table_privilege('@schema@.deployment', 'SELECT') THEN
                 RETURN;
-            ELSIF EXISTS (SELECT FROM @schema@.deployment) THEN
+            ELSIF EXISTS (SELECT FROM @schema@.deployment WHERE name <> '') THEN
                 RETURN;
             END IF;
         END IF;
@@ -31,6 +31,9 @@ BEGIN
 {steps}
     INSERT INTO @schema@.migrations SELECT 'outbox', generate_series(installed + 1, {latest});
 
+    -- Without a name it serves no deployment yet, but `publish` knows its limit.
+    INSERT INTO @schema@.deployment VALUES (true, '', {max_bytes})
+    ON CONFLICT (singleton) DO UPDATE SET max_event_bytes = excluded.max_event_bytes;
     DELETE FROM @schema@.types;
     INSERT INTO @schema@.types SELECT * FROM jsonb_populate_recordset(NULL::@schema@.types, {types});
 END

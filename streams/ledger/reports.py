@@ -40,7 +40,7 @@ def read_reports(ledger: Connection, config: Config, target: str) -> dict[int, R
 
 
 def live(config: Config, target: str, reports: Mapping[int, Report]) -> dict[int, Report]:
-    limit = SILENCE_SECONDS + config.target(target).timeout
+    limit = SILENCE_SECONDS + config.common(target).timeout
     return {n: it for n, it in reports.items() if it.state in ("running", "paused") and it.age < limit}
 
 

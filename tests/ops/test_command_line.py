@@ -32,6 +32,7 @@ WRITES |= {"schema infer", "links import", *(f"jobs {verb}" for verb in ("pause"
 WRITES |= {f"spool {verb}" for verb in ("forward", "retry", "reject", "serve", "pull")}
 DESTRUCTIVE = {
     "adopt",
+    "rebuild",
     "erase",
     "mutate",
     "remove",

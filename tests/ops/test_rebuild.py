@@ -103,7 +103,7 @@ def test_what_a_rebuild_cannot_do_leaves_the_table_alone(shop):
     assert "it refuses 1 record(s)" in shop.cli(*REBUILD, "--like=model", expect=1).stderr
     shop.sql("DELETE FROM orders WHERE id = 1")
     assert "second copy" in shop.cli("erase", "--type=order", "--key=1", "--yes", expect=1).stdout
-    assert "is dropped" in shop.cli(*REBUILD, "--cancel").stdout
+    assert "has ended" in shop.cli(*REBUILD, "--cancel").stdout
     assert (shop.report(TABLES), shop.ledger("TABLE laneway.dead_letters")) == (before, [])
 
     shop.cli(*WAIT)

@@ -114,6 +114,10 @@ def test_the_migration_follows_the_file_until_init(database, tmp_path):
         publish(connection, "note", {"id": 1}, schema="events")
         with pytest.raises(InvalidEvent, match="breaks the schema"):
             publish(connection, "note", {"id": "one"}, schema="events")
+        with pytest.raises(psycopg.DataError, match="max_event_bytes is 1000000"):
+            connection.execute(
+                "SELECT events.publish('note', jsonb_build_object('id', repeat('x', 1000000)))"
+            )
 
 
 @pytest.mark.quick
