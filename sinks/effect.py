@@ -91,6 +91,8 @@ class Effect(TargetKind):
     """Whether a create must give a remote id. Clear it where nothing is ever addressed again."""
     finds: bool = False
     """Whether `find` is implemented."""
+    needs_change: bool = False
+    """Set it if an update that changed none of the target's fields is to be skipped."""
 
     @abstractmethod
     def call(self, intent: Intent) -> Call | None:

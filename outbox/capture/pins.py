@@ -63,13 +63,15 @@ def pin(config: Config, kind: Type, table: Table, before: Type | None) -> Type:
     own_tenant = kind.tenant and "tenant" not in table.columns and "tenant" not in known
     links = [(kind.tenant or it) if it == "tenant" and own_tenant else it for it in kind.link_fields or ()]
     used = {"key": key, "tenant": [kind.tenant] if kind.tenant else [], "link_key": links}
-    for setting, fields in {**used, "columns": [each for each in listed if each != "*"]}.items():
+    olds = config.types[kind.name].listed_old
+    others = {"columns": [each for each in listed if each != "*"], "old_values": olds}
+    for setting, fields in (used | others).items():
         for field in fields:
             column = names.setdefault(field, field if field in table.columns else known.get(field, field))
             if column not in table.columns:
                 problem = f"{table.shown} has no column '{field}'; {suggest(field, table.columns)}"
                 raise _refusal(config, kind, setting, problem)
-            if setting != "columns" and not table.columns[column].scalar:
+            if setting in used and not table.columns[column].scalar:
                 problem = f"'{field}' is not a string, a number or a boolean; choose another"
                 raise _refusal(config, kind, setting, problem)
     kind = replace(kind, key=key, link_fields=links or kind.link_fields, column_names=names)
@@ -82,6 +84,9 @@ def pin(config: Config, kind: Type, table: Table, before: Type | None) -> Type:
             for field in fields:
                 if field not in sending and (setting != "link_key" or names[field] not in sending.values()):
                     raise _unsent(config, kind, setting, field)
+        if unsent := [field for field in olds if field not in sending]:
+            problem = f"'{unsent[0]}' stays in the database, and so do its old values; remove it"
+            raise _refusal(config, kind, "old_values", problem)
         future = PATTERN if "*" in listed else None
         kind = replace(kind, columns=list(sending), left_out=left_out, future_unless=future)
         names = sending | names

@@ -20,6 +20,7 @@ _OPERATIONS = ("INSERT", "UPDATE", "DELETE")
 _FIRING = "TG_OP, TG_RELID, TG_NAME, TG_LEVEL"
 _VARIABLES = """gone {0}.change; kept {0}.change; present text; lane text;
     olds bigint[] := '{{}}'; news bigint[] := '{{}}'; many boolean := false; again boolean;"""
+_UNKNOWN = "NULL::text"
 _STALE = "a TRUNCATE above READ COMMITTED may have removed rows that it could not see"
 
 
@@ -72,27 +73,70 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
         query = f"SELECT {schema}.{call} FROM {schema}.types t WHERE folded = %s"
         return str(connection.execute(query, [*values, kind.folded]).fetchall()[0][0])
 
-    def events(rows: str, deleted: bool) -> str:
-        changes = (
-            "SELECT {subject} AS subject, {tenant} AS tenant, {own_lane} AS own_lane, {keys},"
-            " coalesce({link}, {own_lane}) AS link_key, {deleted} AS deleted, {body} AS payload FROM {rows}"
+    def events(change: str, rows: str, changed: str = _UNKNOWN, before: str = _UNKNOWN) -> str:
+        """An update's rows are paired by their places. `history_sql` says why with a FULL JOIN."""
+        deleted = change == "delete"
+        alias = "was" if deleted else "wrote"
+        states = (
+            "(SELECT row_number() OVER () AS place, {subject} AS subject, {tenant} AS tenant,"
+            " {own_lane} AS own_lane, {keys}, coalesce({link}, {own_lane}) AS link_key,"
+            " {body} AS payload {carried} FROM {rows}) {alias}"
+        ).format(**pieces, rows=rows, alias=alias, body=pieces["subject" if deleted else "payload"])
+        if change == "update":
+            states += f" FULL JOIN (SELECT row_number() OVER () AS place {pieces['carried']} FROM {old}) was"
+            states += " USING (place)"
+        keys = ", ".join(f"k{n + 1}" for n in range(len(kind.key)))
+        return ask(
+            "events_sql(t, %s)",
+            f"SELECT subject, tenant, own_lane, {keys}, link_key, payload, {deleted} AS deleted,"
+            f" '{change}'::text AS change, {changed} AS changed, {before} AS old_values FROM {states}",
         )
-        body = pieces["subject" if deleted else "payload"]
-        return ask("events_sql(t, %s)", changes.format(**pieces, rows=rows, deleted=deleted, body=body))
 
-    def reread(change: str, rows: str, by_row: bool) -> str:
-        """A row trigger's is planned for its key, so that it touches no other partition."""
+    def carried(rows: str, alias: str) -> str:
+        return f"(SELECT NULL {pieces['carried']} FROM {rows}) {alias}"
+
+    def present(change: str, rows: str, by_row: bool) -> str:
+        """The record's row in the table, called r."""
         matches = [
             f"r.{column} {equals} " + (f"($1).{column}" if by_row else f"(SELECT r.{column} FROM {rows} r)")
             for column, equals in pieces["indexed"].items()
         ]
         subject, tenant = ("$2", "$3") if by_row else (f"{change}.subject", f"{change}.tenant")
         matches += [f"{pieces['subject']} = {subject}", f"{pieces['tenant']} IS NOT DISTINCT FROM {tenant}"]
-        query = f"SELECT {pieces['payload']}, {pieces['link']} FROM {table} r WHERE {' AND '.join(matches)}"
+        return f"{table} r WHERE {' AND '.join(matches)}"
+
+    def reread(change: str, rows: str, by_row: bool) -> str:
+        """A row trigger's is planned for its key, so that it touches no other partition."""
+        query = f"SELECT {pieces['payload']}, {pieces['link']} FROM {present(change, rows, by_row)}"
         if by_row:
             values = f"{rows}, {change}.subject, {change}.tenant"
             return f"EXECUTE {sql.quote(query)} INTO present, lane USING {values}"
         return f"{query} INTO present, lane"
+
+    def compare_again(by_row: bool) -> str:
+        sides = ("(SELECT ($4).*) r", "(SELECT ($1).*) r") if by_row else (old, new)
+        rows = ", ".join(map(carried, (*sides, present("kept", "new_rows", by_row)), ("was", "wrote", "o")))
+        query = f"SELECT {pieces['still_changed']}, {pieces['still_before']} FROM {rows}"
+        into = "INTO kept.changed, kept.old_values"
+        if by_row:
+            return f"EXECUTE {sql.quote(query)} {into} USING NEW, kept.subject, kept.tenant, OLD"
+        return f"{query} {into}"
+
+    def examine_one(old: str, new: str, by_row: bool) -> str:
+        was, before = carried(old, "was"), pieces["before_delete"]
+        return source("examine_one").format(
+            **pieces,
+            old=old,
+            new=new,
+            was=was,
+            wrote=carried(new, "wrote"),
+            note_deleted=f"SELECT {before} INTO gone.old_values FROM {was};" * (before != _UNKNOWN),
+            reread_old=reread("gone", "OLD" if by_row else "old_rows", by_row),
+            reread_new=reread("kept", "NEW" if by_row else "new_rows", by_row),
+            compare_again=compare_again(by_row),
+            # Otherwise nothing has changed it, or even locked it.
+            touched="NEW.xmax <> 0" if by_row else "true",
+        )
 
     pieces: dict[str, Any] = connection.execute(statement(config, "pieces"), [kind.folded]).fetchall()[0][0]
     table = pieces["table"]
@@ -103,22 +147,8 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
         ask("source_sql(relation, %s)", rows)
         for rows in ("old_rows", "new_rows", _record("OLD", table), _record("NEW", table))
     )
-    row = source("examine_one").format(
-        **pieces,
-        old=old_row,
-        new=new_row,
-        reread_old=reread("gone", "OLD", True),
-        reread_new=reread("kept", "NEW", True),
-        touched="NEW.xmax <> 0",  # Otherwise nothing has changed it, or even locked it.
-    )
-    one = source("examine_one").format(
-        **pieces,
-        old=old,
-        new=new,
-        reread_old=reread("gone", "old_rows", False),
-        reread_new=reread("kept", "new_rows", False),
-        touched="true",
-    )
+    row, one = examine_one(old_row, new_row, True), examine_one(old, new, False)
+    several = source("examine_many").format(**pieces, old=old, new=new, was=carried(old, "was"))
     shape = f"{schema}.shape({sql.quote(table)}::regclass, {folded})"
     examine = f"""
         -- Null if the writer's snapshot is older than the stored type.
@@ -131,7 +161,7 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
                 PERFORM FROM new_rows OFFSET 1 LIMIT 1;
             END IF;
             many := FOUND;
-            IF many THEN\n{source("examine_many").format(**pieces, old=old, new=new)}
+            IF many THEN\n{several}
             ELSE\n{one}
             END IF;
         END IF;"""
@@ -140,7 +170,10 @@ def _capturing(connection: Connection, config: Config, kind: Type, label: str) -
         "variables": _VARIABLES.format(schema),
         "examine": examine,
         "write": source("write_events").format(
-            **pieces, deletes=events(old, True), upserts=events(new, False)
+            **pieces,
+            inserts=events("insert", new),
+            updates=events("update", new, pieces["changed"], pieces["before_update"]),
+            deletes=events("delete", old, before=pieces["before_delete"]),
         ),
         "plan": f"PERFORM {note}, NULL, false);\nstatement := {schema}.capture_sql({folded}, {_FIRING});",
         "stale": sql.quote(_STALE),

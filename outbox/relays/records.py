@@ -8,6 +8,7 @@ from psycopg.pq import Format
 from ...runtime.kafka import ENVELOPE_BYTES
 from ...runtime.postgres import Connection
 from ...schemas.config import Config
+from ...schemas.events.event import CHANGE_HEADER, CHANGED_HEADER, OLD_HEADER
 from ...schemas.events.wire import METADATA_HEADER, OVERSIZE_HEADER
 from ..queries import statement
 
@@ -35,6 +36,9 @@ OPTIONAL = (
     ("traceparent", "traceparent", "p"),
     ("metadata", METADATA_HEADER, "m"),
     ("oversize", OVERSIZE_HEADER, "o"),
+    ("change", CHANGE_HEADER, "c"),
+    ("changed", CHANGED_HEADER, "f"),
+    ("old_values", OLD_HEADER, "b"),
 )
 #: The columns of a `Row`, as `batch.sql` gives them.
 COLUMNS = ("link_key", "payload", "extras", *REQUIRED, *(column for column, _, _ in OPTIONAL))

@@ -104,6 +104,7 @@ def record(
     ]
     optional = (
         ("ce_tenant", entry.tenant),
+        ("ce_change", "delete" if entry.op == "delete" else None),
         ("traceparent", entry.traceparent),
         ("laneway_metadata", entry.metadata),
         ("laneway_correlation_id", entry.correlation_id),

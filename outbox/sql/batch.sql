@@ -3,9 +3,12 @@
 SELECT
     link_key, payload, extras,
     specversion, id::text, type, time, subject, operation, version::text AS sequence,
-    tenant, traceparent, metadata, oversize
+    tenant, traceparent, metadata, oversize, change, changed, old_values
 FROM (
-    SELECT *, sum(octet_length(payload) + octet_length(subject) + coalesce(octet_length(metadata), 0)) OVER (
+    SELECT *, sum(
+        octet_length(payload) + octet_length(subject) + coalesce(octet_length(metadata), 0)
+        + coalesce(octet_length(changed), 0) + coalesce(octet_length(old_values), 0)
+    ) OVER (
         ORDER BY version ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
     ) AS bytes_before
     FROM (

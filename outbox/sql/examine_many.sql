@@ -2,6 +2,7 @@
 IF TG_OP <> 'INSERT' THEN
     olds := ARRAY(SELECT {schema}.lane_id({own_lane}) FROM {old});
     PERFORM {link} FROM {old} WHERE {risky};
+    PERFORM {before_delete} FROM {was} WHERE false;
 END IF;
 IF TG_OP <> 'DELETE' THEN
     news := ARRAY(SELECT {schema}.lane_id({own_lane}) FROM {new});

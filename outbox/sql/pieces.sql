@@ -11,6 +11,12 @@ SELECT jsonb_build_object(
     'payload', @schema@.payload_sql(t),
     'risky', @schema@.risky_sql(t),
     'keys', @schema@.keys_sql(t),
+    'carried', @schema@.carried_sql(t),
+    'changed', @schema@.changed_sql(t, false),
+    'still_changed', @schema@.changed_sql(t, true),
+    'before_update', @schema@.old_values_sql(t, false),
+    'still_before', @schema@.old_values_sql(t, true),
+    'before_delete', @schema@.old_values_sql(t, NULL),
     'indexed', (
         SELECT jsonb_object_agg(quote_ident(attname), @schema@.equals_sql(t, field))
         FROM unnest(key || tenant) AS field

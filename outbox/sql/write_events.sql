@@ -5,12 +5,14 @@ IF NOT many THEN
     IF kept.own_lane IS NOT NULL THEN
         again := {schema}.write_event({name}, {max_bytes}, kept);
     END IF;
+ELSIF NOT again AND TG_OP = 'UPDATE' AND olds = '{{}}' THEN
+    {updates};
 ELSIF NOT again THEN
     IF olds <> '{{}}' THEN
         {deletes};
     END IF;
     IF news <> '{{}}' THEN
-        {upserts};
+        {inserts};
     END IF;
 ELSIF TG_OP = 'UPDATE' THEN
     {update};

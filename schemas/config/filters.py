@@ -3,7 +3,8 @@
     either  = both { "or" both }
     both    = unary { "and" unary }
     unary   = "not" unary | "(" either ")" | test
-    test    = field ["?"] [ operator value | ["not"] "in" list | "is" ["not"] "null" ]
+    test    = "changed(" name ["?"] ")" | operand [ operator value | ["not"] "in" list | "is" ["not"] "null" ]
+    operand = field ["?"] | "old(" field ["?"] ")"
 
 In a payload, a value's spelling gives its kind. A column has a type, so there every value is a `Word`.
 """
@@ -23,6 +24,8 @@ _COLUMN = rf"[^\W\d][\w$]*+|{_QUOTED('`')}|" + _QUOTED('"')
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _HINTS = {"&": "; write 'and'", "|": "; write 'or'", "!": "; write 'not'"}
 Path = tuple[str, ...]
+#: What `old(x)` and `changed(x)` put before x in its path. No field has an empty name.
+OLD, CHANGED = ("", "old"), ("", "changed")
 
 
 class Word(str):
@@ -73,6 +76,9 @@ class Parser:
         """Those of the top level that it has read."""
         self.optional: set[str] = set()
         """Those of them that have a `?` somewhere, and so are expected to be absent at times."""
+        self.olds: set[str] = set()
+        self.changes: set[str] = set()
+        """Those of them in `old()`, and in `changed()`."""
 
     def filter(self) -> Filter:
         tree = self._either(0)
@@ -138,13 +144,29 @@ class Parser:
         self.expect(r"\)", "'and', 'or' or ')'")
         return tree
 
-    def _test(self) -> Filter:
+    def _field(self) -> Path:
         path: Path = (self.name(),)
         while not self._of_columns and self.take(r"\."):
             path += (self.name(),)
         self.fields.add(path[0])
         if not self._of_columns and self.take(r"\?"):
             self.optional.add(path[0])
+        return path
+
+    def _test(self) -> Filter:
+        """Only a bracket makes a function of a name, so fields can be called `old` and `changed`."""
+        function = "" if self._of_columns else (self.take(r"(?ai:old|changed)\s*\(") or "").lower()
+        at, path = self._at, self._field()
+        if function:
+            self.expect(r"\)", "')'")
+        if function.startswith("changed"):
+            if path[1:]:
+                raise _mistake(at, f"changed() takes a whole field; write changed({path[0]})")
+            self.changes.add(path[0])
+            return Test(((*CHANGED, *path),), "=", (True,))
+        if function:
+            self.olds.add(path[0])
+            path = (*OLD, *path)
         negated = self.take("!=|<>")
         if negated or self.take("==?"):
             test = Test((path,), "=", (self._operand(),))

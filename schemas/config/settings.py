@@ -8,8 +8,19 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    model_validator,
+)
 
+from ...runtime.errors import suggest
+from ..events.event import CHANGES
 from ..template import Template
 from .joins import around_keys, refresh_entries
 from .units import Count, Duration, Size
@@ -106,6 +117,23 @@ def _distinct(values: tuple[str, ...]) -> tuple[str, ...]:
     return values
 
 
+def _old_values(value: Any) -> bool | tuple[str, ...]:
+    if isinstance(value, str):  # Perhaps from a variable.
+        value = {"true": True, "false": False, "*": True}.get(value.lower(), [value])
+    if isinstance(value, list | tuple) and all(isinstance(each, str) for each in value):
+        return "*" in value or _distinct(tuple(value))
+    if not isinstance(value, bool):
+        raise ValueError('write true, or a list of fields such as ["status"]')
+    return value
+
+
+def _changes(values: tuple[str, ...]) -> tuple[str, ...]:
+    values = _distinct(tuple(each.strip().lower() for each in values))
+    if unknown := [each for each in values if each not in CHANGES]:
+        raise ValueError(f"'{unknown[0]}' is no change; {suggest(unknown[0], CHANGES)}")
+    return values
+
+
 #: For words from a fixed set: `Annotated[Literal["a", "b"], AnyCase]`.
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Name = Annotated[str, AfterValidator(_name)]
@@ -120,6 +148,7 @@ Names = Annotated[
     BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
     AfterValidator(_distinct),
 ]
+OldValues = Annotated[bool | tuple[str, ...], PlainValidator(_old_values), PlainSerializer(lambda it: it)]
 
 
 class Settings(BaseModel):
@@ -262,6 +291,11 @@ class TypeSettings(Settings):
     except_columns: Names | None = Field(
         None, description="Columns, of the table or of the query, that stay in the database."
     )
+    old_values: OldValues = Field(
+        False,
+        description="Send what fields [held before](changes.md#old-values) an update or a delete: `true` for "
+        "all that leave the database, or a list of them.",
+    )
     link_key: Annotated[Text, _parsed_by(Template)] | None = Field(
         None, description="A template for the lane. Without it, each record is a lane."
     )
@@ -293,11 +327,18 @@ class TypeSettings(Settings):
         if self.table is None and (self.columns or self.except_columns):
             setting = "columns" if self.columns else "except_columns"
             raise ValueError(f"{setting} needs a table; a published payload is sent whole")
+        if self.old_values and (self.table is None or self.query is not None):
+            whose = "a published event" if self.table is None else "a joined document"
+            raise ValueError(f"remove old_values; only a table's row has them, and {whose} has none")
         if self.listed and self.except_columns:
             raise ValueError("remove except_columns; what columns does not list stays in the database")
         if both := set(self.columns or ()) & set(self.except_columns or ()):
             raise ValueError(f"'{min(both)}' is in columns and in except_columns; remove it from one")
         return self
+
+    @property
+    def listed_old(self) -> tuple[str, ...]:
+        return () if isinstance(self.old_values, bool) else self.old_values
 
     @property
     def listed(self) -> tuple[str, ...] | None:
@@ -337,6 +378,11 @@ class TargetSettings(Settings):
         description="The types it receives, where `*` and `?` are wildcards; or one [source](sources.md). "
         "An effect, a handler and a Kafka target must give it.",
     )
+    on: Annotated[Names, AfterValidator(_changes)] | None = Field(
+        None,
+        description='The [changes](changes.md) that it acts on, of `"insert"`, `"update"`, `"delete"` and '
+        '`"snapshot"`. It skips other events. Not for a copy.',
+    )
     where: Annotated[str, _parsed_by(Where)] | None = Field(
         None,
         description="Only records that match this filter are kept in the target. See [Shaping](shaping.md).",
@@ -375,3 +421,8 @@ class TargetSettings(Settings):
     batch_size: Count = Field(2000, le=100_000, description="The most events in one write, at most 100,000.")
     batch_bytes: Size = default("4MiB", "A batch is closed once its records reach this size.")
     timeout: Duration = default("30s", "How long one write may take.")
+
+    @property
+    def selects(self) -> bool:
+        """Whether it picks events by what happened, and so skips the others."""
+        return bool(self.on or (self.where and Where(self.where).of_changes))

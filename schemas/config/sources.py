@@ -6,7 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from ...runtime.errors import suggest
-from .settings import AnyCase, Names, Settings, Text, TopicName
+from .settings import AnyCase, Names, OldValues, Settings, Text, TopicName
 
 #: An offset takes the low bits of a version, and the epoch the rest of its 53.
 OFFSET_BITS, MAX_EPOCH = 44, 511
@@ -16,7 +16,7 @@ ENCODINGS = (
     *("timestamp_ms", "timestamp_us", "timestamp_ns", "timestamptz"),
 )
 _ONLY_FOR = {
-    "debezium": ("encodings", "placeholder", "remember", "truncate"),
+    "debezium": ("encodings", "placeholder", "remember", "truncate", "old_values"),
     "cloudevents": ("event_types", "delete_types"),
 }
 
@@ -78,6 +78,9 @@ class SourceSettings(Settings):
     )
     placeholder: Text = Field("__debezium_unavailable_value", description="Stands for an unchanged value.")
     remember: bool = Field(True, description="Keep large values in the ledger, to fill in placeholders.")
+    old_values: OldValues = Field(
+        False, description="Take old values from Debezium's `before`: `true`, or a list of fields."
+    )
     truncate: Annotated[Literal["reject", "skip"], AnyCase] = Field(
         "reject", description="What becomes of a truncate event."
     )

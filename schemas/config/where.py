@@ -28,7 +28,11 @@ class Where:
             problem = f"a filter has at most {MAX_CHARS} characters; use a transform"
             raise ValueError(f"at character {MAX_CHARS + 1}: {problem}")
         parser = Parser(text)
-        self.matches, self.fields, self.optional = matcher(parser.filter()), parser.fields, parser.optional
+        self.tree = parser.filter()
+        self.matches, self.fields, self.optional = matcher(self.tree), parser.fields, parser.optional
+        self.olds, self.changes = parser.olds, parser.changes
+        #: Whether it asks what happened. Its data must then have the paths `OLD` and `CHANGED`.
+        self.of_changes = bool(self.olds or self.changes)
 
 
 def matcher(tree: Filter) -> Matcher:

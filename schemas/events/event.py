@@ -1,5 +1,6 @@
 """One change to one record."""
 
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -8,6 +9,13 @@ import msgspec
 
 KeyValue = str | int | bool | Decimal
 Headers = list[tuple[str, bytes | None]]
+#: What happened to the record, the fields that an update changed, and their old values. See `changes.sql`.
+CHANGE_HEADER, CHANGED_HEADER, OLD_HEADER = "ce_change", "ce_changed", "laneway_old"
+CHANGES = ("insert", "update", "delete", "snapshot")
+#: In place of old values that could not be sent.
+WITHHELD = b"null"
+#: A longer list of changed fields is left out.
+MAX_CHANGED_BYTES = 16384
 
 #: Parses JSON without rounding: a number with a fraction or an exponent becomes a Decimal.
 exact_json = msgspec.json.Decoder(float_hook=Decimal)
@@ -15,6 +23,8 @@ exact_json = msgspec.json.Decoder(float_hook=Decimal)
 exact_encoder = msgspec.json.Encoder(decimal_format="number")
 pack_headers = msgspec.msgpack.Encoder().encode
 unpack_headers = msgspec.msgpack.Decoder(Headers).decode
+_parse_changed = msgspec.json.Decoder(tuple[str, ...]).decode
+_parse_old = msgspec.json.Decoder(dict[str, Any], float_hook=Decimal).decode
 
 
 class Original(NamedTuple):
@@ -25,7 +35,12 @@ class Original(NamedTuple):
     headers: Headers
 
 
-class Event(msgspec.Struct, gc=False):
+class _Measured(msgspec.Struct, gc=False, kw_only=True):
+    old_bytes: int = 0
+    """The size of its old values, so that a batch is measured without searching headers."""
+
+
+class Event(_Measured, gc=False):
     """An event and the Kafka record that carried it. Treat it as read-only."""
 
     type: str
@@ -67,6 +82,30 @@ class Event(msgspec.Struct, gc=False):
         except ValueError:
             return None
         return moment if moment.tzinfo else None
+
+    @property
+    def change(self) -> str | None:
+        """One of `CHANGES`, or None for an upsert whose origin does not know."""
+        said = self.header(CHANGE_HEADER)
+        if self.deleted:
+            return said if said == "snapshot" else "delete"
+        return said if said in CHANGES and said != "delete" else None
+
+    @property
+    def changed(self) -> tuple[str, ...] | None:
+        """The fields that an update changed. None for any other event, and where that is unknown."""
+        if raw := dict(self.headers).get(CHANGED_HEADER):
+            with suppress(ValueError):
+                return _parse_changed(raw)
+        return None
+
+    @property
+    def old(self) -> dict[str, Any] | None:
+        """What an update's changed fields held, or a deleted row's, as far as its type has `old_values`."""
+        if raw := dict(self.headers).get(OLD_HEADER):
+            with suppress(ValueError, ArithmeticError, RecursionError):
+                return _parse_old(raw)
+        return None
 
     def header(self, name: str) -> str | None:
         value = dict(self.headers).get(name)

@@ -10,7 +10,17 @@ from typing import Any
 
 import msgspec
 
-from .event import Event, Headers, KeyValue, Unreadable, exact_encoder, exact_json
+from .event import (
+    CHANGE_HEADER,
+    CHANGED_HEADER,
+    OLD_HEADER,
+    Event,
+    Headers,
+    KeyValue,
+    Unreadable,
+    exact_encoder,
+    exact_json,
+)
 
 SPEC_VERSION = b"1.0"
 MAX_VERSION = 2**53 - 1  # Lua and JavaScript compare versions as doubles.
@@ -86,6 +96,18 @@ def subject_of(key: Mapping[str, KeyValue]) -> str:
     return exact_encoder.encode(fields).decode()
 
 
+def change_headers(
+    change: str | None, changed: Iterable[str] | None, old: Mapping[str, Any] | None
+) -> Headers:
+    """For what is known."""
+    headers: Headers = [(CHANGE_HEADER, change.encode())] if change else []
+    if changed is not None:
+        headers.append((CHANGED_HEADER, exact_encoder.encode(list(changed))))
+    if old is not None:
+        headers.append((OLD_HEADER, exact_encoder.encode(old)))
+    return headers
+
+
 def make_event(
     type: str,
     key: Mapping[str, KeyValue],
@@ -95,6 +117,9 @@ def make_event(
     deleted: bool = False,
     link_key: str | None = None,
     tenant: str | None = None,
+    change: str | None = None,
+    changed: Iterable[str] | None = None,
+    old: Mapping[str, Any] | None = None,
 ) -> Event:
     """An event that did not come through a relay. Its `lane`, `payload` and `headers` can be produced."""
     subject = subject_of(key)
@@ -113,6 +138,7 @@ def make_event(
     ]
     if tenant:
         headers.append(("ce_tenant", tenant.encode()))
+    headers += change_headers(change, changed, old)
     lane = (record if link_key is None else link_key).encode()
     return Event(type, dict(key), version, deleted, payload, tenant, record, lane, headers, 0, 0)
 
@@ -190,7 +216,10 @@ class Decoder:
                 *(name, fields, version, False, value or b"", tenant, record, lane, headers),
                 *(partition, offset, None, code, f"{part} cannot be used: {error}", value is None),
             )
-        return Event(name, fields, version, deleted, value, tenant, record, lane, headers, partition, offset)
+        event = Event(name, fields, version, deleted, value, tenant, record, lane, headers, partition, offset)
+        if old := found.get(OLD_HEADER):
+            event.old_bytes = len(old)
+        return event
 
 
 def _query_failure(metadata: bytes | None) -> str | None:

@@ -185,4 +185,6 @@ class Endpoint:
             "version": event.version,
             "data": msgspec.Raw(event.payload),
         }
+        history = {"change": event.change, "changed": event.changed, "old": event.old}
+        envelope |= {name: value for name, value in history.items() if value is not None}
         return exact_encoder.encode(envelope)

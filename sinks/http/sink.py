@@ -31,7 +31,7 @@ class HttpSink(Effect):
     options: HttpOptions
 
     def __init__(self, options: HttpOptions, context: SinkContext) -> None:
-        self.options = options
+        self.options, self.needs_change = options, options.webhook is not None
         calls: dict[str, CallOptions] = {
             name: call for name in _OWN_CALLS if (call := getattr(options, name))
         }

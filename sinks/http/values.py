@@ -15,7 +15,7 @@ ABSENT: Any = object()
 #: Makes part of a request from an intent and its parsed payload.
 Render = Callable[[Intent, dict[str, Any]], Any]
 _OWN = ("remote_id", "tenant", "type", "payload", "needs")
-_OF_EVENT = ("event.id", "event.time", "event.version", "event.deleted")
+_OF_EVENT = ("event.id", "event.time", "event.version", "event.deleted", "event.change", "event.changed")
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
@@ -48,7 +48,11 @@ class Slot:
         if self.cast not in ("", "text", "number"):
             raise ValueError('after a name and ":" comes text or number. Write a JSON body as a TOML table')
         self.root, *self.path = self.name.split(".")
-        if self.root not in _OWN and self.name not in _OF_EVENT:
+        if (
+            self.root not in _OWN
+            and self.name not in _OF_EVENT
+            and not f"{self.name}.".startswith("event.old.")
+        ):
             self.root, self.path = "", [self.root, *self.path]
 
     def find(self, intent: Intent, data: dict[str, Any]) -> Any:
@@ -58,7 +62,8 @@ class Slot:
             case "needs":
                 return intent.needs.get(".".join(self.path))
             case "event":
-                return getattr(intent.event, self.path[0])
+                value = dig(getattr(intent.event, self.path[0]), self.path[1:])
+                return None if value is ABSENT else list(value) if isinstance(value, tuple) else value
             case "tenant":
                 return intent.event.tenant
             case "type":

@@ -1,6 +1,6 @@
-"""What `where`, `transform` and `fields`, in that order, make of one event."""
+"""What `on`, `where`, `transform` and `fields`, in that order, make of one event."""
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from contextlib import suppress
 from typing import Any
 
@@ -9,11 +9,20 @@ from msgspec.structs import replace
 
 from ...runtime.errors import nearest
 from ...schemas.config.where import Where
-from ...schemas.events.event import Event, Headers, exact_encoder
+from ...schemas.events.event import (
+    CHANGE_HEADER,
+    CHANGED_HEADER,
+    OLD_HEADER,
+    WITHHELD,
+    Event,
+    Headers,
+    exact_encoder,
+)
 from ...schemas.events.wire import EXACT, METADATA_HEADER, Hint, hints_of, record_id, subject_of
 from ..absent import Derived, raw_members
 from ..base import Reject
 from ..nesting import too_deep
+from .selection import holds, is_wanted
 from .transform import Transform
 
 
@@ -38,8 +47,14 @@ class Shape:
         renamed: Mapping[str, str],
         tabular: Set[str] = frozenset(),
         columnar: bool = False,
+        on: Collection[str] | None = None,
+        needs_change: bool = False,
     ) -> None:
-        """Events of the `tabular` types are rows. A `columnar` sink must know what those had: `absent.py`."""
+        """Events of the `tabular` types are rows. A `columnar` sink must know what those had: `absent.py`.
+
+        With `on` it selects events. With that or `needs_change`, an update must change a field of the target.
+        """
+        self._on, self._needs_change = on, needs_change or on is not None
         self._where, self._transform, self._fields, self._renamed = where, transform, fields, renamed
         self._required = where.fields - where.optional if where else set()
         self._tabular = tabular
@@ -47,9 +62,31 @@ class Shape:
         self._derived = tabular if columnar and (transform or nested) else frozenset()
 
     def __call__(self, event: Event) -> Event:
-        """Raises `Failure`."""
+        """For a copy, which skips nothing. Raises `Failure`."""
+        shaped = self.select(event)
+        assert shaped is not None
+        return shaped
+
+    def select(self, event: Event) -> Event | None:
+        """None for one that the target skips. Raises `Failure`."""
+        if (self._on is not None and not is_wanted(event, self._on)) or self._is_idle(event):
+            return None
         try:
+            if event.deleted and self._where:
+                row = (event.old or {}) | event.key
+                if self._where.of_changes and not holds(self._where, event, row):
+                    return None
+                if not (self._where.of_changes or _shown(self._where, row)):
+                    event = replace(event, headers=[it for it in event.headers if it[0] != OLD_HEADER])
             payload = self._payload(event)
+            if payload is None and not event.deleted and self._on is not None:
+                return None
+            if payload is not event.payload:
+                event = replace(
+                    event, headers=self._history(event, left=payload is None and not event.deleted)
+                )
+                if self._is_idle(event):
+                    return None
             if payload is not event.payload and (hints := hints_of(event)):
                 event = replace(event, headers=self._hinted(event, {} if payload is None else hints))
             if payload is not None and event.type in self._derived:
@@ -72,11 +109,38 @@ class Shape:
         payload = self._transform(event) if self._transform else event.payload
         if payload is None or not self._fields:
             return payload
-        found, picked = raw_members(payload), self._key(event)
-        for new, old in self._fields.items():
+        return exact_encoder.encode(self._key(event) | self._picked(payload))
+
+    def _is_idle(self, event: Event) -> bool:
+        return self._needs_change and event.changed == ()
+
+    def _history(self, event: Event, left: bool) -> Headers:
+        """What happened, in the target's own fields. A record that has `left` the target is deleted from it.
+
+        Nothing tells what a transform makes of a field, so behind one neither names nor old values are given.
+        """
+        others = [header for header in event.headers if header[0] not in (CHANGED_HEADER, OLD_HEADER)]
+        if left:
+            return others if event.change == "snapshot" else _with(others, CHANGE_HEADER, b"delete")
+        if len(others) == len(event.headers) or self._transform or not self._fields:
+            return others
+        if (changed := event.changed) is not None:
+            picked = self._fields.items()
+            names = [new for new, old in picked if old in changed or old.partition(".")[0] in changed]
+            # A field that only the filter reads may have brought the record into the target.
+            if names or not (self._where and self._where.fields.intersection(changed)):
+                others.append((CHANGED_HEADER, exact_encoder.encode(names)))
+        if before := dict(event.headers).get(OLD_HEADER):
+            kept = WITHHELD if event.old is None else exact_encoder.encode(self._picked(before))
+            others.append((OLD_HEADER, kept))
+        return others
+
+    def _picked(self, payload: bytes) -> dict[str, msgspec.Raw]:
+        found, picked = raw_members(payload), {}
+        for new, old in (self._fields or {}).items():
             if (value := found[old] if old in found else _nested(found, old)) is not None:
                 picked[new] = value
-        return exact_encoder.encode(picked)
+        return picked
 
     def _hinted(self, event: Event, hints: Mapping[str, Hint]) -> Headers:
         """A hint can hold its field's value, so it goes only where that field goes unchanged."""
@@ -88,7 +152,7 @@ class Shape:
     def _matches(self, where: Where, event: Event) -> bool:
         """A field that was renamed or misspelt would delete every record, or let every row through."""
         data = event.data
-        matches = where.matches(data)
+        matches = holds(where, event, data) if where.of_changes else where.matches(data)
         if (not matches or event.type in self._tabular) and (lacking := self._required - data.keys()):
             field = min(lacking)
             hint = f" (it has '{near}')" if (near := nearest(field, data)) else ""
@@ -117,6 +181,11 @@ def rekeyed(event: Event, renamed: Mapping[str, str]) -> Event:
     subject = subject_of(key)
     headers = _with(event.headers, "ce_subject", subject.encode())
     return replace(event, key=key, record=record_id(event.type, event.tenant, subject), headers=headers)
+
+
+def _shown(where: Where, row: Mapping[str, Any]) -> bool:
+    """Every delete passes a plain filter, but only a row that is known to have matched brings its values."""
+    return where.fields <= row.keys() and where.matches(row)
 
 
 def _nested(found: Mapping[str, msgspec.Raw], path: str) -> msgspec.Raw | None:

@@ -1,4 +1,4 @@
-"""Puts a target's `where`, `transform` and `fields` in front of its sink. Without them it is not there."""
+"""Puts a target's `on`, `where`, `transform` and `fields` in front of its sink."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,11 +25,13 @@ from ..base import (
     TargetKind,
     Unavailable,
 )
+from ..effect import Effect
 from ..options import option
 from ..ordering import write_around
 from ..reading import Columns, Readable, StoredKey
 from ..routing import Routed
 from .names import Fields, check_shaping, with_fields
+from .selection import WRITES
 from .shape import Shape, key_names, rekeyed
 from .transform import Transform
 
@@ -53,6 +55,7 @@ class Shaped(Sink):
         self.ordered, self.coalesce, self.heal = inner.ordered, inner.coalesce, inner.heal
         #: What became of the events of the last write. One that was filtered out is a delete.
         self.last: Sequence[Event] = ()
+        self._skipped: set[int] = set()  # Of those, by id().
 
     def open(self) -> None:
         self.inner.open()
@@ -79,13 +82,16 @@ class Shaped(Sink):
         shaped: list[Event] = []
         refused: dict[int, Failure] = {}
         stopped: set[bytes] = set()
+        self._skipped = set()
         shape, room = self._shaping.shape, self._shaping.batch_bytes
         deadline = time.monotonic() + self._shaping.seconds
         for event in events:
             if event.lane not in stopped:
                 try:
                     room += len(event.payload)
-                    event = shape(event)
+                    if (selected := shape.select(event)) is None:
+                        self._skipped.add(id(event))
+                    event = selected or event
                 except Failure as failure:
                     refused[len(shaped)] = failure
                     stopped.add(event.lane)
@@ -109,7 +115,19 @@ class Shaped(Sink):
         return outcomes
 
     def _write(self, events: Sequence[Event]) -> Sequence[Outcome]:
-        return self.inner.write(self._rekeyed(events))
+        if not (skipped := self._skipped):
+            return self.inner.write(self._rekeyed(events))
+        going = [event for event in events if id(event) not in skipped]
+        written = self.inner.write(self._rekeyed(going)) if going else ()
+        found = dict(zip(map(id, going), written, strict=True))
+        outcomes, stopped = list[Outcome](), set[bytes]()
+        for event in events:
+            outcomes.append(
+                outcome := found.get(id(event), NOT_ATTEMPTED if event.lane in stopped else STALE)
+            )
+            if outcome is NOT_ATTEMPTED or isinstance(outcome, Failure):
+                stopped.add(event.lane)
+        return outcomes
 
     def _rekeyed(self, events: Sequence[Event]) -> Sequence[Event]:
         renamed = self._shaping.renamed
@@ -175,6 +193,10 @@ class Factory(Generic[Kind]):
         return wrapper(sink, self.shaping) if self.shaping else sink
 
 
+def _needs_change(kind: TargetKind) -> bool:
+    return isinstance(kind, Effect) and kind.needs_change
+
+
 def shaped_factory(
     build: Callable[[SinkContext], Kind],
     context: SinkContext,
@@ -185,8 +207,8 @@ def shaped_factory(
     """Check the options and load the user's code now. Raises `OptionError`."""
     check_shaping(context, settings, columns)
     context = with_fields(context, settings, columns)
-    if not (settings.where or settings.transform or settings.fields):
-        build(context)
+    plain = not (settings.on or settings.where or settings.transform or settings.fields)
+    if plain and not _needs_change(build(context)):
         return Factory(lambda: build(context))
 
     where = Where(settings.where) if settings.where else None
@@ -205,6 +227,9 @@ def shaped_factory(
             raise
         seen, renamed, sink = context, {}, build(context)
     columnar = isinstance(sink, Sink) and has_columns(sink)
-    shape = Shape(where, transform, settings.fields, key_fields, context.tabular, columnar)
+    on = (settings.on or WRITES) if settings.selects else None
+    shape = Shape(
+        where, transform, settings.fields, key_fields, context.tabular, columnar, on, _needs_change(sink)
+    )
     shaping = Shaping(shape, renamed, context.timeout * SHAPING_SHARE, settings.batch_bytes)
     return Factory(lambda: build(seen), shaping)

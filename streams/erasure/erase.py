@@ -25,6 +25,7 @@ from ...schemas.events.wire import MAX_VERSION, make_event, read_subject
 from ...sinks.base import Failure
 from ...sinks.reading import Readable
 from ...sinks.registry import is_effect, sink_factory
+from ...sinks.shaping.selection import skips_delete
 from ...sinks.shaping.sink import backend_of
 from .. import ledger
 from ..barriers.barrier import Barrier
@@ -147,6 +148,9 @@ class Erasure:
                 outcome.state = "kept"
                 which = " ".join(filter(None, ["the remote record", links[name]]))
                 outcome.reason = f"it made no delete call; remove {which} yourself"
+            elif skips_delete(self._config.target(name), read_subject(self.subject.encode())[0]):
+                outcome.state = "kept"
+                outcome.reason = "its `on` or `where` skips the delete; remove what it was given yourself"
             else:
                 outcome.state = "erased"
 

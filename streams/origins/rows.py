@@ -16,7 +16,7 @@ from typing import Any
 from ...outbox.queries import schema_of
 from ...outbox.relays.records import constant_headers
 from ...outbox.relays.wal import signals
-from ...schemas.events.event import Event, Headers, exact_encoder, exact_json
+from ...schemas.events.event import CHANGE_HEADER, Event, Headers, exact_encoder, exact_json
 from ...schemas.events.wire import (
     METADATA_HEADER,
     OVERSIZE_HEADER,
@@ -114,6 +114,7 @@ class TableOrigin(Origin):
         shared: Headers = [
             ("ce_specversion", SPEC_VERSION),
             ("ce_type", name.encode()),
+            (CHANGE_HEADER, b"snapshot"),
             ("ce_time", datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ").encode()),
             *((header, value.encode()) for header, value in constant_headers(config).items()),
             (JOB_HEADER, self.reading.id.encode()),

@@ -13,6 +13,7 @@ from .documents import document, document_id
 from .encodings import Convert
 from .envelopes import checked, is_document
 from .formats import Format, Found, parse_object, schema_id_of
+from .history import TOMBSTONE, History, history_of
 from .memory import Memory
 from .placeholder import Placeholder
 from .records import Content, Record, Unusable
@@ -74,7 +75,7 @@ class Debezium(Format):
             raise
         if envelope is None:
             self._memory.note(lane, record, None, again)
-            return Content(None, headers)
+            return Content(None, headers, history=TOMBSTONE)
         operation = envelope["op"]
         if operation == "t" and self._settings.truncate == "reject":
             raise Unusable(
@@ -86,6 +87,7 @@ class Debezium(Format):
             return None
         if is_document(envelope):
             return self._document(envelope, headers)
+        history = self._history(envelope, schema)  # Before its placeholders are filled in.
         if operation == "d":
             if "__debezium.newkey" in headers and (move := _move(envelope)):
                 self._memory.hand_over(lane, record, move)
@@ -93,14 +95,16 @@ class Debezium(Format):
             # The rest of `before` can be placeholders, or values that were made up for NOT NULL columns.
             wanted = {*self._settings.key, (self._settings.tenant or "").removeprefix("value:")}
             row = {name: value for name, value in (envelope.get("before") or {}).items() if name in wanted}
-            return Content(self._convert(row, schema, "before"), headers, True, envelope=envelope)
+            return Content(
+                self._convert(row, schema, "before"), headers, True, envelope=envelope, history=history
+            )
         move = _move(envelope) if "__debezium.oldkey" in headers else None
         row = envelope["after"]
         missing = [] if operation == "r" else [name for name in row if self._is_placeholder(row[name])]
         self._complete(lane, record, row, missing, move, again)
         if self._settings.key == _DOCUMENT_KEY and "_id" not in row:
             raise Unusable(f"it is a row without _id; list its key in sources.{self._name}.key", "no_key")
-        return Content(self._convert(row, schema, "after"), headers, envelope=envelope)
+        return Content(self._convert(row, schema, "after"), headers, envelope=envelope, history=history)
 
     def move(self, record: Record) -> bytes | None:
         with suppress(ValueError, RecursionError):
@@ -139,7 +143,22 @@ class Debezium(Format):
         deleted = envelope["op"] == "d"
         side = "before" if deleted else "after"
         row = document(text, f"its `{side}`") if (text := envelope.get(side)) is not None else {}
-        return Content(row, headers, deleted, envelope=envelope)
+        before = row if deleted else None
+        if envelope["op"] == "u" and isinstance(text := envelope.get("before"), str):
+            with suppress(ValueError):
+                before = document(text, "its `before`")
+        history = history_of(envelope["op"], before, row, self._settings.old_values)
+        return Content(row, headers, deleted, envelope=envelope, history=history)
+
+    def _history(self, envelope: Row, schema: bytes | None) -> History:
+        rows, asked = (envelope.get("before"), envelope.get("after")), self._settings.old_values
+        return history_of(
+            envelope["op"],
+            *rows,
+            asked,
+            self._is_placeholder,
+            lambda old: self._convert(old, schema, "before"),
+        )
 
     def _complete(
         self, lane: bytes, record: Record, row: Row, missing: list[str], move: bytes | None, again: bool

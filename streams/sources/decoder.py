@@ -10,7 +10,16 @@ from typing import Any
 from ...runtime.errors import Halt, LanewayError, describe
 from ...schemas.config import Config
 from ...schemas.config.sources import Place
-from ...schemas.events.event import Event, Headers, KeyValue, Unreadable, exact_encoder
+from ...schemas.events.event import (
+    CHANGE_HEADER,
+    CHANGED_HEADER,
+    OLD_HEADER,
+    Event,
+    Headers,
+    KeyValue,
+    Unreadable,
+    exact_encoder,
+)
 from ...schemas.events.wire import (
     MAX_TENANT_BYTES,
     MAX_VERSION,
@@ -29,6 +38,7 @@ OUTAGE_SECONDS = 20.0
 _FAULTS = (ValueError, ArithmeticError, RecursionError)
 #: A reader further on would take a schema id for that of the event's own bytes.
 _NOT_PASSED_ON = {"ce_tenant", *SCHEMA_ID_HEADERS.values()}
+_HISTORY = (CHANGE_HEADER, CHANGED_HEADER, OLD_HEADER)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -69,13 +79,14 @@ class SourceDecoder:
                     if record.gap_until:
                         self._format.note_gap(record)
                     events.append(event := None if index in gone else self._event(record, again))
-                    if event and (room := room - len(event.payload)) <= 0:
+                    if event and (room := room - len(event.payload) - event.old_bytes) <= 0:
                         break
             finally:  # Or notes would pile up with each try while the registry is down.
                 self._format.flush()
             if erased:
                 for index in erased.among(records, [e.record if e and not e.deleted else "" for e in events]):
                     events[index] = None
+                _strip_erasing(records, events, erased)
         except Halt:
             raise
         except LanewayError as error:
@@ -119,7 +130,10 @@ class SourceDecoder:
                 *(self._name, key, version, False, b"", tenant, identity if version else "", lane, []),
                 *(*place, original, problem.code, str(problem), record.value is None, problem.transient),
             )
-        headers = self._headers(record, content, subject, tenant, version)
+        headers, old = self._headers(record, content, subject, tenant, version), None
+        if content.history:
+            told = content.history.headers(self._max_bytes - len(payload))
+            headers, old = [it for it in headers if it[0] not in _HISTORY] + told, dict(told).get(OLD_HEADER)
         return Event(
             self._name,
             key,
@@ -132,6 +146,7 @@ class SourceDecoder:
             headers,
             *place,
             original,
+            old_bytes=len(old or b""),
         )
 
     def _key(self, record: Record, content: Content) -> tuple[dict[str, KeyValue], str]:
@@ -243,6 +258,14 @@ class SourceDecoder:
 
     def _setting(self, key: str) -> str:
         return f"sources.{self._name}.{key}"
+
+
+def _strip_erasing(records: Sequence[Record], events: list[Event | None], erased: Erased) -> None:
+    """The delete at which a record was erased is still delivered, and must not bring its values along."""
+    deletes = [e.record if e and e.deleted and e.header(OLD_HEADER) else "" for e in events]
+    for index in erased.among(records, deletes):
+        if event := events[index]:
+            event.headers = [header for header in event.headers if header[0] != OLD_HEADER]
 
 
 def _at(data: Any, path: str) -> Any:

@@ -10,6 +10,7 @@ from ...runtime.errors import Halt
 from ...runtime.kafka import headers_of
 from ...schemas.config.sources import OFFSET_BITS
 from ...schemas.events.event import Headers, Original
+from .history import History
 
 #: Added after a parked record's own headers, with what else is needed to decode it again.
 STAMP_HEADER = "laneway_source"
@@ -86,6 +87,7 @@ class Content:
     """`data` as the producer wrote it, if that is JSON."""
     envelope: dict[str, Any] | None = None
     """Where the version is looked for, if not in `data`."""
+    history: History | None = None
 
 
 class Unusable(ValueError):

@@ -198,7 +198,7 @@ def test_an_application_role_needs_no_rights_on_our_tables(orders, role):
         orders.publish({"id": 1})
     definers = """SELECT array_agg(proname::text) FROM pg_proc WHERE pronamespace = 'laneway'::regnamespace
         AND prosecdef AND has_function_privilege(oid, 'EXECUTE')"""
-    assert sorted(orders.sql(definers)) == ["last_version", "other_schema"]  # Both only read.
+    assert sorted(orders.sql(definers)) == ["last_version", "other_schema", "trace"]  # None leaves an event.
     orders.sql(f"RESET ROLE; GRANT EXECUTE ON FUNCTION laneway.publish TO {role}; SET ROLE {role}")
     with orders.db.transaction():
         published = publish(orders.db, "note", {"id": 1})
@@ -248,7 +248,11 @@ def test_a_statement_of_one_row_makes_the_same_event_as_one_of_many(source, kind
     together = events([f"INSERT INTO t VALUES {', '.join(rows)}"])
     assert len(together) == len(events(["DELETE FROM t"])) == len(rows)
     assert events(f"INSERT INTO t VALUES {row}" for row in rows) == together
-    assert events(f"UPDATE t SET lane = lane WHERE id::text ^@ '{n}'" for n in range(1, 7)) == together
+    updated = events(["UPDATE t SET lane = lane"])
+    assert [
+        row._replace(change="insert", changed=None, extras=row.extras[:-1]) for row in updated
+    ] == together
+    assert events(f"UPDATE t SET lane = lane WHERE id::text ^@ '{n}'" for n in range(1, 7)) == updated
     source.sql("TRUNCATE t; DELETE FROM laneway.outbox; SET session_replication_role = replica")
     assert events([f"INSERT INTO t VALUES {', '.join(rows)}"]) == together
 

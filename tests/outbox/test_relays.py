@@ -29,7 +29,7 @@ def relayed_ends(relayed):
 def test_both_relays_write_the_same_records_to_the_same_partitions(make_relayed):
     relayed = make_relayed("debezium", partitions=50, max_event_bytes="2MB")
     relayed.sql("CREATE TABLE files (id int PRIMARY KEY, body text)")
-    relayed.install(File={"table": "files"})
+    relayed.install(File={"table": "files", "old_values": True})
     for id, payload in enumerate([*PAYLOADS, f'{{"n": {2**63}}}'] * 10):
         relayed.sql(
             "SELECT laneway.publish('note', %s::jsonb || jsonb_build_object('id', %s))", [payload, id]
@@ -39,6 +39,9 @@ def test_both_relays_write_the_same_records_to_the_same_partitions(make_relayed)
     relayed.publish({"id": 1}, metadata={})
     # Random, so that compression does not bring it under Kafka's default limits.
     relayed.publish({"id": 2, "text": random.Random(0).randbytes(990_000).hex()})
+    relayed.sql(
+        f"INSERT INTO files VALUES (2, 'é'); SELECT laneway.trace('{trace}'); UPDATE files SET body = ''"
+    )
     relayed.sql("INSERT INTO files VALUES (1, repeat('x', 2000000))")
     rows = {
         version: bytes(payload)
@@ -63,6 +66,11 @@ def test_both_relays_write_the_same_records_to_the_same_partitions(make_relayed)
         for r in sorted(by_builtin, key=lambda r: r.version)
     )
     assert not any(hasattr(event, "code") for event in readable)
+    assert [(e.change, e.changed, e.old, e.header("traceparent")) for e in readable[-3:]] == [
+        (None, None, None, None),
+        ("insert", None, None, None),
+        ("update", ("body",), {"body": "é"}, trace),
+    ]
     assert (oversized.code, oversized.type) == ("oversized", "File")
     assert [(e.key, e.tenant, e.header("traceparent")) for e in readable if e.deleted] == [
         ({"id": "ü"}, "007", trace)

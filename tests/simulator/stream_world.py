@@ -129,7 +129,7 @@ class StreamWorld:
                 yield
             while self.gate:
                 yield
-            for version, *_, (key, state) in (it for each in batch.changes.values() for it in each):
+            for version, *_, (key, state), _ in (it for each in batch.changes.values() for it in each):
                 self._send(int(key), int(state), version + 2)
                 yield
             answers = answers | {it.id: it.version for it in batch.answers}

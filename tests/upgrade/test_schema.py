@@ -23,8 +23,8 @@ SERIES = pytest.mark.parametrize(
 )
 #: For each component: its last migration, and a digest of the functions that go with it.
 FUNCTIONS = {
-    "outbox": (11, "7f715bab95d4"),
-    "ledger": (14, "cc2813ca422e"),
+    "outbox": (12, "013ecad6500d"),
+    "ledger": (14, "329aef9a19f0"),
     "job store": (3, "07b6f83a434f"),
 }
 

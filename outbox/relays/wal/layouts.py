@@ -37,6 +37,7 @@ class Layout(msgspec.Struct):
     width: int
     """The highest number that a column has had."""
     columns: list[Defined]
+    old_values: bool | list[str] = False
 
 
 class Places(NamedTuple):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from ....schemas.events.wire import EXACT, MAX_SUBJECT_BYTES
+from .history import Historian, History
 from .layouts import Layout, Places
 from .pgoutput import MISSING, Relation, Row
 from .stamps import Change
@@ -19,9 +20,9 @@ from .values import NULL, Texts, needs_hint, spell_keys, to_json
 MAX_LANE_BYTES = 1024
 #: Given a type and texts, the JSON and the hint of each from the server, or None for one that it refuses.
 Ask = Callable[[int, list[bytes]], Sequence[tuple[bytes, bytes | None] | None]]
-#: The version, the change, whether it is a delete, subject, tenant, lane, payload, metadata, and the size if
-#: that is too large.
-Made = tuple[int, Change, bool, bytes, bytes | None, bytes, bytes, bytes | None, int | None]
+#: The version, the change, whether it is a delete, subject, tenant, lane, payload, metadata, the size if
+#: that is too large, and what happened.
+Made = tuple[int, Change, bool, bytes, bytes | None, bytes, bytes, bytes | None, int | None, History]
 
 
 class _Names(NamedTuple):
@@ -46,6 +47,7 @@ class Shape:
         self._identity = itemgetter(*identity or [0])
         self._deletes = all(relation.attributes[at].in_old for at in identity)
         self._subject, self._payload = _object(kind.key), _object(list(self._sent))
+        self._historian = Historian(self._sent, layout, relation.full, self._spell)
         #: Why the events that it has made may not add up to the rows.
         self.flaw: str | None = None
         self._lasting = None
@@ -61,28 +63,48 @@ class Shape:
         self.flaw, identity, step, made = self._lasting, self._identity, self._step, list[Made]()
         kept = [it for it in changes if it[4]]
         gone = [it for it in changes if it[3] and not (it[4] and identity(it[3]) == identity(it[4]))]
-        stayed: dict[int, bytes] = {}
+        names = (
+            self._names(columns := _columns([it[4] or [] for it in kept])) if kept else _Names([], [], [], [])
+        )
+        left: list[tuple[Change, bytes, bytes | None, bytes]] = []
+        if gone and self._deletes:
+            stayed = {it[0]: lane for it, lane in zip(kept, names.own_lanes, strict=True)}
+            former = zip(gone, *self._names(_columns([it[3] or [] for it in gone])), strict=True)
+            left = [
+                (it, subject, tenant, lane)
+                for it, subject, tenant, own, lane in former
+                if stayed.get(it[0]) != own
+            ]
         if kept:
-            columns = _columns([it[4] or [] for it in kept])
-            subjects, tenants, own_lanes, lanes = self._names(columns)
             payloads, hints = self._payloads(columns)
+            sizes = list(map(len, payloads))
+            for n, metadata in hints.items():
+                sizes[n] += len(metadata) + 1
+            told = self._historian.of_upserts(kept, {it[0][0] for it in left}, sizes)
             made = [
-                (it[0] + step + 2, it, False, subject, tenant, lane, payload, None, None)
-                for it, subject, tenant, lane, payload in zip(
-                    kept, subjects, tenants, lanes, payloads, strict=True
+                (it[0] + step + 2, it, False, subject, tenant, lane, payload, None, None, what)
+                for it, subject, tenant, lane, payload, what in zip(
+                    kept, names.subjects, names.tenants, names.lanes, payloads, told, strict=True
                 )
             ]
             for n, metadata in hints.items():
-                made[n] = (*made[n][:7], metadata, None)
-            if gone:
-                stayed = {it[0]: lane for it, lane in zip(kept, own_lanes, strict=True)}
-        if gone and self._deletes:
+                made[n] = (*made[n][:7], metadata, None, told[n])
+        if left:
+            told = self._historian.of_deletes([it[0] for it in left], [len(it[1]) for it in left])
             made += [
-                (it[0] + step + (1 if it[4] else 2), it, True, subject, tenant, lane, subject, None, None)
-                for it, subject, tenant, own_lane, lane in zip(
-                    gone, *self._names(_columns([it[3] or [] for it in gone])), strict=True
+                (
+                    it[0] + step + (1 if it[4] else 2),
+                    it,
+                    True,
+                    subject,
+                    tenant,
+                    lane,
+                    subject,
+                    None,
+                    None,
+                    what,
                 )
-                if stayed.get(it[0]) != own_lane
+                for (it, subject, tenant, lane), what in zip(left, told, strict=True)
             ]
         least = min(self._layout.max_bytes, MAX_SUBJECT_BYTES)
         return [it if len(it[6]) <= least and it[6] and not it[7] else self._bounded(it) for it in made]
@@ -91,10 +113,12 @@ class Shape:
         return [it for it in (*self.kind.identity, *(self.kind.link_fields or ())) if it in self._named]
 
     def _bounded(self, made: Made) -> Made:
-        version, change, deleted, subject, tenant, lane, payload, metadata, _ = made
+        version, change, deleted, subject, tenant, lane, payload, metadata, _, what = made
         size = len(payload) + (len(metadata) + 1 if metadata else 0)
         head = version, change, deleted, subject * (len(subject) <= MAX_SUBJECT_BYTES), tenant, lane
-        return (*head, b"", None, size) if size > self._layout.max_bytes else (*head, payload, metadata, None)
+        if size > self._layout.max_bytes:
+            return (*head, b"", None, size, what)
+        return (*head, payload, metadata, None, what)
 
     def _names(self, columns: Sequence[Texts]) -> _Names:
         kind, count = self.kind, len(columns[0])
@@ -127,29 +151,37 @@ class Shape:
             )
         return _Names(subjects, tenants, own, lanes)
 
+    def _spell(self, field: str, texts: Texts) -> tuple[list[bytes], set[int], dict[int, bytes]]:
+        """The JSON of a field's values, the places of those that have none, and the hints."""
+        at, failed, hints = self._sent[field], set[int](), dict[int, bytes]()
+        rule = self._rules[at]
+        if MISSING in texts:
+            failed |= {n for n, text in enumerate(texts) if text == MISSING}
+            texts = [None if text == MISSING else text for text in texts]
+        if rule == "money" and self._layout.money_digits != 2 and field not in self.kind.identity:
+            rule = "server"
+        values = to_json("json" if rule == "server" else rule, texts)
+        if rule in ("server", "json", "jsonb"):
+            hard = {n: it for n, it in enumerate(texts) if it and (rule == "server" or needs_hint(rule, it))}
+            hard |= {n: b"" for n, it in enumerate(texts) if it == b""}
+            answers = self._ask(self._types[at], list(hard.values())) if hard else ()
+            for n, answer in zip(hard, answers, strict=True):
+                values[n], hint = answer or (b"", None)
+                if answer is None:
+                    failed.add(n)
+                elif hint:
+                    hints[n] = hint
+        return values, failed, hints
+
     def _payloads(self, columns: Sequence[Texts]) -> tuple[list[bytes], dict[int, bytes]]:
         """With the metadata of the rows that have hints. A payload that cannot be made is empty."""
         encoded, failed, hints = [], set[int](), dict[int, list[bytes]]()
         for field, at in self._sent.items():
-            rule, texts = self._rules[at], columns[at]
-            if MISSING in texts:
-                failed |= {n for n, text in enumerate(texts) if text == MISSING}
-                texts = [None if text == MISSING else text for text in texts]
-            if rule == "money" and self._layout.money_digits != 2 and field not in self.kind.identity:
-                rule = "server"
-            encoded.append(values := to_json("json" if rule == "server" else rule, texts))
-            if rule in ("server", "json", "jsonb"):
-                hard = {
-                    n: it for n, it in enumerate(texts) if it and (rule == "server" or needs_hint(rule, it))
-                }
-                hard |= {n: b"" for n, it in enumerate(texts) if it == b""}
-                answers = self._ask(self._types[at], list(hard.values())) if hard else ()
-                for n, answer in zip(hard, answers, strict=True):
-                    values[n], hint = answer or (b"", None)
-                    if answer is None:
-                        failed.add(n)
-                    elif hint:
-                        hints.setdefault(n, []).append(msgspec.json.encode(field) + b":" + hint)
+            values, lacking, hinted = self._spell(field, columns[at])
+            encoded.append(values)
+            failed |= lacking
+            for n, hint in hinted.items():
+                hints.setdefault(n, []).append(msgspec.json.encode(field) + b":" + hint)
         template = self._payload
         payloads = [template % row for row in zip(*encoded, strict=True)] or [template] * len(columns[0])
         for n in failed:

@@ -42,8 +42,9 @@ class Answer(NamedTuple):
     last: int | None
 
 
-#: The version before it, the time of its commit, its transaction, the old row and the new.
-Change = tuple[int, int, int, Row | None, Row | None]
+#: The version before it, the time of its commit, its transaction, the old row, the new, and its traceparent.
+#: An update whose old row is unknown has an empty one.
+Change = tuple[int, int, int, Row | None, Row | None, bytes | None]
 
 
 @dataclass(eq=False)
@@ -78,6 +79,7 @@ class Stamper:
         self._routes: dict[bytes, Route] = {}
         self._seen = self._xid = self._committed_at = 0
         self._last: int | None = None
+        self._trace: bytes | None = None
         #: Whether it has met the signal after which another relay goes on.
         self.closed = False
 
@@ -93,14 +95,19 @@ class Stamper:
             letter = message[START]
             if letter in (UPDATE, INSERT, DELETE):
                 self._seen += 1
+                route = self._routes[message[START + 1 : START + 5]]
+                # Also among the changes that were sent before, since it holds for those that follow.
+                if route.own == "signals" and letter == INSERT and self._take_trace(route, message):
+                    continue
                 if self._seen <= self._skip:
                     continue
-                route = self._routes[message[START + 1 : START + 5]]
                 if route.layouts:
                     if (changes := batch.changes.get(route)) is None:
                         changes = batch.changes[route] = []
                     old, new = read_change(message, route.width)
-                    changes.append((self.version, self._committed_at, self._xid, old, new))
+                    if letter == UPDATE and old is None:  # Its table lacked the full identity.
+                        old = []
+                    changes.append((self.version, self._committed_at, self._xid, old, new, self._trace))
                     self._last = self.version = self.version + 2 * len(route.layouts)
                     batch.count += 1
                 elif letter == INSERT and route.own in ("outbox", "signals"):
@@ -122,7 +129,7 @@ class Stamper:
         return False
 
     def begin(self, time: int) -> None:
-        self.version, self._last = max(self.version, time), None
+        self.version, self._last, self._trace = max(self.version, time), None, None
 
     def take_event(self, row: Event, batch: Batch, time: int = 0) -> None:
         """One that was read from the outbox itself comes with the time at which it was written."""
@@ -151,15 +158,25 @@ class Stamper:
         own = relation.name if relation.schema == self._schema else None
         return Route(relation, layouts, range(len(relation.attributes)), own)
 
+    def _take_trace(self, route: Route, message: bytes) -> bool:
+        """Whether it is the row that `trace` writes."""
+        row = read_change(message, route.width)[1] or []
+        trace = dict(zip(map(_name, route.relation.attributes), row, strict=True)).get("traceparent")
+        if trace is not None:
+            self._trace = trace
+        return trace is not None
+
     def _take_own(self, route: Route, row: Row, batch: Batch) -> None:
         values: dict[str, Any] = dict(zip(map(_name, route.relation.attributes), row, strict=True))
         if route.own == "outbox":
             if int(values["version"]) >= self._streamed:
-                self.take_event(_event(values), batch)
+                self.take_event(_event(_ADDED | values), batch)
         elif (id := int(values["id"])) >= self._streamed:
             type, closes = values["type"] and values["type"].decode(), values["closes"] == b"t"
             signal = Signal(id, int(values["floor"]), int(values["count"]), type, values["layout"], closes)
             self.take_signal(signal, batch)
 
 
+#: Rows that an earlier release wrote lack these.
+_ADDED = dict.fromkeys(("change", "changed", "old_values"))
 _name, _event = itemgetter(0), itemgetter(*COLUMNS)

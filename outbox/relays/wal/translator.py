@@ -61,7 +61,8 @@ class Translator:
     def _add(self, found: list[tuple[int, Record]], name: str, events: list[Made], horizon: int) -> None:
         kind, (source, content), add = ("ce_type", name.encode()), self._constant, found.append
         before, when = 0, _SPEC
-        for version, (_, time, xid, _, _), deleted, subject, tenant, lane, payload, metadata, size in events:
+        for version, change, deleted, subject, tenant, lane, payload, metadata, size, history in events:
+            _, time, xid, _, _, trace = change
             if time != before:
                 before, when = time, ("ce_time", b"%b.%06dZ" % (_second(time // 10**6), time % 10**6))
             id = stamped_id(version, horizon - ((horizon - xid) & 0xFFFFFFFF))
@@ -78,10 +79,13 @@ class Translator:
             ]
             if tenant:
                 headers.append(("ce_tenant", tenant))
+            if trace:
+                headers.append(("traceparent", trace))
             if metadata:
                 headers.append((METADATA_HEADER, metadata))
             if size:
                 headers.append((OVERSIZE_HEADER, b"%d" % size))
+            headers += history
             add((version, (lane, payload, headers)))
 
     def _shapes_of(self, route: Route) -> list[Shape]:

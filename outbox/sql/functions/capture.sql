@@ -48,15 +48,22 @@ DECLARE
     lane constant text := coalesce(c.link_key, c.own_lane);
     excess constant text := CASE WHEN octet_length(c.payload) > max_bytes THEN octet_length(c.payload) END;
     exact constant text := CASE WHEN excess IS NULL THEN nullif(split_part(c.payload, chr(1), 2), '') END;
+    trace constant text := @schema@.writer_trace();
+    changed constant text := CASE WHEN octet_length(c.changed) <= 16384 THEN c.changed END;
 BEGIN
     IF @schema@.lock_lanes(ARRAY[@schema@.lane_id(c.own_lane), @schema@.lane_id(lane)]) THEN
         INSERT INTO @schema@.outbox (
-            version, type, subject, operation, link_key, tenant, oversize, metadata, extras, payload)
+            version, type, subject, operation, link_key, tenant, oversize, metadata, traceparent, change, changed,
+            old_values, extras, payload)
         VALUES (
             @schema@.next_version(), type, CASE WHEN octet_length(c.subject) <= 8192 THEN c.subject ELSE '' END,
             CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END, lane, left(c.tenant, 256), excess, exact,
+            trace, c.change, changed,
+            CASE WHEN octet_length(c.payload) + octet_length(c.old_values) > max_bytes THEN 'null' ELSE c.old_values END,
             CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END
-                || CASE WHEN excess IS NOT NULL THEN 'o' WHEN exact IS NOT NULL THEN 'm' ELSE '' END,
+                || CASE WHEN excess IS NOT NULL THEN 'o' WHEN exact IS NOT NULL THEN 'm' ELSE '' END
+                || CASE WHEN trace IS NULL THEN '' ELSE 'p' END || CASE WHEN c.change IS NULL THEN '' ELSE 'c' END
+                || CASE WHEN changed IS NULL THEN '' ELSE 'f' END || CASE WHEN c.old_values IS NULL THEN '' ELSE 'b' END,
             CASE WHEN excess IS NOT NULL THEN '' WHEN exact IS NULL THEN c.payload
                 ELSE split_part(c.payload, chr(1), 1) END);
     END IF;
@@ -76,7 +83,8 @@ EXCEPTION WHEN data_exception OR program_limit_exceeded OR internal_error OR out
 END $$;
 
 -- A query for the present state of the records in `sources`, each a FROM item called r with the table's
--- columns. It gives the columns of `change`, and the key as k1, k2 and so on. Only keys are taken from the sources.
+-- columns. It gives the columns of `change` up to the payload, the key as k1, k2 and so on, and the row as
+-- `carried_sql` has it. Only keys are taken from the sources.
 CREATE OR REPLACE FUNCTION @schema@.changes_sql(kind @schema@.types, sources text[], reread boolean) RETURNS text
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -103,39 +111,40 @@ BEGIN
         -- A row that we may not read is not a deleted row. An empty payload parks its lane instead.
         WHEN row_security_active(kind.relation) OR NOT has_table_privilege(kind.relation, 'SELECT')
             OR NOT has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = kind.relation), 'USAGE')
-            THEN 'SELECT ''''::text, NULL::text'
+            THEN 'SELECT ''''::text, NULL::text' || @schema@.carried_sql(kind, false)
         -- LIMIT forces a lookup for each key. The plan is cached, and must suit one row as well as a million.
         ELSE format(
-            'SELECT CASE WHEN %s THEN @schema@.try_payload(%L, r.tableoid, r.ctid) ELSE %s END, %s FROM %s r'
+            'SELECT CASE WHEN %s THEN @schema@.try_payload(%L, r.tableoid, r.ctid) ELSE %s END, %s %s FROM %s r'
             ' WHERE %s LIMIT 1',
             @schema@.risky_sql(kind),
             format('SELECT %s FROM %s r WHERE r.tableoid = $1 AND r.ctid = $2', payload, kind.relation),
-            payload, @schema@.link_sql(kind), kind.relation, matches)
+            payload, @schema@.link_sql(kind), @schema@.carried_sql(kind), kind.relation, matches)
     END;
 
     RETURN format($query$
-        SELECT o.*, n.payload IS NULL AS deleted, coalesce(n.payload, o.subject) AS payload,
-            coalesce(CASE WHEN n.payload IS NULL THEN o.last_lane ELSE n.lane END, o.own_lane) AS link_key
+        SELECT o.*, n.*, n.made IS NULL AS deleted, coalesce(n.made, o.subject) AS payload,
+            coalesce(CASE WHEN n.made IS NULL THEN o.last_lane ELSE n.lane END, o.own_lane) AS link_key
         FROM (
             SELECT %s %s AS subject, %s AS tenant, %s AS own_lane, %s AS last_lane, %s FROM (%s) r
         ) o
-        LEFT JOIN LATERAL (%s) n (payload, lane) ON true
+        LEFT JOIN LATERAL (%s) n (made, lane) ON true
     $query$,
         -- A row trigger's one row stays a constant, so that the planner locks no other partition.
         CASE WHEN cardinality(sources) > 1 OR sources[1] NOT LIKE '%(SELECT ($_).*)%' THEN 'DISTINCT ON (1, 2)' END,
         subject, tenant, @schema@.own_lane_sql(kind), @schema@.link_sql(kind), keys, touched, current_row);
 END $$;
 
--- The statement that writes the events of such a query.
+-- The statement that writes the events of such a query, which also has the columns of `history_sql`.
 --
 -- The WHERE clause runs once, before the first version is drawn. Whatever is too large for a record is left out
--- or cut, so that the event parks its lane instead of failing the write or the relay. Deletes go first, to make
--- room under a target's unique constraints.
+-- or cut, so that the event parks its lane instead of failing the write or the relay. Old values give way to the
+-- payload. Deletes go first, to make room under a target's unique constraints.
 CREATE OR REPLACE FUNCTION @schema@.events_sql(kind @schema@.types, changes text) RETURNS text LANGUAGE sql STABLE
 RETURN format($statement$
         WITH changes AS MATERIALIZED (%1$s)
         INSERT INTO @schema@.outbox (
-            version, type, subject, operation, link_key, tenant, oversize, metadata, extras, payload)
+            version, type, subject, operation, link_key, tenant, oversize, metadata, traceparent, change, changed,
+            old_values, extras, payload)
         SELECT @schema@.next_version(), %2$L,
             CASE WHEN octet_length(c.subject) <= 8192 THEN c.subject ELSE '' END,
             CASE WHEN c.deleted THEN 'delete' ELSE 'upsert' END,
@@ -143,8 +152,14 @@ RETURN format($statement$
             left(c.tenant, 256),
             CASE WHEN octet_length(c.payload) > %3$s THEN octet_length(c.payload)::text END,
             CASE WHEN octet_length(c.payload) <= %3$s THEN nullif(split_part(c.payload, chr(1), 2), '') END,
+            (SELECT @schema@.writer_trace()), c.change, CASE WHEN octet_length(c.changed) <= 16384 THEN c.changed END,
+            CASE WHEN octet_length(c.payload) + octet_length(c.old_values) > %3$s THEN 'null' ELSE c.old_values END,
             CASE WHEN c.tenant IS NULL THEN '' ELSE 't' END || CASE WHEN octet_length(c.payload) > %3$s THEN 'o'
-                WHEN strpos(c.payload, chr(1)) > 0 THEN 'm' ELSE '' END,
+                WHEN strpos(c.payload, chr(1)) > 0 THEN 'm' ELSE '' END
+                || (SELECT CASE WHEN @schema@.writer_trace() IS NULL THEN '' ELSE 'p' END)
+                || CASE WHEN c.change IS NULL THEN '' ELSE 'c' END
+                || CASE WHEN octet_length(c.changed) <= 16384 THEN 'f' ELSE '' END
+                || CASE WHEN c.old_values IS NULL THEN '' ELSE 'b' END,
             CASE WHEN octet_length(c.payload) > %3$s THEN '' ELSE split_part(c.payload, chr(1), 1) END
         FROM changes c
         WHERE (
@@ -158,13 +173,14 @@ RETURN format($statement$
 );
 
 -- The statement that reads a trigger's records again and writes their events, for the table as it is now.
--- Without a `level`, old_rows need only have the keys.
+-- Without a `level`, old_rows need only have the keys. Without a `trigger_name` too, the events only restate their records.
 CREATE OR REPLACE FUNCTION @schema@.capture_sql(
     type text, operation text, written regclass, trigger_name name, level text DEFAULT NULL
 ) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     kind @schema@.types;
     sources text[];
+    changes text;
 BEGIN
     SELECT * INTO kind FROM @schema@.types t
     WHERE t.folded = type AND t.relation IN (written, pg_partition_root(written));
@@ -173,11 +189,17 @@ BEGIN
     END IF;
     sources := @schema@.sources_sql(kind.relation, operation, written, trigger_name, level);
     IF level = 'ROW' AND operation = 'UPDATE' THEN
-        RETURN @schema@.events_sql(kind, format(
+        changes := format(
             'SELECT DISTINCT ON (subject, tenant) * FROM (%s UNION ALL %s) each',
-            @schema@.changes_sql(kind, sources[:1], true), @schema@.changes_sql(kind, sources[2:], true)));
+            @schema@.changes_sql(kind, sources[:1], true), @schema@.changes_sql(kind, sources[2:], true));
+    ELSE
+        changes := @schema@.changes_sql(kind, sources, operation <> 'TRUNCATE');
     END IF;
-    RETURN @schema@.events_sql(kind, @schema@.changes_sql(kind, sources, operation <> 'TRUNCATE'));
+    RETURN @schema@.events_sql(kind, CASE WHEN level IS NOT NULL
+        THEN @schema@.history_sql(kind, changes, operation, sources)
+        -- A trigger of an earlier release gives no level either, and what its write did is unknown.
+        ELSE format('SELECT *, %L::text AS change, NULL::text AS changed, NULL::text AS old_values FROM (%s) o',
+            CASE WHEN trigger_name = '' THEN 'snapshot' END, changes) END);
 END $$;
 
 -- Within a transaction, a deferrable key may name two rows for a while.

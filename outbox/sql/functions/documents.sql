@@ -215,13 +215,14 @@ BEGIN
         WHERE record = ANY (ARRAY(SELECT record FROM made WHERE version IS NOT NULL AND payload <> ''))
     )
     INSERT INTO @schema@.outbox (
-        version, type, subject, operation, link_key, tenant, metadata, oversize, extras, payload)
+        version, type, subject, operation, link_key, tenant, metadata, oversize, change, extras, payload)
     SELECT version, (SELECT name FROM @schema@.types WHERE folded = type_name), subject, operation, link_key,
-        tenant, metadata, oversize,
+        tenant, metadata, oversize, nullif(operation, 'upsert'),
         concat(
             CASE WHEN tenant IS NOT NULL THEN 't' END,
             CASE WHEN metadata IS NOT NULL THEN 'm' END,
-            CASE WHEN oversize IS NOT NULL THEN 'o' END),
+            CASE WHEN oversize IS NOT NULL THEN 'o' END,
+            CASE WHEN operation = 'delete' THEN 'c' END),
         payload
     FROM made WHERE version IS NOT NULL
     ORDER BY version;  -- Debezium sends them as they were inserted.

@@ -189,6 +189,7 @@ DECLARE
             'kind', to_jsonb(t) || jsonb_build_object(
                 'declared', '{}'::jsonb, 'relation', c.oid::bigint, 'numbered_in', numbered_in::bigint),
             'max_bytes', max_event_bytes, 'money_digits', money_digits, 'width', relnatts,
+            'old_values', coalesce(declared -> 'old_values', 'false'),
             'columns', (
                 SELECT jsonb_agg(jsonb_build_array(
                     attnum, attname, atttypid::bigint, attgenerated <> '', @schema@.json_rule(atttypid), typcategory

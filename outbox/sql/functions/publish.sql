@@ -92,13 +92,14 @@ BEGIN
     END LOOP;
 
     INSERT INTO @schema@.outbox (
-        version, type, subject, operation, link_key, tenant, traceparent, metadata, extras, payload
+        version, type, subject, operation, link_key, tenant, traceparent, metadata, change, extras, payload
     ) VALUES (
-        version, kind.name, subject, op, lane, tenant, traceparent, metadata::text,
+        version, kind.name, subject, op, lane, tenant, traceparent, metadata::text, nullif(op, 'upsert'),
         concat(
             CASE WHEN tenant IS NOT NULL THEN 't' END,
             CASE WHEN traceparent IS NOT NULL THEN 'p' END,
-            CASE WHEN metadata IS NOT NULL THEN 'm' END
+            CASE WHEN metadata IS NOT NULL THEN 'm' END,
+            CASE WHEN op = 'delete' THEN 'c' END
         ),
         body
     );

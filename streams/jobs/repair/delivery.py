@@ -23,6 +23,7 @@ from ....runtime.background import StillRunning
 from ....runtime.errors import describe
 from ....schemas.events.event import Event
 from ....sinks.base import STALE, Sink
+from ....sinks.registry import is_effect
 from ....sinks.shaping.sink import backend_of
 from ...barriers.barrier import Barrier
 from ...doubts.marks import Marks
@@ -201,6 +202,23 @@ class Delivery:
             with suppress(StillRunning):
                 return self._writer.result(0.25)
 
+    def _still_due(
+        self, origin: Origin, chunk: Chunk, page: Sequence[Event]
+    ) -> tuple[list[Event], list[Key]]:
+        """A row is not left to a live event that the target may skip.
+
+        An effect gets it all the same, as its link drops it if a later version was sent. Others get it anew.
+        """
+        given, busy = origin.unchanged(chunk, page)
+        config, target = self._reading.config, self._target
+        if "snapshot" in (config.target(target).on or ()) or "webhook" in config.written(target):
+            records = {event.record for event in given}
+            overtaken = [it for it in page if it.record not in records and origin.key_of(it) not in busy]
+            if is_effect(config, target):
+                return sorted(given + overtaken, key=lambda event: event.version), busy
+            busy = busy + [origin.key_of(event) for event in overtaken]
+        return given, busy
+
     def _hand_over(self, origin: Origin, chunk: Chunk, events: Sequence[Event], delivered: Delivered) -> None:
         once = self._once if origin.complete else None  # In a topic, a record has many events.
 
@@ -215,7 +233,7 @@ class Delivery:
                 # If we freeze, the source frees the locks. The ledger must then refuse our rows.
                 deadline = self._ledger.now() + timedelta(seconds=IDLE_IN_STEP_SECONDS - 1)
                 with self._reading.source.transaction():
-                    given, busy = origin.unchanged(chunk, page)
+                    given, busy = self._still_due(origin, chunk, page)
                     refusal = self._ledger.put(given, once, deadline)
             if refusal is None:
                 events = events[len(page) :]

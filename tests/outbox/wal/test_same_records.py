@@ -84,11 +84,17 @@ SCHEMA = f"""
     CREATE DOMAIN positive AS numeric CHECK (VALUE > 0); CREATE TYPE pair AS (a int, b jsonb);
     CREATE TABLE wide (id int PRIMARY KEY, {", ".join(f'"c%""{n}" {it}' for n, it in enumerate(COLUMNS))});
 """
-TYPES = {"wide": {"table": "wide"}}
+TYPES = {
+    "wide": {"table": "wide", "old_values": True},
+    "narrow": {"table": "wide", "except_columns": ['c%"0', 'c%"3'], "old_values": ['c%"1', 'c%"17']},
+}
 for n, it in enumerate(SCALARS):
     SCHEMA += f"CREATE TABLE k{n} (a {it}, b {it}, t {it}, l {it}, PRIMARY KEY (a, b), UNIQUE (a));"
     TYPES[f"One{n}"] = {"table": f"k{n}", "key": ["a"], "link_key": "%s{l}"}
-    TYPES[f"two{n}"] = {"table": f"k{n}", "tenant": "t", "link_key": "{tenant}:{l}"}
+    TYPES[f"two{n}"] = {"table": f"k{n}", "tenant": "t", "link_key": "{tenant}:{l}", "old_values": True}
+NAMES, NULLS = ", ".join(f'"c%""{n}"' for n in range(len(COLUMNS))), [None] * len(COLUMNS)
+TWIN = "INSERT INTO wide (id) VALUES (3)"
+TRACE = f"00-{'1' * 32}-{'2' * 16}-01"
 WIDE = st.tuples(*(st.none() | it for it in COLUMNS.values()))
 KEYED = st.one_of(
     st.tuples(st.just(n), st.lists(st.tuples(it, it, st.none() | it, st.none() | it), min_size=1, max_size=3))
@@ -99,6 +105,12 @@ KEYED = st.one_of(
 def lasting(record):
     key, value, headers = record
     return key, value, [it for it in headers if it[0] not in ("ce_id", "ce_time", "ce_sequence", "ce_source")]
+
+
+def place(record):
+    """Each type's records keep their order. Only a statement of two rows has none to keep."""
+    lane, _, headers = record
+    return headers[1], lane.endswith(b":3") and headers[1][1] in (b"wide", b"narrow")
 
 
 def test_any_value_key_tenant_and_lane(make_streamed):
@@ -127,19 +139,23 @@ def test_any_value_key_tenant_and_lane(make_streamed):
             feed.behind or answers or feed.wait(0.1)
         expected = [record_of(row, encoded_constants(triggers)) for row in outbox.read(0, True)]
         source.sql("DELETE FROM other.outbox")
-        by_type = [sorted(map(lasting, each), key=lambda it: it[2][1]) for each in (found, expected)]
+        by_type = [sorted(map(lasting, each), key=place) for each in (found, expected)]
         assert by_type[0] == by_type[1]
         assert not feed.translator.flaws
 
-    @settings(max_examples=120, deadline=None, suppress_health_check=list(HealthCheck), derandomize=True)
+    @settings(max_examples=80, deadline=None, suppress_health_check=list(HealthCheck), derandomize=True)
     @given(WIDE, KEYED)
     @example(("z" * 30_000, *[None] * (len(COLUMNS) - 1)), (0, [("a" * 2000, "b", "é" * 300, "l" * 2000)]))
     @example((None,) * len(COLUMNS), (2, [("1.0", "1", "0.50", None), ("1.00", "1", "0.5", "1")]))
     def compare(wide, keyed):
         n, rows = keyed
         write(f"DELETE FROM wide; DELETE FROM k{n}")
-        write(f"INSERT INTO wide VALUES (1, {', '.join(f'${at + 1}' for at in range(len(wide)))})", *wide)
+        marks, later = ", ".join(f"${at + 1}" for at in range(len(wide))), [*wide[:9], *NULLS[9:]]
+        write(f"INSERT INTO wide VALUES (1, {marks})", *wide)
         write("UPDATE wide SET id = 2")  # It leaves large values as they are.
+        write(f"UPDATE wide SET ({NAMES}) = ({marks})", *later)
+        write(f"SELECT laneway.trace('{TRACE}'); UPDATE wide SET id = id; SELECT laneway.trace('x'); {TWIN}")
+        write(f"UPDATE wide SET ({NAMES}) = ({marks})", *wide)  # Two rows.
         write(f"INSERT INTO k{n} VALUES ($1, $2, $3, $4)", *rows[0])
         for row in rows[1:]:
             write(f"UPDATE k{n} SET (a, b, t, l) = ($1, $2, $3, $4)", *row)

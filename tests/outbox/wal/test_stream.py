@@ -60,6 +60,7 @@ def test_a_transaction_resumes_in_its_middle_with_the_same_versions_and_ids(stre
 
     monkeypatch.setattr(relay._Progress, "note", failing)
     with streamed.db.transaction():
+        streamed.sql("SELECT laneway.trace(%s)", [f"00-{'a' * 32}-{'b' * 16}-01"])
         streamed.sql("INSERT INTO things SELECT generate_series(1, 25)")
         streamed.sql(
             "SELECT count(laneway.publish('note', jsonb_build_object('id', n))) FROM generate_series(1, 9) n"
@@ -70,6 +71,7 @@ def test_a_transaction_resumes_in_its_middle_with_the_same_versions_and_ids(stre
     distinct = {(it.key, it.value, *it.headers.items()) for it in records}
     assert len(distinct) == len({it.version for it in records}) == 25 + 9 + 16 < len(records)
     assert len(records) <= len(distinct) + 14 * (len(notes) // 3)
+    assert all(("traceparent" in it.headers) == (it.headers["ce_type"] == b"thing") for it in records)
 
 
 def test_nothing_is_sent_while_a_commit_waits_for_its_standby(make_streamed, own_stack):

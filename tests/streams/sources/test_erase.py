@@ -142,3 +142,18 @@ def test_a_value_whose_change_was_compacted_away_is_not_filled_in(shop, laneway)
     shop.produce([change(2, body=UNCHANGED, n=1), change(1, body=new, n=2)], topic)
     until(lambda: shop.cached(1, "row").get("n") == 2 and shop.cached(2, "row").get("n"))
     assert (shop.cached(1, "row")["body"], shop.cached(2, "row")["body"]) == (new, old)
+
+
+def test_the_delete_of_an_erased_row_loses_its_old_values(shop, laneway):
+    topic = source(shop, "row", partitions=1, old_values=True, **DEBEZIUM)
+    shop.init().start("lanes")
+    shop.produce([change(id, op, status="private") for id in (1, 2) for op in "cd"], topic)
+    laneway("erase", "--type=row", "--key=1", "--yes")
+    with Crm() as crm:
+        hook = {"url": f"{crm.url}/hooks", "secret": "c2VjcmV0" * 4}
+        target = {"sink": "http", "types": "row", "start": "earliest", "on": "delete", "webhook": hook}
+        shop.document["targets"]["hook"] = target
+        shop.init().start("lanes", targets=["hook"])
+        until(lambda: len(crm.calls) == 2)
+        olds = {call.data["key"]["id"]: call.data.get("old") for call in crm.calls}
+    assert olds == {1: None, 2: {"id": 2, "status": "private"}}

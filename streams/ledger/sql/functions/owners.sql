@@ -156,7 +156,7 @@ BEGIN
         LOOP
             RETURN NEXT;
             max_events := max_events - 1;
-            max_bytes := max_bytes - coalesce(octet_length(value), 0);
+            max_bytes := max_bytes - coalesce(octet_length(value), 0) - octet_length(headers);
             IF max_events <= 0 OR max_bytes <= 0 THEN
                 RETURN;
             END IF;
