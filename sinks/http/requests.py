@@ -177,7 +177,7 @@ class Endpoint:
         event = intent.event
         if self.name != "webhook":
             return event.payload
-        envelope = {
+        envelope: dict[str, Any] = {
             "type": f"{event.type}.{'deleted' if event.deleted else 'changed'}",
             "timestamp": event.time,
             "tenant": event.tenant,

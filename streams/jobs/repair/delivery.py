@@ -14,7 +14,7 @@ later event finds the row already in its lane.
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
@@ -31,6 +31,8 @@ from ...doubts.store import first_backfill
 from ...doubts.survey import get_past
 from ...lanes.policies import policy_for
 from ...lanes.writer import Writer
+from ...ledger import connect
+from ...ledger.erasures import erased
 from ...origins.base import Chunk, Origin, Reading, Waiting
 from ...origins.end import End
 from ...origins.tables import Key
@@ -214,8 +216,11 @@ class Delivery:
         if "snapshot" in (config.target(target).on or ()) or "webhook" in config.written(target):
             records = {event.record for event in given}
             overtaken = [it for it in page if it.record not in records and origin.key_of(it) not in busy]
-            if is_effect(config, target):
-                return sorted(given + overtaken, key=lambda event: event.version), busy
+            if overtaken and is_effect(config, target):
+                with closing(connect(config)) as ledger:
+                    gone = {event.record for event in erased(ledger, config, overtaken)}
+                given = given + [event for event in overtaken if event.record not in gone]
+                return sorted(given, key=lambda event: event.version), busy
             busy = busy + [origin.key_of(event) for event in overtaken]
         return given, busy
 

@@ -110,7 +110,7 @@ def test_tenants_that_share_a_key_and_a_table_joined_to_itself(empty):
     assert len(empty.latest()) == 4
     empty.sql("UPDATE staff SET name = 'E' WHERE name = 'C'; UPDATE staff SET org = 7 WHERE name = 'B'")
     assert {row.link_key: (row.tenant, row.extras, row.payload) for row in empty.latest().values()} == {
-        "5/person:2": ("5", "t", '{"id":2}'),
+        "5/person:2": ("5", "tc", '{"id":2}'),
         "7/person:2": ("7", "t", '{"org":7,"id":2,"boss":null}'),
         "6/person:1": ("6", "t", '{"org":6,"id":1,"boss":null}'),
         "6/person:2": ("6", "t", '{"org":6,"id":2,"boss":"E"}'),

@@ -8,8 +8,10 @@ from confluent_kafka import TopicPartition, murmur2
 from laneway.runtime.kafka import admin
 from laneway.schemas.config import load_config
 from laneway.streams.jobs import Jobs, Waiting
+from laneway.streams.jobs.repair.delivery import Delivery
 from tests.sinks.backends.qdrant import QdrantBackend
 from tests.streams.jobs.steps import cache, finish, old_orders, step
+from tests.support.crm import Crm
 from tests.support.waiting import until
 
 HANDLER = """
@@ -160,3 +162,29 @@ def test_an_embedded_engine_is_filled_through_the_worker_that_holds_it(shop):
         jobs.start("fill", {"kind": "backfill", "target": "search"})
         assert finish(jobs, "fill").progress.counts == {"handed_over": 5}
     assert len(backend.records()) == 5
+
+
+def test_a_row_is_not_left_to_a_live_event_that_the_target_skips(handled, monkeypatch):
+    shop, deliver, writes = handled, Delivery.deliver, []
+
+    def overtaken(self, origin, chunk):
+        if chunk.events and writes:
+            shop.sql(writes.pop())
+        return deliver(self, origin, chunk)
+
+    monkeypatch.setattr(Delivery, "deliver", overtaken)
+    shop.document["targets"]["app"] |= {"types": "order", "on": ["insert", "snapshot"]}
+    old_orders(shop.init(), 1, customers=1)
+    shop.start("relay", "lanes")
+    with Crm() as crm:
+        hook = {"url": f"{crm.url}/hooks", "secret": "c2VjcmV0" * 4}
+        shop.document["targets"]["hook"] = {"sink": "http", "types": "order", "start": "now", "webhook": hook}
+        shop.init().start("lanes", targets=["hook"])
+        for target in "app", "hook":
+            writes.append("UPDATE orders SET status = status")
+            with Jobs(config_of(shop)) as jobs:
+                jobs.start(target, {"kind": "backfill", "target": target})
+                finish(jobs, target)
+            assert not writes
+        assert seen(shop) == {1: ["new"]}
+        assert [call.data["change"] for call in crm.calls] == ["snapshot"]
