@@ -20,6 +20,7 @@ from .managing import Manageable, Managing
 from .reading import Readable
 from .routing import ReadableRouted, Routed, is_routed, parts_for, place_of
 from .shaping.names import Fields, check_shaping, with_fields
+from .shaping.refusals import check_selection
 from .shaping.shape import key_names
 from .shaping.sink import Factory, shaped_factory
 
@@ -74,7 +75,9 @@ def check_options(config: Config) -> None:
                     "is required for this sink, or a type that is added later would be sent there too. "
                     f"To send what it gets now, add: types = {json.dumps(types)}",
                 )
-            config.sink_options(target, kind.Options)
+            options = config.sink_options(target, kind.Options)
+            if config.capture is None:  # Or it would take the source to know the target's types.
+                check_selection(config, target, kind, options)
 
 
 def target_factory(
@@ -128,6 +131,7 @@ def _factory(
 ) -> Factory[Any]:
     kind = sink_class(config, target)
     options = config.sink_options(target, kind.Options)
+    check_selection(config, target, kind, options)
     if settings.sink == "kafka" and (source := config.source_of(target)):
         topic = place_of(kind, options, source)["topic"]
         if (topic, vars(options)["kafka"]) == (config.sources[source].topic, None):

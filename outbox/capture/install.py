@@ -21,7 +21,7 @@ from .plans import Plan, plan_type
 from .review import ENDINGS
 from .tables import Table
 
-_BASICS = ("versions", "signals", "keys", "fields", "payloads", "rows")
+_BASICS = ("versions", "signals", "keys", "fields", "payloads", "rows", "changes")
 _SUBJECTS = ("publish", "capture", "marks", "documents", "catalog", "restores")
 _RELAYS = ("tripwire", "publication", "stream")
 MIGRATIONS = Migrations("outbox", FOLDER / "migrations", _BASICS + _SUBJECTS + _RELAYS)

@@ -177,7 +177,7 @@ class Endpoint:
         event = intent.event
         if self.name != "webhook":
             return event.payload
-        envelope = {
+        envelope: dict[str, Any] = {
             "type": f"{event.type}.{'deleted' if event.deleted else 'changed'}",
             "timestamp": event.time,
             "tenant": event.tenant,
@@ -185,4 +185,6 @@ class Endpoint:
             "version": event.version,
             "data": msgspec.Raw(event.payload),
         }
+        history = {"change": event.change, "changed": event.changed, "old": event.old}
+        envelope |= {name: value for name, value in history.items() if value is not None}
         return exact_encoder.encode(envelope)
