@@ -121,5 +121,7 @@ def _lines(plan: Plan, kind: Type, fields: dict[str, str]) -> list[str]:
         f"{kind.name}.{field} from {table}" + f", column {column}" * (column != field)
         for field, column in fields.items()
     ]
+    old = kind.declared.get("old_values")
+    lines += [f"old({kind.name}.{it}) from {table}" for it in (fields if old is True else old or ())]
     lines += [f"{kind.name}.* from {table}, with later columns"] * bool(kind.future_unless)
     return list(map(printable, lines))

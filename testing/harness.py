@@ -11,8 +11,8 @@ from msgspec import structs
 from ..runtime.functions import check_function
 from ..schemas.config.detached import Source
 from ..schemas.config.settings import TargetSettings
-from ..schemas.events.event import Event, KeyValue
-from ..schemas.events.wire import make_event
+from ..schemas.events.event import CHANGES, Event, KeyValue
+from ..schemas.events.wire import change_headers, make_event
 from ..sinks.base import APPLIED, NOT_ATTEMPTED, Failure, Outcome, Retry, Unavailable
 from ..sinks.ordering import write_around
 from ..sinks.python.handler import Handler
@@ -93,8 +93,16 @@ class Harness:
         deleted: bool = False,
         link_key: str | None = None,
         tenant: str | None = None,
+        change: str | None = None,
+        old: Mapping[str, Any] | None = None,
     ) -> Event:
-        """Publish an event with the next version. `key` names the key fields in `data`."""
+        """Publish an event with the next version. `key` names the key fields in `data`.
+
+        `old` has what the changed fields held, and makes it an update.
+        """
+        if change not in (None, *CHANGES):
+            raise ValueError(f"change is {change!r}; choose from: {', '.join(CHANGES)}")
+        deleted = deleted or change == "delete"
         names = [key] if isinstance(key, str) else key
         if self._target:
             op = "delete" if deleted else "upsert"
@@ -108,6 +116,12 @@ class Harness:
             fields[name] = data[name]
         version = self._version + 1
         event = make_event(type, fields, version, data, deleted=deleted, link_key=link_key, tenant=tenant)
+        if self._target and self._target.has_rows(type):
+            event.headers += self._target.history(event, change, old)
+        elif old is None or deleted:
+            event.headers += change_headers(change, None, old)
+        else:
+            event.headers += change_headers(change or "update", old.keys(), old)
         self.feed([event])
         return event
 

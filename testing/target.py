@@ -1,6 +1,6 @@
 """A target of laneway.toml for the `Harness`: its shaping, in front of its handler or of a stand-in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,8 +8,10 @@ from ..outbox.spool.drafts import Drafter
 from ..runtime.errors import suggest
 from ..schemas.config.detached import Source, detached, with_sections
 from ..schemas.config.settings import TypeSettings
-from ..schemas.events.event import Event
+from ..schemas.events.event import Event, Headers, exact_encoder, exact_json
+from ..schemas.events.wire import change_headers
 from ..sinks.base import APPLIED, STALE, OptionError, Outcome, Sink, SinkContext
+from ..sinks.effect import Call, Effect, Intent, Reply
 from ..sinks.python.handler import Handler
 from ..sinks.python.sink import HandlerSink, PythonOptions
 from ..sinks.registry import MissingPackage, sink_class
@@ -57,6 +59,21 @@ class FencedBackend(Backend):
         return APPLIED
 
 
+class _Webhook(Effect):
+    """Tells the shaping to skip an update that changes none of the target's fields. It is never called."""
+
+    needs_change = True
+
+    def __init__(self) -> None:
+        pass
+
+    def call(self, intent: Intent) -> Call | None:
+        return None
+
+    async def send(self, call: Call, intent: Intent) -> Reply:
+        return Reply()
+
+
 class Target:
     """Only the database knows a table's key, or the tables of `[capture]`. Here the events tell."""
 
@@ -65,6 +82,7 @@ class Target:
         self._name = config.target_name(name)
         self.settings = config.common(self._name)
         self._keys = {it: kind.key for it, kind in config.all_types.items() if kind.key and self.takes(it)}
+        self._rows: dict[str, dict[str, Any]] = {}  # By record.
         self.backend = self._backend()
         self.sink = self._shaped()
 
@@ -92,6 +110,33 @@ class Target:
         alone = with_sections(self._config, types={name: rules}, sources={}, targets={}).with_tables({})
         _, entry, _ = Drafter(alone, "harness").draft(name, data, **given)
         return name, data, key, entry.link_key, entry.tenant
+
+    def has_rows(self, type: str) -> bool:
+        """Whether its events say what happened."""
+        if source := self._config.sources.get(type):
+            return source.format == "debezium"
+        kind = self._type(type)[1]
+        return bool(kind.table and not kind.query)
+
+    def history(self, event: Event, change: str | None, old: Mapping[str, Any] | None) -> Headers:
+        """What the source would say, if the row was as it was last sent, or else as `old` has it."""
+        row, before = event.data, self._rows.pop(event.record, None)
+        if old is not None:
+            before = row | exact_json.decode(exact_encoder.encode(old))
+        asked = (self._config.sources.get(event.type) or self._type(event.type)[1]).old_values
+
+        def allowed(fields: Iterable[str]) -> dict[str, Any] | None:
+            kept = [it for it in fields if asked is True or it in (asked or ())]
+            return {it: (before or row).get(it) for it in kept} if asked else None
+
+        if event.deleted:
+            return change_headers(change or "delete", None, allowed(before or row))
+        self._rows[event.record] = row
+        change = change or ("insert" if before is None else "update")
+        if change != "update" or before is None:
+            return change_headers(change, None, None)
+        changed = [field for field, value in row.items() if before.get(field) != value]
+        return change_headers(change, changed, allowed(changed))
 
     def _type(self, written: str) -> tuple[str, TypeSettings]:
         types = self._config.all_types
@@ -121,13 +166,15 @@ class Target:
     def _shaped(self) -> Sink:
         config, types = self._config, self._config.all_types
         columns = {name: types[name].listed for name in self._keys if name in types}
+        is_webhook = self.settings.sink == "http" and "webhook" in config.written(self._name)
+        kind = _Webhook() if is_webhook else self.backend
         try:
             factory = shaped_factory(
-                lambda _: self.backend, self._context(), self.settings, columns, config.max_event_bytes
+                lambda _: kind, self._context(), self.settings, columns, config.max_event_bytes
             )
         except OptionError as error:
             raise config.error(f"targets.{self._name}.{error.option}", error) from None
-        return factory.shaped(factory.build())
+        return factory.shaped(self.backend)
 
     def _context(self) -> SinkContext:
         config, types = self._config, self._config.all_types

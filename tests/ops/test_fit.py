@@ -35,6 +35,8 @@ def test_a_new_column_fails_until_it_is_on_the_list(shop, fit):
     assert re.findall(r"(\S+) from \S+ would newly leave", fit(CHECK, expect=3)) == ["order.email"]
     fit(UPDATE)
     fit(CHECK)
+    shop.document["types"]["order"]["old_values"] = ["status"]
+    assert "old(order.status) from" in fit(CHECK, expect=3)
     assert shop.sql("SELECT to_regnamespace('laneway')") == [(None,)]
     fit("schema fit --dsn 'host=/dev/null'", expect=1)
 

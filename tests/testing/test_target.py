@@ -63,6 +63,28 @@ def test_the_tables_of_a_pattern_are_known_by_their_events():
     assert [event.key for event in harness.received] == [{"order_id": 1, "number": 2}]
 
 
+def test_a_target_that_selects_knows_what_happened():
+    types = {"order": {"table": "orders", "old_values": ["status"]}}
+    where = "old(status) = 'new' AND status = 'paid'"
+    harness = harness_of({"types": types}, sink="kafka", on=["update"], where=where)
+    for status in "new", "paid", "paid", "sent":
+        harness.send("order", {"id": 1, "status": status})
+    harness.send("order", {"id": 2, "status": "paid", "n": 2}, old={"status": "new", "n": 1})
+    harness.run()
+    assert sorted((event.version, event.changed, event.old) for event in harness.received) == [
+        (2, ("status",), {"status": "new"}),
+        (5, ("status", "n"), {"status": "new"}),
+    ]
+
+
+def test_a_webhook_skips_an_update_of_other_fields():
+    harness = harness_of(sink="http", webhook={"url": "${UNSET_URL}"}, fields=["status"])
+    for status, total in ("new", 1), ("new", 2), ("paid", 2):
+        harness.send("order", {"id": 1, "customer": 7, "status": status, "total": total})
+    harness.run()
+    assert [(event.change, event.version) for event in harness.received] == [("insert", 1), ("update", 3)]
+
+
 def test_mistakes_are_named():
     with pytest.raises(ConfigError, match=r"targets\.it\.transform: no module 'nowhere'"):
         harness_of(transform="nowhere:f")
