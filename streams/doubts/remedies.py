@@ -51,7 +51,17 @@ def command(config: Config, verb: str, target: str, type: str, *options: str) ->
     return f"`{' '.join(words)}`"
 
 
+def skips_rows(config: Config, target: str, type: str) -> bool:
+    """Whether the target passes over the snapshots that a backfill of this type would send."""
+    settings = config.target(target)
+    return settings.selects and "snapshot" not in (settings.on or ()) and bool(config.all_types[type].table)
+
+
 def repair_or_accept(config: Config, target: str, type: str) -> str:
+    if skips_rows(config, target, types_of(config, target)[type]):
+        return (
+            f"it takes no snapshots to make up for that; {command(config, 'accept', target, type)} ends this"
+        )
     repair = f"{command(config, 'backfill', target, type)} sends every record again"
     if compares(config, target):
         repair = f"{command(config, 'verify', target, type, '--repair')} repairs it"
@@ -68,7 +78,10 @@ def waits_for(config: Config, doubt: Doubt) -> str | None:
         )
     if doubt.needs:
         return doubt.needs
-    if doubt.cause == SETTINGS and on_change == "backfill" and not is_effect(config, target):
+    fills = not is_effect(config, target) and not skips_rows(
+        config, target, types_of(config, target)[doubt.type]
+    )
+    if doubt.cause == SETTINGS and on_change == "backfill" and fills:
         return None
     if (doubt.cause == SETTINGS and on_change == "report") or not compares(config, target):
         return repair_or_accept(config, target, doubt.type)

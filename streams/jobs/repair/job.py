@@ -19,6 +19,7 @@ from ....schemas.commands import Refusal
 from ....sinks.base import Failure
 from ...doubts import store as doubts
 from ...doubts.fingerprint import Fingerprint, change_in_words, common_parts
+from ...doubts.remedies import skips_rows
 from ...origins import origins_of, present_end
 from ...origins.base import Reading, Waiting
 from ..kind import Kind, Step
@@ -50,6 +51,8 @@ class _Job(Kind[Any, Cursor]):
     def plan(self) -> Step[Cursor]:
         repair = self._repair
         notes, total = [], 0
+        if not repair.unasked and all(skips_rows(self.config, repair.target, it) for it in repair.types):
+            raise Refusal(f"'{repair.target}' would skip every row; add \"snapshot\" to its `on`")
         if repair.compares:
             copy = Copy(self.config, repair.target)
             if not repair.unasked:

@@ -52,6 +52,7 @@ def test_the_manuals_webhooks(shop, crm, relay):
     if relay == "wal":
         return
 
+    assert "would skip every row" in shop.cli("backfill", "--target", "shipped", expect=2).stderr
     shop.cli("backfill", "--target", "all", "--type", "order")
     until(lambda: bodies(crm, "all")[-1]["change"] == "snapshot")
     crm.hook = lambda call: Fault(status=400) if b'"old"' in call.body else None
