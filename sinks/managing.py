@@ -13,7 +13,7 @@ from typing import ClassVar, NamedTuple, cast
 from ..schemas.events.event import Event
 from ..schemas.layout import Layout
 from .absent import field_names
-from .base import NOT_ATTEMPTED, Blocked, Failure, Outcome, Reject, Sink, SinkContext, Unavailable
+from .base import NOT_ATTEMPTED, STALE, Blocked, Failure, Outcome, Reject, Sink, SinkContext, Unavailable
 from .fence import FORMAT, require_format
 from .reading import Columns
 from .routing import ReadableRouted
@@ -27,6 +27,9 @@ class Obstacle(NamedTuple):
     """It ends with the way out."""
     stops: bool = False
     """Whether nothing may be written to the destination meanwhile."""
+
+
+_OUTDATED = Obstacle("its key has changed; restart the target's workers", True)
 
 
 class Changes(NamedTuple):
@@ -96,6 +99,14 @@ class Managing(ReadableRouted):
         return {type: Unavailable(problem, code="unfollowed") for type, problem in stopped.items()}
 
     def write_part(self, type: str, events: Sequence[Event]) -> Sequence[Outcome]:
+        key = set(self._context.keys[type])
+        if any(event.key.keys() != key for event in events):
+            self._follow([type])
+            if self.obstacles.get(type) != _OUTDATED:
+                # They are from before the key changed, which has opened a doubt. No row is theirs any more.
+                current = [event for event in events if event.key.keys() == key]
+                outcomes = iter(self.write_part(type, current) if current else ())
+                return [next(outcomes) if event.key.keys() == key else STALE for event in events]
         if cast(Manageable, self.first).indexes_on_write and not self._met[type].issuperset(
             names := set().union(*map(field_names, events))
         ):
@@ -104,12 +115,12 @@ class Managing(ReadableRouted):
         if (obstacle := self.obstacles.get(type)) and obstacle.stops:
             return _each_lane(events, Blocked(obstacle.problem, code="unfollowed"))
         try:
-            outcomes = super().write_part(type, events)
+            written = super().write_part(type, events)
         except Reject as refusal:
             raise self._excuse(type) or refusal from None
-        if any(isinstance(each, Reject) for each in outcomes) and (excuse := self._excuse(type)):
-            return [excuse if isinstance(each, Reject) else each for each in outcomes]
-        return outcomes
+        if any(isinstance(each, Reject) for each in written) and (excuse := self._excuse(type)):
+            return [excuse if isinstance(each, Reject) else each for each in written]
+        return written
 
     def columns_by_type(self) -> dict[str, Columns]:
         self._follow(self.parts)
@@ -144,7 +155,7 @@ class Managing(ReadableRouted):
                 gone = Obstacle("its table, key or query is broken; mend that, or run `laneway init`", True)
                 obstacle = obstacle if type in self._opened else gone
             elif set(layout.key) != set(self._context.keys[type]):
-                obstacle = Obstacle("its key has changed; restart the target's workers", True)
+                obstacle = _OUTDATED
             elif obstacle or layout != self._followed.get(type):
                 obstacle = cast(Manageable, part).follow(layout)
                 self._followed[type] = layout

@@ -157,7 +157,7 @@ def _action(name: str, help: str) -> Callable[..., None]:
         select = filters.given()
         if bool(select) == everything:
             raise ConfigError(
-                f"say what to {name}: either with filters such as --target or --id, or with --all"
+                f"say what to {name}: either with filters such as --target or --id, or with --all alone"
             )
         fields = {"command": name, "select": select or None, "all": everything, "dry_run": dry_run}
         _send(config, fields, sending)

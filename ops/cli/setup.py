@@ -41,7 +41,7 @@ def init(
             typer.echo(printable(line))
         for line in (*left_out, *left):
             typer.echo(printable(line), err=True)
-        if "sql" in parts and (statements := left_to_owners(config)):
+        if statements := left_to_owners(config) if "sql" in parts else []:
             typer.echo("`laneway wait` will not succeed until the tables' owner has run this:", err=True)
             typer.echo("\n".join(f"{printable(each)};" for each in statements), err=True)
         if "connector" in parts and config.relay.kind == "wal":
@@ -50,7 +50,9 @@ def init(
                     advice = "To read the tables from the WAL, have an administrator run this"
                     typer.echo(f"{advice}, then `laneway init` again:\n{each};", err=True)
         done = f"Set up for {config.name}: {', '.join(sorted(parts))}. `laneway check` names what is left."
-        typer.echo(done if only else f"{config.name} is ready. Start it with `laneway run`.")
+        typer.echo(
+            done if only or left or statements else f"{config.name} is ready. Start it with `laneway run`."
+        )
         return
     from ..scripts import render
 

@@ -16,7 +16,7 @@ from ...runtime.postgres import Connection, address, connect
 from ...schemas.config import Config
 from ..queries import FOLDER, schema_of, statement
 from . import catalog, evidence, joined, registry, trigger_functions, triggers, watches
-from .patterns import matched
+from .patterns import matched, note_exceptions
 from .plans import Plan, plan_type
 from .review import ENDINGS
 from .tables import Table
@@ -57,6 +57,7 @@ def apply(connection: Connection, config: Config, plans: list[Plan], looking: bo
     for folded in registry.stored(connection, config):
         if all(plan.kind.folded != folded for plan in plans):
             step(f"remove the type '{folded}'", partial(_remove, connection, config, folded))
+    step("note the exceptions", partial(note_exceptions, connection, config))
 
 
 def choose_anew(connection: Connection, config: Config, looking: bool = True) -> None:

@@ -20,6 +20,7 @@ from .plans import plan_type
 from .registry import Type
 from .secret_names import looks_secret
 from .tables import find_table
+from .withheld import Withheld, read_withheld, store_withheld
 
 
 class Listed(NamedTuple):
@@ -28,7 +29,7 @@ class Listed(NamedTuple):
     table: str
     name: str
     """With its schema, and quoted."""
-    columns: list[str]
+    columns: tuple[str, ...]
 
     def fits(self, pattern: Sequence[Part]) -> bool:
         return pattern[0].matches(self.schema) and pattern[1].matches(self.table)
@@ -41,7 +42,10 @@ class Matched(NamedTuple):
 
 
 def list_tables(connection: Connection) -> list[Listed]:
-    return [Listed(*row) for row in connection.execute(source("tables"))]
+    return [
+        Listed(oid, schema, table, name, tuple(columns))
+        for oid, schema, table, name, columns in connection.execute(source("tables"))
+    ]
 
 
 def matched(config: Config) -> Matched:
@@ -58,9 +62,10 @@ def match_tables(connection: Connection, config: Config, only_new: bool = False)
         return Matched(config, [])
     stored = registry.stored(connection, config)
     former = {kind.declared["table"]: kind for kind in stored.values() if "capture" in kind.declared}
-    tables = list_tables(connection)
-    wanted = _patterns(config, "tables", config.capture.tables, tables)
-    excepted = _patterns(config, "except", config.capture.excepted or (), tables)
+    tables, earlier = list_tables(connection), read_withheld(connection, config)
+    renamed = {it: was for it in tables if (was := earlier.get(it.oid)) and was.name != it.name}
+    wanted = _patterns(config, "tables", config.capture.tables, tables, renamed)
+    excepted = _patterns(config, "except", config.capture.excepted or (), tables, renamed)
     declared = _declared(connection, config, tables, excepted)
     chosen = [
         it
@@ -78,7 +83,8 @@ def match_tables(connection: Connection, config: Config, only_new: bool = False)
     for name, table in named.items():
         if only_new and table.name in former:
             continue
-        if problem := _obstacle(connection, trial, name, table, stored.get(name.lower())):
+        problem = table in renamed and _let_out(table, renamed[table], [*wanted, *excepted], types[name])
+        if problem := problem or _obstacle(connection, trial, name, table, stored.get(name.lower())):
             if table.name in former:
                 refusals.append(str(config.error("capture", problem)))
             left_out.append(f"Not captured: {problem}.")
@@ -99,13 +105,61 @@ def waiting_tables(connection: Connection, config: Config) -> list[str]:
     return [it.table or "" for name, it in found.items() if name not in config.tables]
 
 
-def _patterns(config: Config, key: str, written: Sequence[str], tables: Sequence[Listed]) -> list[list[Part]]:
+def note_exceptions(connection: Connection, config: Config) -> None:
+    """Once the types are stored. A renamed table that waits for a decision keeps its note."""
+    if config.capture is None:
+        return
+    excepted = list(map(parts_of, config.capture.excepted or ()))
+    kinds, earlier = registry.stored(connection, config).values(), read_withheld(connection, config)
+    sent = {kind.relation: kind.fields.values() for kind in kinds if not kind.joined}
+    found = {}
+    for table in list_tables(connection):
+        if any(table.fits(it) for it in excepted if len(it) == 2):
+            found[table.name] = Withheld(table.name, None)
+        elif table.oid in sent:
+            if kept := [column for column in table.columns if column not in sent[table.oid]]:
+                found[table.name] = Withheld(table.name, kept)
+        elif table.oid in earlier:
+            found[table.name] = earlier[table.oid]
+        elif named := _withheld(table, excepted, None):
+            found[table.name] = Withheld(table.name, list(named))
+    store_withheld(connection, config, found)
+
+
+def _let_out(
+    table: Listed, was: Withheld, patterns: Sequence[Sequence[Part]], now: TypeSettings
+) -> str | None:
+    """A renamed table is captured only if the same is withheld, or a pattern has its new name in full."""
+    if any(table.fits(it) and not (it[0].wild or it[1].wild) for it in patterns):
+        return None
+    if was.columns is not None and set(was.columns) <= set(now.except_columns or ()):
+        return None
+    what = f"whose {', '.join(was.columns)}" if was.columns else "which"
+    return (
+        f"{table.name} was {was.name}, {what} stayed in the database; give its exceptions under the new name "
+        "in capture.except, or to send all of it, add "
+        f"{json.dumps(table.name, ensure_ascii=False)} to capture.tables"
+    )
+
+
+def _patterns(
+    config: Config,
+    key: str,
+    written: Sequence[str],
+    tables: Sequence[Listed],
+    renamed: Mapping[Listed, Withheld],
+) -> list[list[Part]]:
     """An exception that is misspelt, or whose table was renamed, would let data out."""
     for text in written:
         pattern = parts_of(text)
         may_miss = key == "except" and any(part.wild for part in pattern[:2])
         if not may_miss and not any(it.fits(pattern) for it in tables):
             hint = suggest(".".join(it.text for it in pattern[:2]), [it.name for it in tables])
+            for table, was in renamed.items():
+                if all(
+                    part.matches(old.text) for part, old in zip(pattern, parts_of(was.name), strict=False)
+                ):
+                    hint = f"{was.name} is {table.name} now, so write that"
             raise config.error(f"capture.{key}", f"'{text}' matches no table; {hint}")
     return list(map(parts_of, written))
 

@@ -48,6 +48,8 @@ def outage(error: psycopg.Error, table: str) -> Unavailable:
         return Unavailable(problem, code="unreachable")
     if error.sqlstate in _CAUSES:
         code, fix = _CAUSES[error.sqlstate]
+        if "must be owner" in problem:
+            fix = "make the user in dsn its owner, or a member of that role"
         return Unavailable(f"{problem}; {fix}", code=code)
     return Unavailable(problem, code=condition(error.sqlstate))
 

@@ -224,7 +224,8 @@ class Barrier:
 def _held_in(link_key: str, letter: int | None, code: str | None, error: str | None) -> str:
     lane = f"held in the parked lane '{link_key}'"
     if letter is not None:
-        return f"{lane} by dead letter {letter} ({code}: {error}); fix the cause, then `laneway dlq requeue`"
+        advice = f"fix the cause, then `laneway dlq requeue --id {letter}`"
+        return f"{lane} by dead letter {letter} ({code}: {error}); {advice}"
     return f"{lane}, which a worker has yet to try" + (f" again ({code}: {error})" if code else "")
 
 

@@ -143,3 +143,21 @@ def test_a_clickhouse_table_is_rebuilt(shop, tmp_path):
     assert engine.rows("SELECT name FROM system.data_skipping_indices WHERE table = 'orders'") == [
         ("by_status",)
     ]
+
+
+def test_a_new_key_waits_for_a_rebuild_and_holds_no_other_type_up(shop, laneway):
+    target = {"sink": "postgres", "dsn": shop.reporting, "table": "{type}", "manage": True}
+    shop.document |= {"types": {}, "capture": {"tables": ["public.*"]}, "targets": {"reporting": target}}
+    shop.sql("CREATE TABLE others AS SELECT 1 AS id; ALTER TABLE others ADD PRIMARY KEY (id)")
+    add_orders(shop, 3)
+    shop.init().sql("UPDATE orders SET total = 0")
+    shop.sql("ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (customer_id)")
+    shop.sql("UPDATE orders SET id = 1")
+    assert "another key" in laneway("init").stderr
+    shop.start("relay", "lanes")
+    until(lambda: {it["type"] for it in doubts(laneway, "reporting") or ()} == {"orders"})
+    assert shop.report("TABLE others") == [(1,)]
+    shop.cli(*REBUILD, "--type=orders")
+    laneway(*WAIT)
+    assert shop.report("TABLE orders ORDER BY 2") == shop.sql("TABLE orders ORDER BY 2")
+    assert shop.ledger("TABLE laneway.dead_letters") == []

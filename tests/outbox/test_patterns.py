@@ -89,7 +89,7 @@ def test_tables_join_and_leave_at_init_and_keep_their_names(source, capture):
     [
         ("ALTER TABLE orders DROP CONSTRAINT orders_pkey", "has no primary key"),
         ("ALTER TABLE orders ADD api_key text", 'add "public.orders.api_key" to capture.except'),
-        ("ALTER TABLE staff RENAME TO people", "'public.staff.salary' matches no table"),
+        ("ALTER TABLE staff RENAME TO people", "matches no table; public.staff is public.people now"),
     ],
 )
 def test_init_refuses_rather_than_drop_a_table_or_let_a_column_out(source, capture, migration, problem):
@@ -98,6 +98,16 @@ def test_init_refuses_rather_than_drop_a_table_or_let_a_column_out(source, captu
     with pytest.raises(ConfigError, match=problem):
         capture("public.staff.salary")
     assert "orders" in source.config.tables
+
+
+@pytest.mark.parametrize("exception", ["public.orders.total", "public.orders"])
+def test_a_renamed_table_whose_name_is_used_again_lets_nothing_out(source, capture, exception):
+    capture(exception, tables=["public.*"])
+    source.sql("ALTER TABLE orders RENAME TO former; CREATE TABLE orders (LIKE former INCLUDING ALL)")
+    for _ in range(2):
+        assert "former" not in capture(exception, tables=["public.*"])
+        assert "public.former was public.orders" in matched(source.config).left_out[0]
+    assert "former" in capture(exception, "public.former.total", tables=["public.*"])
 
 
 def test_mistakes_are_named(source, capture):

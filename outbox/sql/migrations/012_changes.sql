@@ -10,3 +10,10 @@ ALTER TABLE @schema@.outbox ADD COLUMN change text, ADD COLUMN changed text, ADD
 
 -- A row that has one is no signal. It gives the relay the trace of its transaction's later changes, or '' for none.
 ALTER TABLE @schema@.signals ADD COLUMN traceparent text;
+
+-- The tables of which the last `init` under `[capture]` kept something back, so that a rename does not let it out.
+CREATE TABLE @schema@.withheld (
+    relation regclass PRIMARY KEY,
+    name text NOT NULL,  -- as it was then
+    columns text[]       -- null for the whole table
+);

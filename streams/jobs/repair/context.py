@@ -10,7 +10,6 @@ from ....runtime.postgres import Connection
 from ....schemas.commands import Refusal
 from ....sinks.base import Sink
 from ....sinks.registry import MissingPackage, is_effect
-from ....sinks.routing import ReadableRouted, router_of
 from ....sinks.shaping.sink import has_fences
 from ... import ledger
 from ...barriers.barrier import Barrier
@@ -101,8 +100,6 @@ class Repair:
     @cached_property
     def copy(self) -> Copy:
         copy = Copy(self.config, self.target, beside_worker=self.unasked)
-        if isinstance(router := router_of(copy.sink), ReadableRouted):
-            router.listed = self.types
         copy.open()
         return self._opened.enter_context(closing(copy))
 

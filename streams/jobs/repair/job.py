@@ -78,17 +78,22 @@ class _Job(Kind[Any, Cursor]):
             origin.refresh()
         try:
             step = self._stage(cursor, limit)
-        except Failure as failure:
-            self.close()
-            raise Waiting(f"'{repair.target}' is unavailable: {describe(failure)}") from None
-        except Refusal as refusal:  # A migration may have taken a table away for a while.
+        except (Failure, Refusal) as trouble:  # A migration may have taken a table away for a while.
+            own = isinstance(trouble, Refusal) or trouble.code == doubts.UNFOLLOWED
+            with suppress(Failure):
+                if own and isinstance(trouble, Failure) and repair.unasked:
+                    coverage.check_backend(repair.copy.sink)  # It opens the doubt that names the way out.
             broken = [
                 name for name in repair.types if name not in cursor.skipped and coverage.is_broken(name)
             ]
-            if not (repair.unasked and broken):
-                raise Waiting(str(refusal)) from None
-            self._orphans.close()
-            step = Step(cursor.moved(skipped=(*cursor.skipped, *broken)))
+            if own and repair.unasked and broken:
+                self._orphans.close()
+                step = Step(cursor.moved(skipped=(*cursor.skipped, *broken)))
+            elif isinstance(trouble, Refusal):
+                raise Waiting(str(trouble)) from None
+            else:
+                self.close()
+                raise Waiting(f"'{repair.target}' is unavailable: {describe(trouble)}") from None
         coverage.attend()
         self._reached = step.cursor.moved(keys=cursor.keys + step.keys)
         step = replace(step, cursor=self._reached, counts={name: n for name, n in step.counts.items() if n})

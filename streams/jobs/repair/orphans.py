@@ -8,6 +8,7 @@ from itertools import islice
 
 from ....sinks.base import Failure
 from ....sinks.reading import StoredKey
+from ....sinks.routing import ReadableRouted, router_of
 from ...doubts import store as doubts
 from ...origins.base import Origin
 from ...origins.tables import Key
@@ -40,6 +41,8 @@ class Orphans:
     def step(self, cursor: Cursor, limit: int) -> Step[Cursor]:
         repair = self._repair
         if self._listing is None:
+            if isinstance(router := router_of(repair.copy.sink), ReadableRouted):
+                router.listed = [name for name in repair.types if name not in cursor.skipped]
             self._listing, self._seen = self._stored(), set()
             if repair.sample:
                 self._listing = _sample(self._listing, repair.sample)

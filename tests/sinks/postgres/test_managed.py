@@ -4,7 +4,7 @@ import psycopg
 import pytest
 
 from laneway.runtime.errors import ConfigError
-from laneway.sinks.base import APPLIED, Blocked
+from laneway.sinks.base import APPLIED, STALE, Blocked
 from tests.sinks.managed import EVERY_KIND, EVERY_VALUE, Managed
 from tests.support.deployment import query
 
@@ -108,6 +108,7 @@ def test_what_cannot_be_followed_names_the_way_out_and_stops_no_other_type(copy)
     migration = "UPDATE t SET c = 1; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, c)"
     assert "restart" in copy.migrate(migration)["t"]
     assert "has another key" in copy.init().obstacles()["t"]
+    assert copy.sink.write(events[:1]) == [STALE], "it has the former key"
 
 
 def test_a_table_that_laneway_did_not_create_is_never_altered(copy):
