@@ -11,6 +11,7 @@ from tests.support.launcher import LANEWAY
 DEADLOCKED = """
 import ctypes, os, signal
 from laneway.ops import worker
+from laneway.schemas.config import Config
 
 def deadlock(stop):
     os.kill(os.getpid(), signal.SIGTERM)
@@ -20,7 +21,7 @@ def deadlock(stop):
 
 worker.SHUTDOWN_SECONDS = 0.5
 worker._parts = lambda *_: ({"stuck": deadlock}, {})
-worker.run_worker(None, [], [])
+worker.run_worker(Config({"name": "shop"}), [], [])
 """
 
 
