@@ -202,6 +202,9 @@ class Sink(TargetKind):
     interval: float = 0.0
     """The least seconds between batches that are not full. Set it where each write has a lasting cost."""
 
+    turn: int = 200
+    """The most events in one write of a job. Raise it where live writes need not wait behind that."""
+
     embedded: bool = False
     """Set it if only one process can open the backend. A job then writes through the target's worker."""
 

@@ -65,6 +65,10 @@ class Readable(ABC):
         """
         return [None if event.deleted else data_of(event) for event in events]
 
+    def confirms(self, events: Sequence[Event]) -> Sequence[bool]:
+        """Optional: a quicker way to learn that `read` and `expected` would agree. False means unknown."""
+        return [False] * len(events)
+
     @abstractmethod
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         """The records that the destination holds, in pages of about `page_size` and in bounded memory.

@@ -133,6 +133,9 @@ class ReadableRouted(Routed, Readable):
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         return self._ask(events, lambda type, its: self._reader(type).expected(its))
 
+    def confirms(self, events: Sequence[Event]) -> Sequence[bool]:
+        return self._ask(events, lambda type, its: self._reader(type).confirms(its))
+
     def reopen(self, events: Sequence[Event]) -> None:
         for type in {event.type for event in events}:
             self._reader(type).reopen([event for event in events if event.type == type])

@@ -40,6 +40,7 @@ def carry_out(
 ) -> "Job":
     """Start a job, run it or follow the process that does, and exit unless it completes."""
     from ...streams.jobs import Conflict, Jobs, Refusal, run_job
+    from ...streams.jobs.host import running_parts
     from ...streams.jobs.runner import tune_process
 
     id, rate, detach, as_json = running
@@ -58,7 +59,12 @@ def carry_out(
         say(f"job {id}", err=True)
         tune_process()
         try:
-            with output.progress() as watch:
+            with output.progress() as shown, running_parts(config, job) as tend:
+
+                def watch(job: "Job") -> None:
+                    shown(job)
+                    tend()
+
                 job = run_job(config, id, watch=watch)
         except KeyboardInterrupt:
             say(f"Job {id} stays active: the control role goes on, or run this with --id {id}.", err=True)

@@ -64,11 +64,14 @@ def backfill(
     keys_from: Annotated[Path | None, _scope("--keys-from", "FILE", "One key on each line.")] = None,
     first: Annotated[list[str] | None, _scope("--from", "KEY", "The first key of a range.")] = None,
     last: Annotated[list[str] | None, _scope("--to", "KEY", "Its last key.")] = None,
+    parts: Annotated[
+        int, typer.Option(min=1, max=64, metavar="N", help="Divide each large table among N processes.")
+    ] = 1,
 ) -> None:
     """Send a target the rows as they are now, beside its live events, and wait for the end."""
     from ...streams.origins.scope import parse_key
 
-    intent: dict[str, Any] = {"kind": "backfill"}
+    intent: dict[str, Any] = {"kind": "backfill", "parts": parts}
     for field, option, values in (("type", "--type", type), ("tenant", "--tenant", tenant)):
         if (value := once(option, values)) is not None:
             intent[field] = value

@@ -1,5 +1,6 @@
 """The SQL that reads one table back. Stored and expected rows pass through the same column types."""
 
+from collections.abc import Collection
 from typing import Any
 
 from ...schemas.events.event import Event
@@ -29,16 +30,30 @@ class Queries(Statements):
         row = _as_json({c: f"({value})::{c.base}" for c, value in (self._fixed | values).items()})
         return f"SELECT {row} FROM {self._events(self._written, not self._written)} ORDER BY e.n"
 
-    def page(self, first: bool) -> str:
-        """Up to $1 rows in the unique index's order, after the one whose position is the other parameters.
+    def confirmed(self, names: Collection[str]) -> str:
+        """A letter for each event: `t` if these columns of its row have the texts that it would write."""
+        written = [column for column in self._written if column.name in names]
+        values = self._fixed | {column: stored_value(column, f"e.c{i}") for i, column in enumerate(written)}
+        stored = ", ".join(f"t.{quoted(column.name)}" for column in values)
+        expected = ", ".join(f"({value})::{column.base}" for column, value in values.items())
+        row = f"SELECT 't' FROM {self._table.name} AS t WHERE {self._own_row}"
+        equal = f'ROW({stored})::text COLLATE "C" = ROW({expected})::text'
+        return (
+            f"SELECT string_agg(coalesce(({row} AND {equal} LIMIT 1), 'f'), '' ORDER BY e.n) "
+            f"FROM {self._events(written, not written)}"
+        )
 
-        Each has its key as JSON, its tenant, the owner and state of its last fence, and its position.
+    def page(self, first: bool, alone: bool = False) -> str:
+        """Up to $1 rows in the unique index's order, after the one whose position is $2.
+
+        Each has its key as JSON, its tenant, the owner and state of its last fence, and its position as
+        an array's text. Where the table has had one owner `alone`, the fences are not asked.
         """
         table = self._table
         values = {column: f"t.{quoted(column.name)}" for column in self._fixed}
         order = sorted(self._identity, key=lambda column: table.index.index(column.name))
         names = ", ".join(values[column] for column in order)
-        after = ", ".join(f"${i}::text::{column.bare}" for i, column in enumerate(order, 2))
+        after = ", ".join(f"($2::text::text[])[{i}]::{column.bare}" for i, column in enumerate(order, 1))
         key, tenant = fence_identity(table, values)
         owner = (
             f"SELECT json_build_array(f.type, f.tenant, f.live) FROM {quoted(self._schema, 'fences')} AS f "
@@ -46,10 +61,11 @@ class Queries(Statements):
             f"{f' AND f.tenant = {tenant}' if table.per_tenant else ''} "
             "ORDER BY f.live DESC, f.version DESC LIMIT 1"
         )
+        position = f"ARRAY[{', '.join(f'{values[column]}::text' for column in order)}]::text"
         return (
             f"SELECT {_as_json({column: values[column] for column in table.key})}, "
-            f"{values[table.tenant] if table.tenant else 'NULL'}::text, ({owner}), "
-            f"ARRAY[{', '.join(f'{values[column]}::text' for column in order)}] FROM {table.name} AS t "
+            f"{values[table.tenant] if table.tenant else 'NULL'}::text, ({'NULL' if alone else owner}), "
+            f"{position} FROM {table.name} AS t "
             f"WHERE num_nulls({names}) = 0{'' if first else f' AND ({names}) > ({after})'} "
             f"ORDER BY {names} LIMIT $1"
         )

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import psycopg
 
 from ...schemas.events.event import Event, KeyValue, exact_json
+from ..absent import field_names
 from ..base import Blocked, Outcome, Reject, Retry, Sink, SinkContext
 from ..options import common_key
 from ..ordering import write_around
@@ -29,6 +30,7 @@ from .writing import sift, unidentified, write_whole
 #: Seconds that a batch waits for a row: long enough for another worker's batch and for a deadlock to be seen.
 #: For a while after that was in vain it hardly waits, or each retry of that row would hold up all the others.
 ROW_WAIT, SHORT_ROW_WAIT, WARY_SECONDS = 2.0, 0.02, 30.0
+_KEY_TYPES = frozenset(get_args(KeyValue))
 Write = Callable[[Session, Sequence[Event]], Sequence[Outcome]]
 
 
@@ -36,7 +38,7 @@ class PostgresSink(Tables, Sink, Readable):
     Options = PostgresOptions
     layout, places = ("table", "tenant_column"), ("table",)
     tombstone = "a fence row with the key, type, tenant and version"
-    ordered = True
+    ordered, turn = True, 2048
 
     def __init__(self, options: PostgresOptions, context: SinkContext) -> None:
         self._key_fields = {clipped(name): name for name in common_key(context, "table")}
@@ -74,19 +76,50 @@ class PostgresSink(Tables, Sink, Readable):
         rows = iter(self._ask(partial(self._rows, stored=False), [e for e in events if not e.deleted]))
         return [None if data is None else next(rows) or data for data in plain]
 
+    def confirms(self, events: Sequence[Event]) -> Sequence[bool]:
+        """For rows that were read from one table together, and so have the same fields."""
+        session, unknown = self._session, super().confirms(events)
+        types = {(event.type, event.deleted, type(event)) for event in events}
+        if (
+            not events
+            or types != {(events[0].type, False, Event)}
+            or events[0].type not in self._context.captured
+        ):
+            return unknown
+
+        def ask(batch: Sequence[Event]) -> Sequence[bool]:
+            if not session.memory().carried <= (names := field_names(batch[0])):
+                return unknown
+            letters = session.value(
+                session.statements.confirmed(names), [*keys_and_heads(batch), payloads(batch)]
+            )
+            return [letter == "t" for letter in letters]
+
+        try:
+            return session.transact(ask, events, suspect=AMBIGUOUS)
+        except (OneByOne, Reject):
+            return unknown
+
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
-        session, after = self._session, list[str]()
+        session, after, types = self._session, list[str](), list(self._context.keys)
+        owners = f"SELECT type, tenant FROM {quoted(session.schema, 'fence_owners')}"
+        owners += " WHERE relation = $1::oid LIMIT 2"
 
         def page(_: object) -> list[Any]:
-            return session.cursor.execute(session.statements.page(not after), [page_size, *after]).fetchall()
+            found = session.cursor.execute(owners, [session.table.oid]).fetchall()
+            alone = found == [(type.lower(), "") for type in types] and len(types) == 1
+            query = session.statements.page(not after, alone)
+            return session.cursor.execute(query, [page_size, *after]).fetchall()
 
+        clipping = self._key_fields.keys() != set(self._key_fields.values())
         while rows := session.transact(page):
-            after = rows[-1][3]
-            found = []
-            for text, tenant, owner, _ in rows:
-                key = {self._key_fields[name]: value for name, value in exact_json.decode(text).items()}
-                stored = StoredKey(key, tenant=tenant).owned(owner, self._context.keys)
-                if stored and all(isinstance(value, KeyValue) for value in key.values()):
+            after, found = [rows[-1][3]], []
+            keys = exact_json.decode(f"[{','.join([row[0] for row in rows])}]")
+            for key, (_, tenant, owner, _) in zip(keys, rows, strict=True):
+                if clipping:
+                    key = {self._key_fields[name]: value for name, value in key.items()}
+                stored = StoredKey(key, None, tenant).owned(owner, types)
+                if stored and _KEY_TYPES.issuperset(map(type, key.values())):
                     found.append(stored)
             if found:
                 yield found

@@ -29,7 +29,7 @@ from ..options import option
 from ..ordering import write_around
 from ..reading import Readable, StoredKey
 from .connection import Command, Connection, CrossSlot
-from .fences import PREFIX, fence_key, read_fence, unknown
+from .fences import PREFIX, fence_key, is_own, owner_in, read_fence, unknown
 from .options import RedisOptions
 from .script import WRITTEN, Script, refusal, reopening
 from .servers import PLAIN_KEY, Server, connect
@@ -40,6 +40,7 @@ class RedisSink(Sink, Readable):
     layout = ("key", "mode")
     tombstone = "a fence key with the key, type, tenant and version"
     ordered = True
+    turn = 512  # Redis serves nobody else meanwhile.
 
     def __init__(self, options: RedisOptions, context: SinkContext) -> None:
         if options.key.startswith(PREFIX):
@@ -122,6 +123,17 @@ class RedisSink(Sink, Readable):
     def expected(self, events: Sequence[Event]) -> Sequence[dict[str, Any] | None]:
         return super().expected(events) if self.stores else [None] * len(events)
 
+    def confirms(self, events: Sequence[Event]) -> Sequence[bool]:
+        """The very bytes of the payload, beside a fence of its owner's."""
+        keys, refused = self._keys(events)
+        if refused or not self.stores:
+            return super().confirms(events)
+        found = self._redis.get([*keys, *map(fence_key, keys)])
+        return [
+            value == event.payload and not event.deleted and is_own(fence, event.type, event.tenant)
+            for event, value, fence in zip(events, found, found[len(keys) :], strict=False)
+        ]
+
     def keys(self, page_size: int) -> Iterator[Sequence[StoredKey]]:
         if not self.stores:
             return
@@ -144,7 +156,7 @@ class RedisSink(Sink, Readable):
                     del found[key]
             fenced = zip(found.values(), self._redis.get([fence_key(key) for key in found]), strict=True)
             if page := [
-                own for it, fence in fenced if (own := it.owned(read_fence(fence).owner, self._context.keys))
+                own for it, fence in fenced if (own := it.owned(owner_in(fence), self._context.keys))
             ]:
                 yield page
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import Any, Self
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 from psycopg.types.json import Jsonb
 
@@ -22,6 +22,18 @@ from .store import Conflict, Job, Progress, StaleSequence, State, StepReceipt, U
 
 MAX_NOTES = 20
 Attend = Callable[[str | None], None]
+#: The ids of the jobs that are parts of another begin with it, and that one's uid.
+PART = "part:"
+_PASS_ON = f"""
+    WITH parts AS (
+        SELECT c.id, p.paused, CASE p.state WHEN 'active' THEN c.state ELSE 'cancelled' END AS state,
+            ceil(p.rate::numeric / count(*) OVER ())::integer AS rate
+        FROM {{schema}}.jobs p JOIN {{schema}}.jobs c ON starts_with(c.id, '{PART}' || p.uid || ':')
+        WHERE p.id = %s AND c.state = 'active')
+    UPDATE {{schema}}.jobs j SET paused = parts.paused, state = parts.state, rate = parts.rate FROM parts
+    WHERE j.id = parts.id AND j.state = 'active'
+      AND (j.paused, j.state, j.rate) IS DISTINCT FROM (parts.paused, parts.state, parts.rate)
+"""
 
 
 def _patient(seconds: float) -> Attend:
@@ -123,6 +135,7 @@ class Jobs:
         with self._locked(id):
             _require_active(self.get(id))
             self._update(id, paused=True, reason=None)
+            self.pass_on(id)
             return self.get(id)
 
     def resume(self, id: str, *, rate: int | None = None) -> Job:
@@ -130,6 +143,7 @@ class Jobs:
         with self._locked(id):
             job = _require_active(self.get(id))
             self._update(id, paused=False, rate=job.rate if rate is None else _rate(rate))
+            self.pass_on(id)
             return self.get(id)
 
     def cancel(self, id: str) -> None:
@@ -152,12 +166,18 @@ class Jobs:
                         "let it finish, or pause it"
                     )
             self._update(id, state="cancelled", paused=False, reason=None)
+            self.pass_on(id)
+
+    def pass_on(self, id: str) -> None:
+        """Give the job's active parts its pause or its cancellation, and each a share of its throttle."""
+        self.source.execute(_PASS_ON.format(schema=self._schema), [id])
 
     def acknowledge(self, id: str) -> None:
         """Remove an ended job and its receipts. Its id is then free."""
         with self._locked(id) as state:
             if state == "active":
                 raise Refusal(f"job '{id}' is still active; let it finish, or cancel it")
+            self._remove_parts(id)
             self.source.execute(f"DELETE FROM {self._schema}.jobs WHERE id = %s", [id])
 
     def advance(
@@ -227,6 +247,10 @@ class Jobs:
         self._update(
             job.id, progress=progress, sequence=sequence, checksum=checksum, state=state, reason=reason
         )
+        if state == "completed" and job.intent.get("parts"):
+            self._remove_parts(job.id)
+        elif state == "restart_required":
+            self.pass_on(job.id)
         receipt = StepReceipt(
             job=job.id, sequence=sequence, state=state, reason=reason, keys=keys, counts=counts
         )
@@ -235,6 +259,10 @@ class Jobs:
             [job.id, job.sequence, key, keys, Jsonb(receipt.model_dump())],
         )
         return receipt
+
+    def _remove_parts(self, id: str) -> None:
+        prefix = f"SELECT '{PART}' || uid || ':' FROM {self._schema}.jobs WHERE id = %s"
+        self.source.execute(f"DELETE FROM {self._schema}.jobs WHERE starts_with(id, ({prefix}))", [id])
 
     def _receipt(self, id: str, sequence: int, key: str) -> StepReceipt | None:
         query = f"SELECT sequence, receipt FROM {self._schema}.job_steps WHERE (job, key) = (%s, %s)"
@@ -275,6 +303,10 @@ class Jobs:
         changes = ", ".join(f"{column} = %s" for column in values)
         query = f"UPDATE {self._schema}.jobs SET {changes}, changed_at = clock_timestamp() WHERE id = %s"
         self.source.execute(query, [*values.values(), id])
+
+
+def part_prefix(uid: UUID) -> str:
+    return f"{PART}{uid}:"
 
 
 def _require_active(job: Job) -> Job:

@@ -19,10 +19,10 @@ from ...schemas.commands import Refusal
 from ...schemas.config import Config
 from ...sinks.registry import effect_options, is_effect
 from ..doubts.store import first_backfill
-from .engine import Jobs
+from .engine import Jobs, part_prefix
 from .runner import run_job
 from .slots import PROCESS, THREAD, Slots, connections_for_jobs
-from .store import RUNNING
+from .store import RUNNING, Job
 
 #: While others queue, a job gives its room up: after its turn, or after waiting for its target.
 #: It waits longer if all of those were last seen waiting too.
@@ -159,6 +159,28 @@ class Host:
             self._put_down(next(iter(self._processes)))
         while self._queued:
             _slots.leave((self, self._queued.pop()))
+
+
+@contextmanager
+def running_parts(config: Config, job: Job) -> Iterator[Callable[[], None]]:
+    """For a command. It yields what gives each of the job's parts a process, unless one has taken it up."""
+    children: dict[str, Child] = {}
+    query = f"SELECT id FROM {schema_of(config)}.jobs j WHERE starts_with(id, %s) AND state = 'active'"
+
+    def tend() -> None:
+        with suppress(psycopg.Error, LanewayError):  # The job meets an outage too, and says so.
+            for (id,) in jobs.source.execute(
+                f"{query} AND NOT (paused OR {RUNNING})", [part_prefix(job.uid)]
+            ):
+                if id not in children or not children[id].running:
+                    children[id] = Child(config, f"{__package__}.child", id)
+
+    with Jobs(config) as jobs:
+        try:
+            yield tend if job.intent.get("parts") else lambda: None
+        finally:
+            while children:
+                children.popitem()[1].end()
 
 
 def repaired_by(id: str) -> str | None:

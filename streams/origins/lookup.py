@@ -1,9 +1,8 @@
 """Looks the keys that a copy holds up in a table."""
 
-import json
 from collections.abc import Sequence
-from typing import Any
 
+import msgspec
 import psycopg
 
 from ...runtime.postgres import Connection
@@ -11,26 +10,22 @@ from ...schemas.events.wire import key_text
 from ...sinks.reading import StoredKey
 from .tables import Key, Table, quoted
 
-_PLACE = "laneway place"
-
-
-def _key_for(table: Table, stored: StoredKey) -> Key | None:
-    if stored.type not in (None, table.type) or stored.key.keys() != set(table.key):
-        return None
-    key: Key = {name: key_text(value) for name, value in stored.key.items()}
-    if table.tenant:
-        return {table.tenant: stored.tenant or None} | key
-    return None if stored.tenant else key
-
 
 def absent(source: Connection, table: Table, stored: Sequence[StoredKey]) -> list[Key | bool]:
     """See `Origin.absent`. A key without a tenant matches that of any."""
     answers: list[Key | bool] = [False] * len(stored)
-    keys = {n: key for n, each in enumerate(stored) if (key := _key_for(table, each))}
-    for whole in (True, False):
-        asked = [key | {_PLACE: n} for n, key in keys.items() if (None not in key.values()) == whole]
-        for n, found in _look_up(source, table, list(table.fields) if whole else table.key, asked).items():
-            answers[n] = found or keys[n]
+    fields, owner = set(table.key), table.tenant
+    keys: dict[bool, dict[int, Key]] = {True: {}, False: {}}  # By whether they have every field.
+    for n, (given, type, tenant) in enumerate(stored):
+        if (type is None or type == table.type) and given.keys() == fields and (owner or not tenant):
+            key: Key = {name: it if isinstance(it, str) else key_text(it) for name, it in given.items()}
+            if owner:
+                key = {owner: tenant or None} | key
+            keys[not owner or key[owner] is not None][n] = key
+    for whole, its in keys.items():
+        found = _look_up(source, table, list(table.fields) if whole else table.key, list(its.values()))
+        for (n, key), there in zip(its.items(), found, strict=True):
+            answers[n] = there is not None and (there or key)
     return answers
 
 
@@ -48,20 +43,21 @@ def meet(source: Connection, table: Table, region: str, keys: Sequence[Key]) -> 
     return [each or None in key.values() for each, key in zip(met, keys, strict=True)]
 
 
-def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Any]) -> dict[int, bool]:
-    """By place, without the keys that do not fit the columns' types."""
+def _look_up(source: Connection, table: Table, fields: list[str], keys: list[Key]) -> list[bool | None]:
+    """Whether each has a row. None for a key that does not fit the columns' types."""
     if not keys:
-        return {}
+        return []
     typed = ", ".join(f"{quoted(f)} {table.type_of(table.fields[f])}" for f in fields)
-    equal = " AND ".join(f"{table.column(f)} = k.{quoted(f)}" for f in fields)
+    names = ", ".join(f"k{n}" for n in range(len(fields)))
+    equal = " AND ".join(f"{table.column(f)} = k.k{n}" for n, f in enumerate(fields))
     query = (
-        f"SELECT k.{quoted(_PLACE)} FROM json_to_recordset(%s) k ({quoted(_PLACE)} integer, {typed})"
-        f" WHERE EXISTS (SELECT FROM {table.name} r WHERE {equal})"
+        f"SELECT n FROM ROWS FROM (json_to_recordset(%s) AS ({typed})) WITH ORDINALITY k ({names}, n)"
+        f" WHERE NOT EXISTS (SELECT FROM {table.name} r WHERE {equal})"
     )
     try:
-        found = {n for (n,) in source.execute(query, [json.dumps(keys)], prepare=False)}
+        lacking = {n for (n,) in source.execute(query, [msgspec.json.encode(keys).decode()], prepare=False)}
     except (psycopg.DataError, psycopg.IntegrityError):
         if not (half := len(keys) // 2):
-            return {}
-        return _look_up(source, table, fields, keys[:half]) | _look_up(source, table, fields, keys[half:])
-    return {key[_PLACE]: key[_PLACE] in found for key in keys}
+            return [None]
+        return _look_up(source, table, fields, keys[:half]) + _look_up(source, table, fields, keys[half:])
+    return [n not in lacking for n in range(1, len(keys) + 1)]

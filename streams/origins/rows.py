@@ -30,18 +30,22 @@ from ...schemas.events.wire import (
 from ...sinks.reading import StoredKey
 from . import lookup
 from .base import CHUNK_BYTES, NO_OFFSET, Chunk, Origin, Page, Place
+from .direct import plain_events, read_range
 from .end import End
 from .tables import Key, Table, describe_table, quoted, refusing
 
 JOB_HEADER = "laneway_job"
 #: Postgres samples whole pages. So that the keys are not all neighbours, it reads this many rows for each.
 ROWS_PER_KEY, LEAST_ROWS = 20, 20_000
+#: After the quick way has failed, this many pages are read with locks before it is tried again.
+DETOUR_PAGES = 8
 
 
 class TableOrigin(Origin):
     complete = True
     #: The last column is the metadata, in which a joined document says why its query failed.
     _snapshot = "SELECT *, NULL::text FROM {}.snapshot_rows(%s, %s, %s, %s)"
+    _detour = 0
 
     @cached_property
     def table(self) -> Table:
@@ -70,6 +74,8 @@ class TableOrigin(Origin):
         order = " ".join(f"{field} {table.columns[table.fields[field]]}" for field in table.order)
         if place.order not in (None, order):
             place = Place()
+        if not (sample or scope.keys) and (page := self._direct_page(place, limit, order)):
+            return page
         percent = place.percent
         if sample:
             wanted = max(sample * ROWS_PER_KEY, LEAST_ROWS)
@@ -90,6 +96,38 @@ class TableOrigin(Origin):
         )
         return Page(self.reread(keys), following, len(keys))
 
+    def _direct_page(self, place: Place, limit: int, order: str) -> Page | None:
+        if self.marked or not (self.reading.fenced and self.reading.delivers):
+            return None
+        self._detour -= 1
+        if self._detour > 0:
+            return None
+        table = self.table
+        if (
+            found := read_range(self.reading, table, place.after, limit, self.reading.scope.of_rows(table))
+        ) is None:
+            self._detour = DETOUR_PAGES
+            return None
+        if (events := plain_events(table.type, found, *self._shared())) is None:
+            rows = [
+                (
+                    subject.decode(),
+                    tenant.decode() or None,
+                    lane.decode(),
+                    False,
+                    payload.decode(),
+                    len(payload),
+                    None,
+                    version,
+                    None,
+                )
+                for subject, tenant, lane, payload, version in zip(*found[:5], strict=True)
+            ]
+            events = self._chunk(rows).events
+        listed = place.listed + len(events)
+        following = Place(after=found.last or place.after, listed=listed, scanned=not found.last, order=order)
+        return Page(Chunk(End(), events, size=sum(map(len, found.payloads))), following, len(events))
+
     def reread(self, keys: Sequence[Mapping[str, object]]) -> Chunk:
         config, source, count = self.config, self.reading.source, len(keys)
         if not self.reading.delivers:
@@ -105,22 +143,27 @@ class TableOrigin(Origin):
 
     def _read(self, keys: Sequence[Mapping[str, object]], versions: Sequence[int] = ()) -> Chunk:
         """One statement, which commits before its rows are sent: a process that freezes holds no lock."""
-        chunk, config, name = Chunk(End(horizon=0)), self.config, self.table.type
-        stamped = not self.reading.fenced
         with self.reading.source.cursor("snapshot", withhold=True, scrollable=False, binary=True) as cursor:
-            cursor.execute(self._statement, self._arguments(keys, CHUNK_BYTES, stamped))
+            cursor.execute(self._statement, self._arguments(keys, CHUNK_BYTES, not self.reading.fenced))
             rows = cursor.fetchall()
-        decode, most = Decoder([name], config.max_event_bytes).decode, config.max_event_bytes
+        return self._chunk(rows, versions)
+
+    def _shared(self) -> tuple[Headers, bytes]:
+        """The headers that a chunk's events have in common, and the pattern of their ids."""
         shared: Headers = [
             ("ce_specversion", SPEC_VERSION),
-            ("ce_type", name.encode()),
+            ("ce_type", self.table.type.encode()),
             (CHANGE_HEADER, b"snapshot"),
             ("ce_time", datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ").encode()),
-            *((header, value.encode()) for header, value in constant_headers(config).items()),
+            *((header, value.encode()) for header, value in constant_headers(self.config).items()),
             (JOB_HEADER, self.reading.id.encode()),
         ]
         random = os.urandom(9).hex().encode()
-        ids = b"%b-%b-4%b-8%b-%%012x" % (random[:8], random[8:12], random[12:15], random[15:])
+        return shared, b"%b-%b-4%b-8%b-%%012x" % (random[:8], random[8:12], random[12:15], random[15:])
+
+    def _chunk(self, rows: Sequence[Sequence[Any]], versions: Sequence[int] = ()) -> Chunk:
+        chunk, most, stamped = Chunk(End(horizon=0)), self.config.max_event_bytes, not self.reading.fenced
+        decode, (shared, ids) = Decoder([self.table.type], most).decode, self._shared()
         for subject, tenant, link_key, deleted, payload, size, stamp, version, metadata in rows:
             if version is None:
                 chunk.busy.append(self._key(subject, tenant))

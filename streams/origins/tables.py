@@ -26,6 +26,8 @@ from ...schemas.events.wire import key_text
 Key = dict[str, str | None]
 #: SQL about a row called r, and its parameters.
 Condition = tuple[str, Sequence[Any]]
+#: For each range. Postgres samples whole pages, so this is some tens of them.
+CUT_SAMPLE_ROWS = 2000
 
 _DESCRIBE = """
     SELECT t.name, t.declared, t.key, t.tenant, t.columns, c.oid::bigint,
@@ -139,12 +141,22 @@ class Table:
         limit: int,
         conditions: Sequence[Condition] = (),
         lock: str = "",
+        skip: int = 0,
     ) -> list[Key]:
         """The next keys."""
         conditions = [*conditions, self.compare(">", after)] if after else conditions
-        query, values = self.select(self._texts, conditions)
-        query += f" ORDER BY {', '.join(map(self.column, self.order))} LIMIT {limit} {lock}"
-        return self._keys(source, query, values)
+        selection, values = self.selection(conditions, limit)
+        rows = f"{self.name} r {selection} {lock}"
+        if skip:  # So that the rows that are passed over are not turned into text.
+            columns = ", ".join(dict.fromkeys(map(self.column, self.fields)))
+            rows = f"(SELECT {columns} FROM {rows} OFFSET {skip}) r"
+        return self._keys(source, f"SELECT {self._texts} FROM {rows}", values)
+
+    def selection(self, conditions: Sequence[Condition], limit: int) -> tuple[str, list[Any]]:
+        """What follows FROM, for the first rows in the order of a scan."""
+        where = " AND ".join(text for text, _ in conditions) or "true"
+        order = ", ".join(map(self.column, self.order))
+        return f"WHERE {where} ORDER BY {order} LIMIT {limit}", [v for _, vs in conditions for v in vs]
 
     def sample(self, source: Connection, seed: UUID, percent: float, skip: int, limit: int) -> list[Key]:
         """A seed gives the same keys in the same order, so a sample can be taken in steps."""
@@ -153,6 +165,19 @@ class Table:
             f" ORDER BY md5(concat_ws(' ', %s::text, {self._texts})) OFFSET %s LIMIT %s"
         )
         return self._keys(source, query, [percent, seed.int % 2**31, seed.hex, skip, limit])
+
+    def cuts(self, source: Connection, count: int) -> list[tuple[Key, Key]]:
+        """Where to divide it into about that many ranges: the last key of one, and the first of the next."""
+        percent = min(100 * CUT_SAMPLE_ROWS * count / max(self.estimate(source), 1), 100.0)
+        query = f"SELECT {self._texts} FROM {self.name} r TABLESAMPLE SYSTEM (%s::real)"
+        keys = self._keys(source, f"{query} ORDER BY {', '.join(map(self.column, self.order))}", [percent])
+        places = sorted({len(keys) * n // count for n in range(1, count)}) if keys else []
+        bounds = [{field: key[field] for field in self.order} for key in map(keys.__getitem__, places)]
+        return [
+            (last, {field: first[field] for field in self.order})
+            for last in bounds
+            for first in self.scan(source, last, 1)
+        ]
 
     @property
     def _texts(self) -> str:

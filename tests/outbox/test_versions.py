@@ -109,3 +109,14 @@ def test_versions_move_up_to_the_clock_after_a_crash_without_an_unlogged_sequenc
     lost = source.publish({"id": 1})
     source.sql("SELECT setval('laneway.versions', 1), pg_stat_reset_shared('bgwriter')")
     assert source.publish({"id": 1}) > lost
+
+
+@pytest.mark.parametrize("rows", [1, 2, 20])
+def test_many_statements_on_one_lane_lock_it_once(source, rows):
+    """Each further lock would leave an index entry that all later ones visit."""
+    writer = source.connect()
+    for first in range(0, 200 * rows, rows):
+        writer.execute("INSERT INTO orders SELECT %s + n, 7 FROM generate_series(1, %s) n", [first, rows])
+    locks = writer.execute("SELECT pg_stat_get_xact_tuples_inserted('laneway.lane_locks'::regclass)")
+    assert locks.fetchone() == (200 * rows + 1,)
+    writer.rollback()

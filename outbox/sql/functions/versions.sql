@@ -16,19 +16,29 @@ DECLARE
     places tid[];
     place tid;
     wanted bigint;
+    shared bigint[];
 BEGIN
     IF cardinality(lanes) > 2 THEN
-        -- In sorted order, or two statements could each hold what the other wants.
-        WITH taken AS (
-            INSERT INTO @schema@.lane_locks SELECT DISTINCT unnest(lanes) ORDER BY 1 RETURNING ctid
+        -- In sorted order, or two statements could each hold what the other wants. Of a large statement, only
+        -- the lanes that several rows share are worth noting.
+        WITH listed AS (
+            SELECT lane, count(*) AS uses FROM unnest(lanes) AS lane GROUP BY lane
+        ), taken AS (
+            INSERT INTO @schema@.lane_locks
+            SELECT lane FROM listed WHERE (lane = ANY (held)) IS NOT TRUE ORDER BY 1 RETURNING ctid
         )
-        SELECT array_agg(ctid) INTO places FROM taken;
+        SELECT ARRAY(TABLE taken), ARRAY(
+            SELECT lane FROM listed WHERE uses > 1 OR cardinality(lanes) <= 16 ORDER BY uses DESC LIMIT 16)
+        INTO places, shared;
         DELETE FROM @schema@.lane_locks WHERE ctid = ANY (places);
+        RETURN set_config(note, (shared || held)[:64]::text, true) IS NOT NULL;
     ELSIF cardinality(lanes) > 0 THEN
         FOREACH wanted IN ARRAY ARRAY[least(lanes[1], lanes[2]), greatest(lanes[1], lanes[2])] LOOP
-            CONTINUE WHEN wanted = ANY (held);
-            INSERT INTO @schema@.lane_locks VALUES (wanted) RETURNING ctid INTO place;
-            DELETE FROM @schema@.lane_locks WHERE ctid = place;
+            CONTINUE WHEN wanted = ANY (held[:32]);  -- An older one moves to the front, so that it stays noted.
+            IF (wanted = ANY (held)) IS NOT TRUE THEN
+                INSERT INTO @schema@.lane_locks VALUES (wanted) RETURNING ctid INTO place;
+                DELETE FROM @schema@.lane_locks WHERE ctid = place;
+            END IF;
             held := wanted || held;
         END LOOP;
         RETURN set_config(note, held[:64]::text, true) IS NOT NULL;

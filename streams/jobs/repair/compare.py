@@ -12,10 +12,12 @@ The source alone cannot tell that: a row that is inserted and deleted again leav
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from ....schemas.events.event import Event, Unreadable
 from ....sinks.base import Failure, Unavailable
+from ....sinks.shaping.sink import backend_of
 from ...barriers.barrier import Barrier
 from ...origins.base import Chunk, Origin, Reading
 from ...origins.tables import Key
@@ -85,7 +87,9 @@ class Comparer:
     def __init__(self, reading: Reading, copy: Copy, barrier: Barrier, ledger: HandOver) -> None:
         self._reading, self._copy, self._barrier, self._ledger = reading, copy, barrier, ledger
         #: A sink must answer each call within the timeout, so a slow one needs small calls.
-        self.page = min(READ_EVENTS, reading.config.target(reading.target).batch_size)
+        self.page = min(
+            max(READ_EVENTS, backend_of(copy.sink).turn), reading.config.target(reading.target).batch_size
+        )
 
     def compare(self, origin: Origin, chunk: Chunk) -> Verdict:
         """Raises `Unavailable`."""
@@ -143,6 +147,9 @@ class Comparer:
         """Each with what the target should hold. That is worked out once, as a transform may be costly."""
         readable = [event for event in events if not isinstance(event, Unreadable)]
         verdict.unsendable += [event for event in events if isinstance(event, Unreadable)]
+        confirmed = self._ask(self._copy.reader.confirms, readable)
+        verdict.equal += compress(readable, confirmed)
+        readable = [event for event, equal in zip(readable, confirmed, strict=True) if not equal]
         known, suspects = [], []
         for event, answer in zip(readable, self._ask(self._expected, readable), strict=True):
             if isinstance(answer, Failure):

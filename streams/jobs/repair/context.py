@@ -38,7 +38,7 @@ class Repair:
         #: Whether nobody has asked it to remove anything.
         self.guarded = self.unasked or not self.compares
         #: Whether it has every record of its types.
-        self.whole = self.scope.whole and not self.sample
+        self.whole = self.scope.whole and not (self.sample or intent.part)
         self._opened = ExitStack()
 
     @cached_property

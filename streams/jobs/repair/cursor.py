@@ -19,6 +19,8 @@ class Cursor(Model):
     place: Place = Place()
     busy: tuple[Key, ...] = ()
     held_after: str = ""
+    ranges: tuple[tuple[Key | None, Key | None], ...] = ()
+    """The first and the last key of each of its parts, while those fill a table."""
     keys: int = 0
     covering: bool = False
     """Whether it has taken on doubts, and so must leave no record out."""
@@ -53,7 +55,7 @@ class Cursor(Model):
         return self.model_copy(update=changes)
 
     def next_origin(self) -> Self:
-        return self.moved(table=self.table + 1, place=Place(), busy=(), held_after="")
+        return self.moved(table=self.table + 1, place=Place(), busy=(), held_after="", ranges=())
 
     def next_stage(self) -> Self:
         return self.next_origin().moved(stages=self.stages[1:], table=0)

@@ -41,9 +41,6 @@ from ...rules.waves import Window, Written, write_in_order
 from ..store import IDLE_IN_STEP_SECONDS
 from .handover import HandOver
 
-#: Live writes queue behind each of ours in the backend, and Redis serves nobody else meanwhile.
-WRITE_EVENTS = 200
-
 
 @dataclass
 class Delivered:
@@ -71,10 +68,11 @@ class Delivery:
         self._once, settings = reading.uid if once else None, reading.config.target(reading.target)
         self._lookout = ThreadPoolExecutor(1, "lookout")
         self._writer: Writer | None = None
+        self._most = settings.batch_size
         if reading.fenced and make_sink and not backend_of(sink := make_sink()).embedded:
             self._policy = policy_for(reading.target, settings, sink)
             self._writer = Writer(reading.target, make_sink, settings.timeout, marks)
-        self._most = min(WRITE_EVENTS, settings.batch_size)
+            self._most = min(backend_of(sink).turn, self._most)
         self._window = Window(self._most)
         self._handed: list[Event] = []
         self._stale: dict[str, Event] = {}

@@ -11,7 +11,7 @@ from ...origins.base import Model
 from ...origins.scope import Scope
 from ...origins.tables import type_name
 
-MAX_SAMPLE = 100_000
+MAX_SAMPLE, MAX_PARTS = 100_000, 64
 
 
 class _Intent(Model):
@@ -50,9 +50,14 @@ class BackfillIntent(_Intent, Scope):
     sample: ClassVar[None] = None
     repair: ClassVar[bool] = True
     remove_kept: ClassVar[bool] = False
+    parts: Annotated[int, Field(strict=True, ge=1, le=MAX_PARTS)] = 1
+    part: StrictBool = False
+    """It is one of another job's, and so leaves the doubts to that."""
 
 
 class VerifyIntent(_Intent):
+    parts: ClassVar[int] = 1
+    part: ClassVar[bool] = False
     sample: Annotated[int, Field(strict=True, ge=1, le=MAX_SAMPLE)] | None = None
     repair: StrictBool = False
     remove_kept: StrictBool = False

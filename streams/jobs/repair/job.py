@@ -53,6 +53,8 @@ class _Job(Kind[Any, Cursor]):
         notes, total = [], 0
         if not repair.unasked and all(skips_rows(self.config, repair.target, it) for it in repair.types):
             raise Refusal(f"'{repair.target}' would skip every row; add \"snapshot\" to its `on`")
+        if repair.intent.parts > 1 and not repair.scope.whole:
+            raise Refusal("parts: they divide whole tables; leave out the keys, the range and the tenant")
         if repair.compares:
             copy = Copy(self.config, repair.target)
             if not repair.unasked:

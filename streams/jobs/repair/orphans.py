@@ -96,7 +96,10 @@ class Orphans:
         ]
         page = [stored for stored in page if stored.type is None or stored.type in compared]
         lacking, stored = [list[Key]() for _ in origins], Counter[str | None]()
-        for key, *found in zip(page, *(origin.absent(page) for origin in origins), strict=True):
+        answers = [origin.absent(page) for origin in origins]
+        if len(origins) == 1 and answers[0].count(True) == len(page):  # As nearly always.
+            return lacking, Counter({compared[0]: len(page)})
+        for key, *found in zip(page, *answers, strict=True):
             unsure = key.type is None and any(each is None or set(each) == set(key.key) for each in others)
             owners = [n for n, answer in enumerate(found) if answer is True]
             if not (owners or unsure):

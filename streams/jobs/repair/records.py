@@ -4,8 +4,10 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from ...origins.base import Chunk, Origin, Waiting
+from ...origins.base import Chunk, Origin, Place, Waiting
+from ...origins.rows import TableOrigin
 from ..kind import Step
+from . import parts
 from .context import Repair
 from .cursor import Cursor
 from .findings import report
@@ -28,9 +30,15 @@ class Records:
         origin = origins[cursor.table]
         if stage == "held":
             return self._held(origin, cursor, limit)
+        if isinstance(origin, TableOrigin) and (cursor.ranges or self._splits(origin, cursor)):
+            return parts.step(self._repair, origin, cursor)
         if self._scan is None or self._scan[0] != (stage, cursor.table):
             self._scan = (stage, cursor.table), self._scan_of(origin, cursor)
         return self._scan[1].step(cursor, limit)
+
+    def _splits(self, origin: TableOrigin, cursor: Cursor) -> bool:
+        repair = self._repair
+        return repair.intent.parts > 1 and cursor.place == Place() and parts.count_of(repair, origin) > 1
 
     def _has_work(self, cursor: Cursor, origin: Origin) -> bool:
         repair = self._repair

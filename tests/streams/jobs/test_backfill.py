@@ -6,8 +6,13 @@ import threading
 
 import psycopg
 import pytest
+from msgspec.structs import replace
 
-from laneway.streams.jobs import Jobs, Refusal, Waiting
+from laneway.outbox.capture.install import install
+from laneway.streams.jobs import Jobs, Refusal, Waiting, store
+from laneway.streams.origins import direct
+from laneway.streams.origins.base import Place, Reading
+from laneway.streams.origins.rows import TableOrigin
 from tests.streams.jobs.steps import cache, finish, old_orders, orders, step
 from tests.support.launcher import LANEWAY
 from tests.support.untracked import untracked
@@ -171,3 +176,82 @@ def test_keys_of_any_type_and_a_tenant(shop, columns, rows):
         with pytest.raises(Refusal, match="each needs exactly the fields id, org"):
             jobs.start("b", {"kind": "backfill", "target": "cache", "keys": [1]})
     assert [len(shop.redis.keys(f"{shop.name}:{org}:*")) for org in "ab"] == [6, 0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "row", "link_key"),
+    [
+        ("id int PRIMARY KEY, v text", "n - 2, repeat('é\\', n)", None),
+        ("id text PRIMARY KEY, v int", "n || 'é:/', n", "lane:{v}"),
+        ("id text PRIMARY KEY, v int", "n || E'\\n\"', n", None),
+        ("id numeric PRIMARY KEY, v jsonb", "n / 2.0, 'null'", None),
+        ("id int PRIMARY KEY, v json", "n, '\"\\u0000\"'", None),
+        ("id int PRIMARY KEY, v text", "n, repeat('x', n * 20000)", None),
+    ],
+    ids=["integer", "text", "escaped", "hint", "unreadable", "large"],
+)
+def test_the_quick_way_makes_the_events_that_locking_makes(shop, columns, row, link_key):
+    shop.sql(f"CREATE TABLE t ({columns}); INSERT INTO t SELECT {row} FROM generate_series(1, 3) n")
+    shop.document["types"] = {"Thing": {"table": "t"} | ({"link_key": link_key} if link_key else {})}
+    shop.document["targets"] = {}
+    install(shop.config)
+    store.install(shop.config)
+
+    def described(events):
+        own = ("ce_id", "ce_time", "ce_sequence")
+        alike = [
+            replace(it, version=0, headers=sorted(h for h in it.headers if h[0] not in own)) for it in events
+        ]
+        return sorted(alike, key=lambda event: event.record)
+
+    with Jobs(shop.config) as jobs:
+        origin = TableOrigin(Reading(shop.config, jobs.source), ["Thing"])
+        first = origin.page(Place(), 2)
+        second = origin.page(first.place, 2)
+        quick, locked = (
+            first.chunk.events + second.chunk.events,
+            origin.reread(origin.table.scan(jobs.source, None, 9)),
+        )
+    assert (described(quick), second.place.scanned) == (described(locked.events), True)
+    assert len(quick) == len({event.version for event in quick}) == 3
+    assert (first.chunk.end.horizon is None) == ("20000" not in row), "which way it took"
+
+
+def test_a_row_that_changes_after_its_version_was_drawn_is_left_to_its_event(shop, monkeypatch):
+    old_orders(shop.init(), 3)
+    shop.start("relay", "lanes", targets=["cache"])
+    draw = direct._draw
+
+    def overtaken(*arguments):
+        versions = draw(*arguments)
+        shop.sql("UPDATE orders SET status = 'later' WHERE id = 2; DELETE FROM orders WHERE id = 3")
+        return versions
+
+    monkeypatch.setattr(direct, "_draw", overtaken)
+    monkeypatch.setattr(direct, "WRITER_SECONDS", 60)
+    with Jobs(shop.config) as jobs:
+        jobs.start("fill", {"kind": "backfill", "target": "cache", "type": "order"})
+        assert finish(jobs, "fill").progress.counts == {"written": 1, "superseded": 1}
+    assert cache(shop) == orders(shop)
+
+
+@pytest.mark.also_wal
+def test_parts_share_a_table_and_follow_their_job(shop):
+    old_orders(shop, 4000)
+    shop.sql("ANALYZE orders")
+    shop.init().hold_repairs().start("relay", "lanes", targets=["cache"])
+    with Jobs(shop.config) as jobs:
+        jobs.start("fill", {"kind": "backfill", "target": "cache", "type": "order", "parts": 2}, rate=1000)
+
+        def parts():
+            return [jobs.get(id) for id in jobs.ids() if id.startswith("part:")]
+
+        until(lambda: step(jobs, "fill") and parts())
+        jobs.pause("fill")
+        assert [(part.paused, part.rate) for part in parts()] == [(True, 500)] * 2
+        jobs.put_down()
+        jobs.resume("fill", rate=0)
+        done = shop.cli("backfill", "--target=cache", "--type=order", "--parts=2", "--id=fill")
+        assert ("4,000 written" in done.stdout, parts()) == (True, [])
+    assert cache(shop) == orders(shop)
+    assert shop.ledger("SELECT 1 FROM laneway.doubts WHERE target = 'cache'") == []

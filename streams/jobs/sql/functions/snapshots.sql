@@ -51,3 +51,41 @@ BEGIN
     ) USING keys, busy, max_bytes, (SELECT max_event_bytes FROM @schema@.deployment);
 END $$;
 REVOKE ALL ON FUNCTION @schema@.snapshot_rows FROM PUBLIC;
+
+-- Read the rows that `selection`, a WHERE clause and what follows it, picks of the table called r. It takes no lane.
+-- Each column comes as one value, with a zero byte between its rows. Payloads are null unless all are small.
+CREATE OR REPLACE FUNCTION @schema@.scan_rows(type text, selection text, max_row_bytes integer)
+RETURNS TABLE (subjects bytea, tenants bytea, lanes bytea, payloads bytea) LANGUAGE plpgsql
+SET timezone = 'UTC' SET datestyle = 'ISO, YMD'
+SET intervalstyle = 'iso_8601' SET extra_float_digits = 1 SET bytea_output = 'hex' SET lc_monetary = 'C'
+SET enable_seqscan = off SET jit = off SET row_security = off SET lock_timeout = '200ms'
+AS $$
+DECLARE
+    kind @schema@.types;
+    subject text;
+    own_lane text;
+BEGIN
+    SELECT * INTO STRICT kind FROM @schema@.types t WHERE t.folded = type;
+    EXECUTE format('LOCK TABLE %s IN ACCESS SHARE MODE', kind.relation);
+    -- The usual key, spelt as the general expressions would, at a third of their cost.
+    SELECT format('%L || r.%I::text || ''}''', '{' || to_json(kind.key[1])::text || ':', attname),
+        format('%L || r.%I::text', kind.name || ':', attname)
+    INTO subject, own_lane FROM pg_attribute
+    WHERE (attrelid, attname) = (kind.relation, @schema@.column_of(kind, kind.key[1])) AND attnotnull
+        AND atttypid = ANY ('{int2,int4,int8}'::regtype[]) AND cardinality(kind.key) = 1 AND kind.tenant IS NULL;
+    RETURN QUERY EXECUTE format($query$
+        SELECT string_agg(textsend(subject), $2), string_agg(textsend(coalesce(tenant, '')), $2),
+            string_agg(textsend(lane), $2),
+            CASE WHEN bool_and(coalesce(octet_length(payload) <= $1, false))
+                THEN string_agg(textsend(payload), $2) FILTER (WHERE octet_length(payload) <= $1) END
+        FROM (
+            SELECT %s AS subject, %s AS tenant, coalesce(%s, %s) AS lane, CASE WHEN NOT (%s) THEN %s END AS payload
+            FROM %s r %s
+        ) picked
+    $query$,
+        coalesce(subject, @schema@.subject_sql(kind)), @schema@.tenant_sql(kind), @schema@.link_sql(kind),
+        coalesce(own_lane, @schema@.own_lane_sql(kind)), format('coalesce(%s, false)', @schema@.risky_sql(kind)),
+        @schema@.payload_sql(kind), kind.relation, selection
+    ) USING max_row_bytes, '\x00'::bytea;
+END $$;
+REVOKE ALL ON FUNCTION @schema@.scan_rows FROM PUBLIC;
