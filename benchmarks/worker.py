@@ -116,8 +116,15 @@ def cpu_seconds(pid: int) -> float:
 
 def peak_bytes(pid: int) -> int:
     """The kernel's own high-water mark, which no sampling could miss. Linux only."""
-    peak = 0
-    for process in _family(pid):
-        with suppress(IndexError):  # A zombie has none.
-            peak += int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
-    return peak
+    return sum(map(_high_water, _family(pid)))
+
+
+def largest_peak_bytes(pid: int) -> int:
+    """That of the largest process, for work that may be spread over any number of them."""
+    return max(map(_high_water, _family(pid)))
+
+
+def _high_water(process: psutil.Process) -> int:
+    with suppress(IndexError, FileNotFoundError, ProcessLookupError):  # A zombie has none.
+        return int(Path(f"/proc/{process.pid}/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+    return 0

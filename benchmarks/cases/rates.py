@@ -8,27 +8,18 @@ from statistics import median
 import psutil
 
 from benchmarks.cases import Figure
-from benchmarks.cases.shop import PATIENCE_SECONDS, deployment, orders, parked, poison, settled
+from benchmarks.cases.shop import deployment, orders, parked, poison, settled, wait
 from benchmarks.drain import Backlog
-from benchmarks.worker import POLL_SECONDS, cpu_seconds, peak_bytes
-from laneway.runtime.errors import LanewayError
+from benchmarks.worker import cpu_seconds, peak_bytes
 from tests.support.waiting import until
 
 EVENTS, PARKED_LANES, REPEATS, TARGETS = 100_000, 10_000, 5, 20
 _rounds = counter()
 
 
-def _wait(left):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while left():
-        if time.monotonic() > deadline:
-            raise LanewayError("The backlog was not drained.")
-        time.sleep(POLL_SECONDS)
-
-
 def _rate(shop, count, **shape):
     """Events a second from a running worker, timed as in `make bench`. Each round has newer versions."""
-    with closing(Backlog(shop.config, shop.document["targets"], _wait)) as backlog:
+    with closing(Backlog(shop.config, shop.document["targets"], wait)) as backlog:
         backlog.load(orders(next(_rounds) * 10**8, count, **shape))
         started = time.perf_counter()
         backlog.release()
@@ -82,7 +73,7 @@ def requeue(servers, scale):
             assert parked(shop) == count
             started = time.perf_counter()
             shop.resolve("requeued")
-            _wait(lambda: time.sleep(0.05) or parked(shop))
+            wait(lambda: time.sleep(0.05) or parked(shop))
             requeued.append(count / (time.perf_counter() - started))
     yield Figure("healthy events/s", median(healthy))
     yield Figure("requeued events/s", median(requeued))

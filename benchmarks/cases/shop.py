@@ -2,10 +2,12 @@
 
 import secrets
 import tempfile
+import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.paths.redis import pages
+from benchmarks.worker import POLL_SECONDS
 from benchmarks.workload import PARTITIONS
 from laneway.runtime.errors import LanewayError
 from laneway.schemas.events.wire import make_event
@@ -51,6 +53,15 @@ def settled(shop, workers=1):
     owners = "SELECT count(*), count(DISTINCT worker) FROM laneway.owners WHERE state = 'running'"
     wanted = [(PARTITIONS * len(shop.document["targets"]), workers)]
     until(lambda: shop.ledger(owners) == wanted)
+
+
+def wait(left):
+    """Until nothing is left."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while left():
+        if time.monotonic() > deadline:
+            raise LanewayError("The backlog was not drained.")
+        time.sleep(POLL_SECONDS)
 
 
 def parked(shop):
