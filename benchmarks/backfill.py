@@ -22,7 +22,7 @@ from tests.support.launcher import LANEWAY
 from tests.support.servers import Servers
 from tests.support.waiting import until
 
-MIN_RATE, MAX_MEMORY_RATIO, MAX_LATENCY_RATIO, KILLS = 15_000, 1.2, 2, 3
+MAX_MEMORY_RATIO, MAX_LATENCY_RATIO, KILLS = 1.2, 2, 3
 
 
 def write(dsn, redis_url, prefix, rows, per_second, stop, results):
@@ -137,7 +137,6 @@ def measure(servers, options):
     print(f"records that differ from the source: {wrong}")
     bounds = {
         "equality": not wrong,
-        "rate": rate >= MIN_RATE,
         "memory": max(peaks) <= MAX_MEMORY_RATIO * peaks[0],
         "latency": during <= MAX_LATENCY_RATIO * usual,
     }

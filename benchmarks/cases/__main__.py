@@ -5,7 +5,18 @@ import sys
 from contextlib import nullcontext
 from inspect import signature
 
-from benchmarks.cases import application, fanning, filling, live, memory, rates, stream
+from benchmarks.cases import (
+    application,
+    fanning,
+    filling,
+    joining,
+    live,
+    memory,
+    pipelines,
+    rates,
+    statements,
+    stream,
+)
 from laneway.ops.stack import Stack
 from tests.support.servers import Servers
 
@@ -13,8 +24,9 @@ USUAL = [live.latency, live.restart, live.idle, application.capture, rates.reque
 USUAL += [rates.hot_lane, rates.targets, rates.workers]
 LONG = [memory.backlog, memory.parked, rates.isolation, live.open_transaction, live.steady]
 WAL = [application.wal_capture, stream.wal_backlog, live.wal_latency, stream.wal_transaction]
-COMPARED = [filling.fill, filling.fill_redis, filling.fill_postgres, fanning.fan_out]
-CASES = {case.__name__: case for case in USUAL + LONG + WAL + COMPARED}
+COMPARED = [filling.fill, fanning.fan_out, statements.statements, pipelines.whole_way, joining.documents]
+HALVES = [filling.fill_redis, filling.fill_postgres, pipelines.whole_way_redis, pipelines.whole_way_postgres]
+CASES = {case.__name__: case for case in USUAL + LONG + WAL + COMPARED + HALVES}
 
 
 def main():

@@ -11,13 +11,13 @@ from tests.support.deployment import query
 DIGEST = "SELECT count(*), sum(hashtextextended(o::text, 0)) FROM {} o"
 
 
-def require_in_redis(dsn, client, prefix, decode=msgspec.json.decode):
-    """Each of `orders` under the prefix and its id, and nothing else there."""
+def require_in_redis(dsn, client, prefix, suffix="", decode=msgspec.json.decode):
+    """Each of `orders` under its id between the two, and nothing else there."""
     count = 0
     with psycopg.connect(dsn) as connection, connection.cursor("rows") as cursor:
         cursor.execute("SELECT id, to_json(o)::text FROM orders o")
         while page := cursor.fetchmany(PAGE):
-            values = client.mget([f"{prefix}{id}" for id, _ in page])
+            values = client.mget([f"{prefix}{id}{suffix}" for id, _ in page])
             found = {id: decode(value) for (id, _), value in zip(page, values, strict=True) if value}
             require_equal({id: decode(row) for id, row in page}, found)
             count += len(page)

@@ -49,15 +49,15 @@ def isolation(servers, scale):
     yield Figure("ratio", slowed / usual, least=0.9)
 
 
-def requeue(servers, scale):
+def requeue(servers, scale, repeats=3):
     """The first event of each lane meets a key of the wrong type. That is removed, and all are requeued."""
     count, requeued = int(EVENTS * scale), []
     lanes = count // 10
     with deployment(servers, cache=["order"]) as shop:
         _started(shop)
         keys = [f"{shop.name}:cache:order:{n}" for n in range(lanes)]
-        healthy = [_rate(shop, count, lanes=lanes) for _ in range(3)]
-        for _ in range(3):
+        healthy = [_rate(shop, count, lanes=lanes) for _ in range(repeats)]
+        for _ in range(repeats):
             with shop.redis.pipeline() as pipeline:
                 for key in keys:
                     pipeline.delete(key).sadd(key, 1)

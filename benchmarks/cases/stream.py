@@ -11,49 +11,31 @@ from statistics import median
 
 import msgspec
 import psycopg
-from confluent_kafka.admin import NewTopic
 
 from benchmarks.cases import Figure
 from benchmarks.cases.memory import MAX_RATIO
-from benchmarks.cases.shop import PATIENCE_SECONDS, require_streamed
+from benchmarks.cases.relaying import NOT_STREAMING, SHAPES, load_samples, relaying
+from benchmarks.cases.shop import PATIENCE_SECONDS
 from benchmarks.contenders import debezium, laneway
 from benchmarks.paths.postgres import TABLE, Order
 from benchmarks.report import MAX_MEGABYTES
-from benchmarks.topic import length, messages, records
-from benchmarks.trial import fresh_site
-from benchmarks.worker import Job, installed, peak_bytes, working
-from benchmarks.workload import BYTES, PARTITIONS, Workload, require_equal
-from laneway.runtime import kafka
+from benchmarks.topic import messages, records
+from benchmarks.worker import peak_bytes, working
+from benchmarks.workload import BYTES, Workload, require_equal
 from laneway.runtime.errors import LanewayError
 from tests.support.deployment import query
 from tests.support.waiting import until
 
-CHANGES, REPEATS, HUGE = 100_000, 3, 10_000_000
-SHAPES = {
-    "inserts in one transaction": """
-        INSERT INTO orders
-        SELECT id + {first}, customer_id, status, total, placed_at, reference, email, note FROM samples
-    """,
-    "updates in a transaction each": """
-        DO $$ BEGIN FOR n IN 1..{count} LOOP
-            UPDATE orders SET total = total + 1 WHERE id = n + {first};
-            COMMIT;
-        END LOOP; END $$
-    """,
-}
-NOT_STREAMING = """
-    SELECT (count(*) = 0)::int FROM pg_replication_slots JOIN pg_stat_replication ON pid = active_pid
-    WHERE database = current_database() AND state = 'streaming'
-"""
+CHANGES, HUGE = 100_000, 10_000_000
 BLOCKED = "SELECT pid FROM pg_stat_activity WHERE %s = ANY (pg_blocking_pids(pid))"
 
 
-def wal_backlog(servers, scale):
+def wal_backlog(servers, scale, repeats=3):
     """Each backlog is written while the worker is frozen, and the clock starts when it is let go."""
     count = max(int(CHANGES * scale), 100)
     samples = Workload(count, "distinct", BYTES).final
     ours, theirs = (
-        _backlogs(servers, it, [samples[n + 1] for n in range(count)]) for it in (laneway, debezium)
+        _backlogs(servers, it, [samples[n + 1] for n in range(count)], repeats) for it in (laneway, debezium)
     )
     for shape in SHAPES:
         rates = []
@@ -70,79 +52,41 @@ def wal_backlog(servers, scale):
     yield Figure("ratio of the peaks", peaks[0] / peaks[1], most=0.2)
 
 
-def _backlogs(servers, contender, samples):
+def _backlogs(servers, contender, samples, repeats):
     """By shape. The first round is not timed, as a JVM compiles while it runs."""
     count, results, total = len(samples), defaultdict(list), 0
     with (
-        _relaying(servers, contender, TABLE) as (job, topic, sent),
+        relaying(servers, contender, TABLE) as (job, topic, sent),
         working(contender, job) as worker,
         psycopg.connect(job.site.database, autocommit=True) as connection,
     ):
-        connection.execute("CREATE TEMP TABLE samples (LIKE orders); SET synchronous_commit = off")
-        fill = "INSERT INTO samples SELECT * FROM json_populate_recordset(NULL::orders, %s)"
-        connection.execute(fill, [(b"[%b]" % b",".join(samples)).decode()])
+        load_samples(connection, samples)
 
         def release(total):
             os.kill(worker.pid, signal.SIGCONT)
             worker.wait(lambda: max(total - sent(), 0))
 
         worker.wait(lambda: connection.execute(NOT_STREAMING).fetchone()[0])
-        for repeat in range(1 + REPEATS):
+        for repeat in range(1 + repeats):
             for shape, statement in SHAPES.items():
                 os.kill(worker.pid, signal.SIGSTOP)
                 connection.execute(statement.format(first=repeat * count, count=count))
                 total += count
                 results[shape].append(worker.timed(count, partial(release, total)))
-        _require_history(job, topic, samples)
+        _require_history(job, topic, samples, repeats)
     return {shape: each[1:] for shape, each in results.items()}
 
 
-def _require_history(job, topic, samples):
+def _require_history(job, topic, samples, repeats):
     """Each row as it was inserted, and then as it was updated."""
     decode, found, expected = msgspec.json.Decoder(Order).decode, defaultdict(list), {}
     for message in messages(job.site, topic):
         order = decode(message.value())
         found[order.id].append(order)
     for order in map(decode, samples):
-        for id in range(order.id, (1 + REPEATS) * len(samples) + 1, len(samples)):
+        for id in range(order.id, (1 + repeats) * len(samples) + 1, len(samples)):
             expected[id] = [msgspec.structs.replace(order, id=id, total=order.total + n) for n in (0, 1)]
     require_equal(expected, found)
-
-
-@contextmanager
-def _relaying(servers, contender, table, memory="1GB"):
-    """Gives the job, its topic, and a function that counts what is there."""
-    contender.install()
-    with fresh_site(servers.env("postgres", "kafka")) as site:
-        query(site.database, table)
-        query(site.database, f"ALTER DATABASE {site.name} SET logical_decoding_work_mem = '{memory}'")
-        job = Job(site, None, 0, "public.orders")
-        admin = kafka.admin(job.config)
-        topic = job.config.events_topic if contender is laneway else f"{site.name}.{job.table}"
-        with _streamed(job) if contender is laneway else _topic(admin, topic):
-            try:
-                yield job, topic, partial(length, admin, topic)
-            finally:  # A database cannot be dropped while its slot is in use.
-                slots = "pg_replication_slots WHERE database = current_database() AND active"
-                until(
-                    lambda: not query(site.database, f"SELECT pg_terminate_backend(active_pid) FROM {slots}")
-                )
-
-
-@contextmanager
-def _streamed(job):
-    with installed(job.config):
-        require_streamed(job.site.database)
-        yield
-
-
-@contextmanager
-def _topic(admin, name):
-    admin.create_topics([NewTopic(name, PARTITIONS)])[name].result()
-    try:
-        yield
-    finally:
-        admin.delete_topics([name])[name].result()
 
 
 def wal_transaction(servers, scale):
@@ -150,7 +94,7 @@ def wal_transaction(servers, scale):
     count = int(HUGE * scale)
     small = count // 10
     table, total = "CREATE TABLE orders (id bigint PRIMARY KEY, n integer)", small + count
-    with _relaying(servers, laneway, table, memory="64MB") as (job, topic, sent):
+    with relaying(servers, laneway, table, memory="64MB") as (job, topic, sent):
         sql = partial(query, job.site.database)
         insert = "INSERT INTO orders SELECT n, n FROM generate_series(%s::integer, %s::integer) n"
         with working(laneway, job) as worker:

@@ -30,13 +30,13 @@ def measure(site: Site, contender: ModuleType, workload: Workload) -> Result:
         try:
             result = drain(site, contender, workload, target)
             expected = {id: msgspec.json.decode(payload) for id, payload in workload.final.items()}
-            require_equal(expected, {order["id"]: order for order in _orders(client, index)})
+            require_equal(expected, {order["id"]: order for order in orders(client, index)})
             return result
         finally:
             client.delete(index)
 
 
-def _orders(client: httpx.Client, index: str) -> Iterator[dict[str, Any]]:
+def orders(client: httpx.Client, index: str) -> Iterator[dict[str, Any]]:
     client.post(f"{index}/_refresh").raise_for_status()
     search = {"size": 5000, "sort": "id", "_source": {"excludes": ["_laneway"]}}
     while hits := client.post(f"{index}/_search", json=search).raise_for_status().json()["hits"]["hits"]:

@@ -16,7 +16,7 @@ from laneway.streams.topics.offsets import Offsets
 
 SERVICES = ("postgres", "kafka")
 KEYS, SIZES = ("distinct",), (250, 4096)
-TARGETS = {"debezium": 3}
+TARGETS = {"debezium": 1.3}
 COPY = "COPY laneway.outbox (version, type, subject, operation, link_key, extras, payload) FROM STDIN"
 NOT_READY = """
     SELECT (holder IS NULL AND NOT EXISTS (

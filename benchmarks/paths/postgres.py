@@ -15,7 +15,7 @@ from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka")
 EVENTS, SIZES = 100_000, (250, 4096)
-TARGETS = {"quix": 2, "bare": 0.9, "jdbc": 1}
+TARGETS = {"quix": 2, "bare": 0.9, "jdbc": 1.5}
 TABLE = """
     CREATE TABLE orders (
         id bigint PRIMARY KEY, customer_id bigint, status text, total numeric(12, 2),

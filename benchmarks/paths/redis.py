@@ -12,7 +12,7 @@ from benchmarks.workload import Workload, require_equal
 
 SERVICES = ("postgres", "kafka", "redis")
 SIZES = (250, 4096)
-TARGETS = {"quix": 3, "bare": 0.9}
+TARGETS = {"quix": 3, "bare": 0.95}
 MAX_CPU_MICROSECONDS = 25
 PAGE = 5000
 
