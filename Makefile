@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PACKAGES := runtime schemas outbox sinks streams ops testing
 
-.PHONY: backfill bench bounds cases chaos compiled docs endurance life matrix sabotage soak demo test quick lint types wal
+.PHONY: backfill bench bounds cases chaos compare compiled docs endurance life matrix sabotage soak demo test quick lint types wal
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -24,6 +24,9 @@ bounds: .venv/installed
 
 cases: .venv/installed
 	$(BIN)/python -m benchmarks.cases $(ARGS)
+
+compare: .venv/installed
+	$(BIN)/python -m benchmarks.cases fill fan_out statements whole_way documents $(ARGS)
 
 wal: .venv/installed
 	$(BIN)/python -m benchmarks.cases wal_capture wal_backlog wal_latency wal_transaction $(ARGS)

@@ -69,6 +69,8 @@ class Backlog:
         if self._producer.flush(STALL_SECONDS):
             raise TimeoutError("Kafka did not take the backlog")
         self._ends = {n: end for n, end in self._offsets.ends(self._topic).items() if n in used}
+        for watcher in self._watchers:  # Each finds its coordinator now, and not on the clock.
+            self._left(watcher)
 
     def release(self) -> None:
         """Returns when each target has committed all of it."""

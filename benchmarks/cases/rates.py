@@ -8,7 +8,7 @@ from statistics import median
 import psutil
 
 from benchmarks.cases import Figure
-from benchmarks.cases.shop import deployment, orders, parked, poison, settled, wait
+from benchmarks.cases.shop import PATIENCE_SECONDS, deployment, orders, parked, poison, settled, wait
 from benchmarks.drain import Backlog
 from benchmarks.worker import cpu_seconds, peak_bytes
 from tests.support.waiting import until
@@ -68,7 +68,8 @@ def requeue(servers, scale, repeats=3):
                 lambda: (
                     shop.ledger("SELECT 1 FROM laneway.dead_letters WHERE publish_at IS NOT NULL LIMIT 1")
                     == []
-                )
+                ),
+                PATIENCE_SECONDS,
             )
             assert parked(shop) == count
             started = time.perf_counter()

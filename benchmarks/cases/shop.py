@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.paths.redis import pages
-from benchmarks.worker import POLL_SECONDS
+from benchmarks.worker import POLL_SECONDS, STALL_SECONDS
 from benchmarks.workload import PARTITIONS
 from laneway.runtime.errors import LanewayError
 from laneway.schemas.events.wire import make_event
@@ -57,10 +57,12 @@ def settled(shop, workers=1):
 
 def wait(left):
     """Until nothing is left."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while left():
-        if time.monotonic() > deadline:
-            raise LanewayError("The backlog was not drained.")
+    last, moved_at = None, time.monotonic()
+    while now := left():
+        if now != last:
+            last, moved_at = now, time.monotonic()
+        if time.monotonic() - moved_at > STALL_SECONDS:
+            raise LanewayError(f"Nothing of the backlog was finished for {STALL_SECONDS} s.")
         time.sleep(POLL_SECONDS)
 
 
