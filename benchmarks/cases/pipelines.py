@@ -27,7 +27,7 @@ from laneway.ops.stack.process import failure
 from laneway.runtime import kafka
 from tests.support.deployment import query
 
-CHANGES = 60_000
+CHANGES, WARM_UPS = 60_000, 2
 
 
 class IntoRedis:
@@ -98,7 +98,7 @@ def whole_way_postgres(servers, scale, repeats=3):
 
 
 def _backlogs(servers, kind, reader, consumer, samples, repeats):
-    """Each is written while the reader is frozen. The first is not timed, as a JVM compiles while it runs."""
+    """Each is written while the reader is frozen. The first ones only warm up, as a JVM needs that."""
     half, results = len(samples), []
     inserts, updates = SHAPES.values()
     consumer.install()
@@ -121,7 +121,7 @@ def _backlogs(servers, kind, reader, consumer, samples, repeats):
 
         load_samples(connection, samples)
         first.wait(lambda: connection.execute(NOT_STREAMING).fetchone()[0])
-        for repeat in range(1 + repeats):
+        for repeat in range(WARM_UPS + repeats):
             os.kill(first.pid, signal.SIGSTOP)
             connection.execute(inserts.format(first=repeat * half))
             connection.execute(updates.format(first=max(repeat - 1, 0) * half, count=half))
@@ -131,7 +131,7 @@ def _backlogs(servers, kind, reader, consumer, samples, repeats):
             second.wait(partial(left, (repeat + 1) * 2 * half))
             seconds, cpu = time.perf_counter() - started, sum(map(cpu_seconds, pids)) - cpu
             results.append(Result(2 * half, seconds, cpu, max(map(peak_bytes, pids))))
-    return results[1:]
+    return results[WARM_UPS:]
 
 
 def _consuming(job, topic, count):

@@ -10,7 +10,6 @@ import sys
 from importlib import import_module
 from urllib.parse import urlsplit
 
-CHUNK = "1000"
 job = json.loads(sys.argv[1])
 os.environ.update(
     PG_URL=job["dsn"],
@@ -23,9 +22,6 @@ os.environ.update(
     ELASTICSEARCH_TIMEOUT="120",
     # Smaller requests than its default, so that it reads while its threads write.
     ELASTICSEARCH_CHUNK_SIZE="1000",
-    # These two are equal, or it would query each pair of chunks.
-    LOGICAL_SLOT_CHUNK_SIZE=CHUNK,
-    FILTER_CHUNK_SIZE=CHUNK,
     GENERAL_LOGGING_LEVEL="WARNING",
     no_proxy=urlsplit(job["url"]).hostname,
 )
