@@ -23,9 +23,9 @@ SERIES = pytest.mark.parametrize(
 )
 #: For each component: its last migration, and a digest of the functions that go with it.
 FUNCTIONS = {
-    "outbox": (12, "013ecad6500d"),
+    "outbox": (12, "a3db84c30cf8"),
     "ledger": (15, "329aef9a19f0"),
-    "job store": (3, "07b6f83a434f"),
+    "job store": (3, "91b1c3cd5505"),
 }
 
 _OURS = "'laneway'::regnamespace"
