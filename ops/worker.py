@@ -26,6 +26,7 @@ from ..streams.effects.results import deliveries
 from ..streams.jobs.repair.watch import Watch
 from ..streams.lanes.agent import run_target
 from ..streams.lanes.dlq import run_dlq_publisher
+from ..streams.lanes.fan import FAN_FROM, Fan
 from ..streams.lanes.notices import run_notices
 from ..streams.origins.sinks import sinks_of
 from ..streams.rules.observers import OBSERVERS
@@ -193,10 +194,14 @@ def _parts(
         keys = outbox.type_keys(config)
         sinks = {each: sinks_of(config, each, keys=keys) for each in targets if not is_effect(config, each)}
         watch = Watch(config, targets, {target: make_sink() for target, make_sink in sinks.items()})
+        riders = [each for each in targets if not config.source_of(each)]
+        fan = Fan(config, riders) if len(riders) >= FAN_FROM else None
         for target in targets:
             make = sinks.get(target) or target_factory(config, target, keys)
             topic = EventsTopic(config, target) if config.source_of(target) else events_topic
-            parts[f"target {target}"] = partial(run_target, config, target, make, topic, admit=watch.admit)
+            parts[f"target {target}"] = partial(
+                run_target, config, target, make, topic, admit=watch.admit, fan=fan
+            )
             if target not in sinks:
                 helpers |= deliveries(config, target)
         helpers["doubts"] = watch.run

@@ -30,6 +30,8 @@ from ..rules.machine import Machine
 from ..rules.steps import Ask, Interrupted, Prove, Step, Write
 from ..topics.continuity import check_history, check_partition_count
 from ..topics.topic import EventsTopic
+from .fan import Fan
+from .fan_feed import FanFeed
 from .feed import Feed
 from .lookups import Subscription, TopicReplaced
 from .policies import heals, policy_for
@@ -54,6 +56,7 @@ def run_target(
     events_topic: EventsTopic,
     stop: threading.Event,
     admit: Admit = lambda target: None,
+    fan: Fan | None = None,
 ) -> None:
     """Work until `stop` is set. Rides out outages, and raises `Halt` where a promise cannot be kept."""
     while not stop.is_set():
@@ -61,7 +64,7 @@ def run_target(
         try:
             topic = events_topic.topic()
             check_partition_count(config, target, topic.partitions)
-            agent = _Agent(Subscription(config, target, events_topic, topic), make, admit)
+            agent = _Agent(Subscription(config, target, events_topic, topic), make, admit, fan)
             partitions = topic.partitions
             agent.run(stop)
         except TopicReplaced:
@@ -78,7 +81,11 @@ def run_target(
 
 class _Agent:
     def __init__(
-        self, subscription: Subscription, make: Callable[[], Sink] | Factory[Effect], admit: Admit
+        self,
+        subscription: Subscription,
+        make: Callable[[], Sink] | Factory[Effect],
+        admit: Admit,
+        fan: Fan | None,
     ) -> None:
         config, target, events_topic, topic = subscription
         self._config, self._target, self._topic = config, target, topic
@@ -102,7 +109,11 @@ class _Agent:
             self._ledger = ledger = SourceLedger(subscription, self._check_history, heal)
             self._feed = SourceFeed(subscription, self._machine, wind_down, ledger)
         else:
-            self._feed = Feed(subscription, self._machine, wind_down)
+            self._feed = (
+                FanFeed(subscription, self._machine, wind_down, fan)
+                if fan
+                else Feed(subscription, self._machine, wind_down)
+            )
             self._ledger = OwnerLedger(config, target, topic.id, self._check_history, heal)
         self._feed.marks = marks
         self._writer = Writer(target, make, settings.timeout, marks)

@@ -39,7 +39,7 @@ TUNING = {
     "max.partition.fetch.bytes": 256_000,
     "reconnect.backoff.max.ms": 2000,
 }
-_REQUIRED = {
+REQUIRED = {
     "auto.offset.reset": "error",
     "enable.partition.eof": True,  # It carries the offset past transaction markers, so lag reaches zero.
 }
@@ -67,7 +67,7 @@ class Feed:
         self._commit_at = 0.0
         self._fed_at = time.monotonic()
         self._paused = False
-        required = _REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
+        required = REQUIRED | {"on_commit": self._on_commit, "error_cb": self._on_error}
         self._consumer = kafka.consumer(config, config.group(target), required, TUNING)
         name = self._events_topic.name
         self._consumer.subscribe(
@@ -93,6 +93,9 @@ class Feed:
         elif now - self._fed_at < PAUSE_AFTER_SECONDS:
             return False
         self._set_paused(not self._hungry)
+        return self._fetch(timeout)
+
+    def _fetch(self, timeout: float) -> bool:
         # consume() would wait for a full batch, so poll() waits for the first record.
         if timeout > 0:
             if (first := self._consumer.poll(timeout)) is None:
@@ -204,11 +207,17 @@ class Feed:
         self._erasures = look.erasures
         self._begin(starts)
 
-    def _begin(self, starts: dict[int, Position]) -> None:
+    def _start_fetching(self, starts: dict[int, Position]) -> None:
         placed = [TopicPartition(self._events_topic.name, n, at.offset) for n, at in starts.items()]
         self._consumer.incremental_assign(placed)
         # A pause outlives a revocation, so say it either way.
         (self._consumer.pause if self._paused else self._consumer.resume)(placed)
+
+    def _stop_fetching(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.incremental_unassign([each for each in partitions if each.partition not in self._unplaced])
+
+    def _begin(self, starts: dict[int, Position]) -> None:
+        self._start_fetching(starts)
         self._unplaced -= starts.keys()
         self._assigned.update(starts)
         self._machine.assign(starts)
@@ -223,7 +232,7 @@ class Feed:
 
     def _on_lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         numbers = {each.partition for each in partitions}
-        consumer.incremental_unassign([each for each in partitions if each.partition not in self._unplaced])
+        self._stop_fetching(consumer, partitions)
         self._unplaced -= numbers
         self._lookups.forget()
         self._release(numbers & self._assigned)
