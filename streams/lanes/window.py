@@ -97,6 +97,8 @@ class Window:
             else:
                 return False
         rider.seats[partition], rider.next_page = rider.walks.pop(partition), self._first
+        if len(self._seated(partition)) == self._targets:
+            self._stretches[partition].gather_until = now
         return True
 
     def take(self, rider: Rider, most: int) -> Taken:
