@@ -13,7 +13,7 @@ from ...runtime.errors import LanewayError, describe
 from ...schemas.config import Config
 from .feed import COMMIT_INTERVAL, FETCH_RECORDS
 from .pages import NO_TYPE, RECORD_OVERHEAD, Page, Place, type_keys
-from .tap import Tap
+from .tap import CLOSE_SECONDS, Tap
 from .window import WINDOW_BYTES, Rider, Window
 
 #: Fewer targets than this each read the topic by themselves.
@@ -44,6 +44,9 @@ class Fan:
     def leave(self, reader: "SharedReader", rider: Rider) -> None:
         with self._lock:
             reader.exit(rider)
+            last = not reader.bells
+        if last:
+            reader.thread.join(CLOSE_SECONDS)
 
 
 class SharedReader:
@@ -58,14 +61,14 @@ class SharedReader:
         #: By partition, the offset that it goes on at.
         self._offsets: dict[int, int] = {}
         self._untold, self._tell_at = False, 0.0
-        self._thread = threading.Thread(target=self._run, name="shared reader", daemon=True)
+        self.thread = threading.Thread(target=self._run, name="shared reader", daemon=True)
 
     def enter(self, rider: Rider, bell: threading.Event) -> None:
         with self.lock:
             self.window.riders.append(rider)
             self.bells[rider] = bell
-        if self._thread.ident is None:
-            self._thread.start()
+        if self.thread.ident is None:
+            self.thread.start()
 
     def exit(self, rider: Rider) -> None:
         with self.lock:
@@ -89,7 +92,7 @@ class SharedReader:
         except BaseException as error:
             self.crash = error
         finally:
-            self._tap.close()
+            self._tap.close(CLOSE_SECONDS)
 
     def _round(self) -> None:
         self.stirred.clear()

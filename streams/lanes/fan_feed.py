@@ -18,7 +18,7 @@ from .fan import Fan
 from .feed import BUSY_FETCH_RECORDS, FETCH_RECORDS, Feed
 from .lookups import Subscription
 from .pages import Place, type_keys
-from .tap import Tap
+from .tap import CLOSE_SECONDS, Tap
 from .window import Rider
 
 #: It cannot wait for both readers at once, so with partitions from each it takes turns.
@@ -49,7 +49,7 @@ class FanFeed(Feed):
         try:
             super().close()
         finally:
-            self._tap.close()
+            self._tap.close(CLOSE_SECONDS)
             self._fan.leave(self._shared, self._rider)
 
     def _fetch(self, timeout: float) -> bool:

@@ -11,6 +11,8 @@ from ...schemas.config import Config
 from .feed import REQUIRED, TUNING
 from .pages import Place
 
+CLOSE_SECONDS = 1.5
+
 
 class Tap:
     """It has a client only while it has partitions. One thread uses it."""
@@ -18,6 +20,7 @@ class Tap:
     def __init__(self, config: Config, on_error: Callable[[KafkaError], None]) -> None:
         self._config, self._on_error = config, on_error
         self._consumer: Consumer | None = None
+        self._closer: Background | None = None
         self._paused = False
         self.partitions: set[int] = set()
 
@@ -68,11 +71,14 @@ class Tap:
         assert self._consumer is not None
         return self._consumer.get_watermark_offsets(self._named([partition])[0], cached=True)[1]
 
-    def close(self) -> None:
-        """Does not wait."""
+    def close(self, seconds: float = 0) -> None:
+        """Waits at most that long. A process should not end while one of its clients is closing."""
         consumer, self._consumer, self.partitions = self._consumer, None, set()
         if consumer is not None:
-            Background("close reader").finish(consumer.close)
+            self._closer = Background("close reader")
+            self._closer.finish(consumer.close)
+        if self._closer and seconds:
+            self._closer.thread.join(seconds)
 
     def _named(self, partitions: Collection[int]) -> list[TopicPartition]:
         return [TopicPartition(self._config.events_topic, n) for n in partitions]
