@@ -60,7 +60,8 @@ def read_range(
         rows = cursor.execute(query, [table.type.lower(), selection, most, CHUNK_BYTES]).fetchall()
     if not rows or (not stamped and signals.is_stamping(source, config)):  # The relay was switched.
         return None
-    subjects, tenants, lanes, payloads = ([] if it is None else it.split(b"\0") for it in rows[0])
+    columns: list[list[bytes]] = [[] if it is None else it.split(b"\0") for it in rows[0]]
+    subjects, tenants, lanes, payloads = columns
     if len(subjects) > limit:  # Rows came into the range since its end was found.
         return None
     return Range(subjects, tenants, lanes, payloads, versions[: len(subjects)], last)
@@ -91,7 +92,7 @@ def plain_events(type: str, found: Range, shared: Headers, ids: bytes) -> list[E
         if owner:
             headers.append(("ce_tenant", owner))
             record += (tenant := owner.decode())
-        events.append(Event(type, key, version, False, payload, tenant, record, lane, headers, 0, NO_OFFSET))  # type: ignore[arg-type]
+        events.append(Event(type, key, version, False, payload, tenant, record, lane, headers, 0, NO_OFFSET))
     return events
 
 
