@@ -15,6 +15,9 @@ CHANGE_SECONDS = 30
 #: How long the workers may be busy rebalancing, and how long a change may take to show. A connector starts
 #: only when every transaction on Connect's offsets has ended, and an abandoned one lasts a minute.
 BUSY_SECONDS, SETTLE_SECONDS = 30, 90
+#: A reset of the offsets waits for those transactions too, and goes on if its client gives up. A second one
+#: would then collide with it.
+_PATIENCE = {"/status": READ_SECONDS, "/offsets": SETTLE_SECONDS + READ_SECONDS}
 
 
 class ConnectUnreachable(LanewayError):
@@ -132,7 +135,7 @@ class Connector:
         """The reply's JSON, or None if there is no such connector."""
         deadline = time.monotonic() + BUSY_SECONDS
         # Connect answers all else on one thread, behind whatever it is doing for another connector.
-        timeout = httpx.Timeout(READ_SECONDS if path == "/status" else CHANGE_SECONDS, connect=READ_SECONDS)
+        timeout = httpx.Timeout(_PATIENCE.get(path, CHANGE_SECONDS), connect=READ_SECONDS)
         while True:
             try:
                 reply = self._client.request(
