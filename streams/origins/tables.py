@@ -131,8 +131,8 @@ class Table:
         return condition(Test(paths, operator, tuple(key[field] for field in fields)))
 
     def select(self, what: str, conditions: Sequence[Condition]) -> tuple[str, list[Any]]:
-        where = " AND ".join(text for text, _ in conditions) or "true"
-        return f"SELECT {what} FROM {self.name} r WHERE {where}", [v for _, vs in conditions for v in vs]
+        where, values = _all_of(conditions)
+        return f"SELECT {what} FROM {self.name} r WHERE {where}", values
 
     def scan(
         self,
@@ -154,9 +154,8 @@ class Table:
 
     def selection(self, conditions: Sequence[Condition], limit: int) -> tuple[str, list[Any]]:
         """What follows FROM, for the first rows in the order of a scan."""
-        where = " AND ".join(text for text, _ in conditions) or "true"
-        order = ", ".join(map(self.column, self.order))
-        return f"WHERE {where} ORDER BY {order} LIMIT {limit}", [v for _, vs in conditions for v in vs]
+        where, values = _all_of(conditions)
+        return f"WHERE {where} ORDER BY {self._ordering} LIMIT {limit}", values
 
     def sample(self, source: Connection, seed: UUID, percent: float, skip: int, limit: int) -> list[Key]:
         """A seed gives the same keys in the same order, so a sample can be taken in steps."""
@@ -170,7 +169,7 @@ class Table:
         """Where to divide it into about that many ranges: the last key of one, and the first of the next."""
         percent = min(100 * CUT_SAMPLE_ROWS * count / max(self.estimate(source), 1), 100.0)
         query = f"SELECT {self._texts} FROM {self.name} r TABLESAMPLE SYSTEM (%s::real)"
-        keys = self._keys(source, f"{query} ORDER BY {', '.join(map(self.column, self.order))}", [percent])
+        keys = self._keys(source, f"{query} ORDER BY {self._ordering}", [percent])
         places = sorted({len(keys) * n // count for n in range(1, count)}) if keys else []
         bounds = [{field: key[field] for field in self.order} for key in map(keys.__getitem__, places)]
         return [
@@ -178,6 +177,10 @@ class Table:
             for last in bounds
             for first in self.scan(source, last, 1)
         ]
+
+    @property
+    def _ordering(self) -> str:
+        return ", ".join(map(self.column, self.order))
 
     @property
     def _texts(self) -> str:
@@ -224,3 +227,8 @@ def describe_table(source: Connection, config: Config, type: str) -> Table:
     shape = hashlib.sha256(json.dumps([declared, oid, kinds, index], sort_keys=True).encode()).hexdigest()
     order = [named[column] for column in index]
     return Table(name, table.replace("%", "%%"), key, tenant, columns, {*nullable}, fields, order, shape)
+
+
+def _all_of(conditions: Sequence[Condition]) -> tuple[str, list[Any]]:
+    where = " AND ".join(text for text, _ in conditions) or "true"
+    return where, [value for _, values in conditions for value in values]

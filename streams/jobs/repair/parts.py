@@ -44,10 +44,9 @@ def step(repair: Repair, origin: TableOrigin, cursor: Cursor) -> Step[Cursor]:
                 raise RestartRequired(f"its part {part.id} has ended early: {part.reason or part.state}")
         taken = sum(part.progress.keys for part in parts)
         if active := [part for part in parts if part.state == "active"]:
-            idle = "no process runs its parts; start the control role" * (
-                not any(it.running for it in active)
-            )
-            reading.attend(next((part.reason for part in active if part.reason), idle or None))
+            running = any(part.running for part in active)
+            idle = None if running else "no process runs its parts; start the control role"
+            reading.attend(next((part.reason for part in active if part.reason), idle))
             time.sleep(LOOK_SECONDS)
             return Step(cursor.moved(taken=taken), taken - cursor.taken)
     counts = sum((Counter(part.progress.counts) for part in parts), Counter[str]())
